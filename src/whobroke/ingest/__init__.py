@@ -1,0 +1,1 @@
+"""From files to runs: `formats` reads bytes into spans, `dialects` reads a span, and the rest builds runs."""

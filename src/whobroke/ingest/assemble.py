@@ -1,0 +1,138 @@
+"""One run from its spans. This depends on nothing outside those spans and the settings."""
+
+import re
+from typing import Any, Final, Literal
+
+from whobroke.ingest import calls as call_reader
+from whobroke.ingest.agents import find_agents
+from whobroke.ingest.dialects import context
+from whobroke.ingest.dialects.content import span_input, span_output
+from whobroke.ingest.dialects.node import Node
+from whobroke.ingest.dialects.scores import read_score
+from whobroke.ingest.handoffs import credit_fields, link_turns, read_transfers
+from whobroke.ingest.tree import build_tree
+from whobroke.ingest.turns import build_turns, order_of_work
+from whobroke.model.run import Call, Run, Score, Turn
+from whobroke.model.settings import RunSettings, Settings
+from whobroke.model.telemetry import Event, Telemetry
+
+_REPR: Final = re.compile(r"[A-Z]\w+\(\w+=")
+
+
+def assemble(items: list[Telemetry], settings: Settings) -> Run | None:
+    """None for a trace that only sets an agent up. `conversation_turn` is 0 unless the spans state it."""
+    gaps: set[str] = set()
+    nodes, loose = build_tree(items, gaps)
+    kinds = {node.kind for node in nodes}
+    if "setup" in kinds and kinds <= {"setup", "step"}:
+        return None
+    call_reader.settle_kinds(nodes)
+    ways = find_agents(nodes, settings.agents)
+    call_nodes = [node for node in nodes if node.kind == "model" or node.kind == "tool"]
+    call_nodes.sort(key=lambda node: node.span.start)
+    turns, works = build_turns(nodes, call_nodes)
+    handoffs = link_turns(turns)
+    if transfers := read_transfers(handoffs, turns, works):
+        call_nodes = [node for node in call_nodes if node not in transfers]
+    credit_fields(handoffs, turns, settings.agents.field_senders)
+    calls = [call_reader.read_call(node) for node in call_nodes]
+    call_reader.fill_arguments(calls, call_nodes)
+    call_reader.mark_retries(calls)
+    calls += call_reader.usage_left_over(nodes, calls, call_nodes)
+
+    outer = _outer_nodes(works[0].first if works else call_nodes[0] if call_nodes else nodes[0], nodes[0])
+    status, error = _status(nodes, turns, calls)
+    recognised = frozenset().union(*{node.plan.recognised for node in nodes}, [("agents", way) for way in ways])
+    run = Run(
+        id=outer[0].span.trace_id,
+        trace_ids=tuple(dict.fromkeys([node.span.trace_id for node in nodes])),
+        workflow=context.workflow_name(outer, nodes, settings.runs),
+        start=min([node.span.start for node in nodes]),
+        end=max([node.span.end for node in nodes]),
+        turns=turns,
+        calls=calls,
+        handoffs=handoffs,
+        agents=order_of_work(turns, calls),
+        status=status,
+        error=error,
+        scores=_scores(nodes, loose, turns),
+        spans=len(nodes),
+        gaps=tuple(sorted(gaps)),
+        recognised=recognised,
+    )
+    _add_context(run, outer, nodes, settings.runs)
+    _add_content(run, outer)
+    return run
+
+
+def _outer_nodes(first_worker: Node, root: Node) -> list[Node]:
+    """The spans around all the work, outermost first. They speak for the run."""
+    path = [first_worker]
+    while parent := path[-1].parent:
+        path.append(parent)
+    outer = path[:0:-1] or path
+    whole = root.span.parent_id == "" and outer[0].span.parent_id
+    return [root] if whole else outer[:50]
+
+
+def _status(
+    nodes: list[Node], turns: list[Turn], calls: list[Call]
+) -> tuple[Literal["ok", "error", "paused"], str | None]:
+    """A run failed if the last thing that it did failed, or its root says so."""
+    root = max((node for node in nodes if node.parent is None), key=lambda node: node.span.end)
+    last_work = max([call.start for call in calls] + [turn.start for turn in turns], default=0)
+    if any(node.paused and node.span.end >= last_work for node in nodes):
+        return "paused", None
+    error = root.error
+    if not error and turns and turns[-1].parent < 0:
+        error = turns[-1].error
+    if not error and calls and calls[-1].kind == "model" and calls[-1].start >= last_work:
+        error = calls[-1].error
+    if error:
+        return "error", error
+    output = root.fields.get("output")
+    return "paused" if isinstance(output, str | dict) and "__interrupt__" in output else "ok", None
+
+
+def _scores(nodes: list[Node], loose: list[Event], turns: list[Turn]) -> list[Score]:
+    """A score on the root is the run's; one further down belongs to the agent at work there."""
+    found = [read_score(event, None) for event in loose]
+    for node in nodes:
+        if node.span.events:
+            agent = turns[node.turn].agent if node.turn >= 0 and (node.parent or node.span.parent_id) else None
+            found += [read_score(event, agent) for event in node.span.events]
+    return [score for score in found if score]
+
+
+def _add_context(run: Run, outer: list[Node], nodes: list[Node], settings: RunSettings) -> None:
+    def chosen(key: str | None) -> str | None:
+        return context.attribute(nodes, key) if key else None
+
+    environment = context.first_field(outer, "environment")
+    run.environment = None if environment == "default" else environment
+    run.version = chosen(settings.version_attribute) or context.first_field(outer, "release")
+    run.conversation = chosen(settings.conversation_attribute) or context.first_field(nodes, "conversation")
+    turn = chosen(settings.turn_attribute) or ""
+    run.conversation_turn = max(1, int(turn)) if turn.isdecimal() and len(turn) < 7 else 0
+    run.attributes = context.own_attributes(outer)
+    if key := settings.true_route_attribute:
+        run.attributes |= {key: route} if (route := chosen(key)) else {}
+    if settings.labels is None:
+        run.labels = {name: value for name, value in run.attributes.items() if context.is_label(name, value)}
+    else:
+        run.labels = {name: value for name in settings.labels if (value := chosen(name))}
+    for node in nodes:
+        for key in node.plan.facts:
+            run.facts[key.removeprefix("whobroke.fact.")] = str(node.span.attributes[key])
+
+
+def _add_content(run: Run, outer: list[Node]) -> None:
+    holder = next((node for node in outer if "input" in node.fields), None)
+    run.input = span_input(holder) if holder else run.turns[0].input if run.turns else None
+    raw: Any = holder.fields["input"] if holder else run.input
+    run.input_size = None if raw is None else len(raw if type(raw) is str else repr(raw))
+    holder = next((node for node in outer if "output" in node.fields), None)
+    last = max(run.turns, key=lambda turn: turn.end, default=None)
+    run.output = span_output(holder) if holder else None
+    if last and (run.output is None or (type(run.output) is str and _REPR.match(run.output))):
+        run.output = last.output

@@ -1,0 +1,1 @@
+"""What a span means, in each convention. Attribute names end here."""

@@ -1,0 +1,145 @@
+"""What went into and came out of a span, without the envelopes that instrumentation adds."""
+
+import re
+from collections import defaultdict
+from typing import Any, Final
+
+from whobroke.ingest.dialects.messages import Message, ToolRequest, as_message, message_list
+from whobroke.ingest.dialects.node import Node
+from whobroke.ingest.jsontext import as_object, parsed
+from whobroke.model.telemetry import Event
+
+# An object that has all the keys on the left is an envelope around the first filled key on the right.
+_ENVELOPES: Final = (
+    ({"input_str", "tags"}, ("inputs", "input_str")),
+    ({"inputs", "kwargs"}, ("inputs",)),
+    ({"outputs", "kwargs"}, ("outputs",)),
+    ({"output", "kwargs"}, ("output",)),
+    ({"agent", "context", "tools"}, ("context",)),
+    ({"raw", "pydantic", "json_dict"}, ("json_dict", "pydantic", "raw")),
+    ({"task", "stream", "reset"}, ("task",)),
+    ({"graph", "update", "goto"}, ("update",)),
+    ({"blocks", "tool_name", "raw_output"}, ("raw_output",)),
+    ({"content", "content_type", "run_id"}, ("content",)),
+)
+_ENVELOPE_KEYS: Final = frozenset({"kwargs", "input", "messages", "role", "type"}).union(*(k for k, _ in _ENVELOPES))
+_CUT_MESSAGES: Final = re.compile(r'\[\s*\{\s*"(?:role|parts)"|\{\s*"(?:messages|inputs|outputs)"')
+_FLAT: Final = re.compile(r"(llm\.input_messages|llm\.output_messages|gen_ai\.prompt|gen_ai\.completion)\.(\d{1,6})\.(.+)")
+_FLAT_CALL: Final = re.compile(r"tool_calls\.(\d+)\.(?:tool_call\.)?(?:function\.)?(\w+)")
+_MESSAGE_EVENTS: Final = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
+
+
+def payload(raw: Any, depth: int = 0) -> Any:
+    """The data or prose that one party gave another. None if it was not recorded, or was cut short."""
+    data = parsed(raw)
+    if depth > 6:
+        return data
+    if type(data) is list:
+        last = as_message(data[-1]) if data else None
+        if last is None:
+            return payload(data[0], depth + 1) if len(data) == 1 and "update" in as_object(data[0]) else data
+        return said(last)
+    if type(data) is not dict:
+        return None if type(data) is str and _CUT_MESSAGES.match(data) else data
+    if _ENVELOPE_KEYS.isdisjoint(data):
+        return data
+    for marks, keys in _ENVELOPES:
+        if marks <= data.keys():
+            return payload(next((data[key] for key in keys if data.get(key)), data.get(keys[-1])), depth + 1)
+    if "kwargs" in data and data.keys() <= {"args", "kwargs", "sanitize_inputs_outputs"}:
+        positional = data.get("args")
+        if not positional or (isinstance(positional, list) and len(positional) == 1 and not data["kwargs"]):
+            return payload(positional[0] if positional else data["kwargs"], depth + 1)
+    if len(data) == 1 and ("input" in data or "output" in data):
+        return payload(next(iter(data.values())), depth + 1)
+    if message := as_message(data):
+        return said(message)
+    if isinstance(history := data.get("messages"), list):  # Shared state: the newest message stands for the chat.
+        latest = payload(history, depth + 1)
+        return latest if len(data) == 1 else data | {"messages": latest}
+    return data
+
+
+def said(message: Message) -> Any:
+    if message.text or not message.requests:
+        text = message.text.strip()
+        return parsed(text.removeprefix("```json").removesuffix("```").strip() if text[:7] == "```json" else text)
+    return message.requests[-1].arguments
+
+
+def span_input(node: Node) -> Any:
+    if "input" in node.fields and node.kind != "model":
+        return payload(node.fields["input"])
+    messages = prompt_messages(node)
+    if node.kind == "tool":
+        return parsed(messages[-1].text) if messages else None
+    last = next((message for message in reversed(messages) if message.role != "system" and message.text), None)
+    return last and said(last)
+
+
+def span_output(node: Node) -> Any:
+    if "output" in node.fields and node.kind != "model":
+        return payload(node.fields["output"])
+    answer = reply(node)
+    return answer and said(answer)
+
+
+def prompt_messages(node: Node) -> list[Message]:
+    if "flat_input" in node.fields:
+        return _flattened(node, ("llm.input_messages", "gen_ai.prompt"))
+    if "input" in node.fields:
+        data = parsed(node.fields["input"])
+        if messages := list(filter(None, map(as_message, message_list(data)))):
+            return messages
+        text = data.get("prompt") if isinstance(data, dict) else data
+        if isinstance(text, str) and not _CUT_MESSAGES.match(text):
+            return [Message("user", text)]
+    events = (event for event in node.span.events if event.name in _MESSAGE_EVENTS)
+    return [_event_message(event, _MESSAGE_EVENTS[event.name]) for event in events]
+
+
+def reply(node: Node) -> Message | None:
+    """A model's whole answer. Some APIs give its text and each tool request as separate items."""
+    messages: list[Message] = []
+    if "flat_output" in node.fields:
+        messages = _flattened(node, ("llm.output_messages", "gen_ai.completion"))
+    elif "output" in node.fields:
+        data = parsed(node.fields["output"])
+        messages = list(filter(None, map(as_message, message_list(data))))
+        if isinstance(data, list) and not messages:
+            messages = list(filter(None, [as_message({"role": "assistant", "content": data})]))
+        elif isinstance(data, str) and not _CUT_MESSAGES.match(data):
+            messages = [Message("assistant", data)]
+    if not messages and node.span.events:
+        messages = [_event_message(e, "assistant") for e in node.span.events if e.name == "gen_ai.choice"]
+    if not messages:
+        return None
+    text = "\n".join(message.text for message in messages if message.text)
+    return Message("assistant", text, tuple(request for message in messages for request in message.requests))
+
+
+def _event_message(event: Event, role: str) -> Message:
+    body = as_object(event.attributes.get("gen_ai.event.content")) or event.attributes
+    inner = body.get("message", body)
+    if isinstance(inner, dict) and isinstance(inner.get("content"), dict):
+        inner = inner["content"]
+    message = as_message((inner if isinstance(inner, dict) else {"content": inner}) | {"role": role})
+    return message or Message(role, "")
+
+
+def _flattened(node: Node, prefixes: tuple[str, str]) -> list[Message]:
+    parts: defaultdict[int, dict[str, Any]] = defaultdict(dict)
+    for key, value in node.span.attributes.items():
+        if key.startswith(prefixes) and (found := _FLAT.fullmatch(key)):
+            parts[int(found[2])][found[3].removeprefix("message.")] = value
+    messages = []
+    for _, part in sorted(parts.items()):
+        calls: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+        for key, value in part.items():
+            if call := _FLAT_CALL.fullmatch(key):
+                calls[call[1]][call[2]] = value
+        text = part.get("content") or "\n".join(str(v) for key, v in part.items() if key.endswith(".text"))
+        requests = (ToolRequest(c.get("id"), str(c.get("name")), parsed(c.get("arguments"))) for c in calls.values())
+        message = as_message({"role": part.get("role", "user"), "content": text})
+        messages.append((message or Message("user", ""))._replace(requests=tuple(requests)))
+    return messages

@@ -1,0 +1,54 @@
+"""Whether a span failed, paused, or only raised to steer its framework."""
+
+import re
+from typing import Any, Final
+
+from whobroke.ingest.dialects.node import Node
+from whobroke.ingest.jsontext import parsed
+
+_PAUSE: Final = re.compile(
+    r"\(?(?:\w+\.)*(?:(?:Graph|Node)?Interrupt|InterruptException|ApprovalRequired|CallDeferred|WaitingForEvent"
+    r"|HumanFeedbackPending)\b(?! )"
+)
+_CONTROL_FLOW: Final = re.compile(
+    r"(?:\w+\.)*(?:ParentCommand|GraphBubbleUp|GeneratorExit|Stop(?:Async)?Iteration|Command\()"
+)
+
+
+def read_failure(node: Node) -> None:
+    """Set the node's `error` and `paused`."""
+    span, fields = node.span, node.fields
+    message = span.error
+    if message is None and ("error_type" in fields or (node.text("level") or "").lower() == "error"):
+        message = ""
+    if node.kind == "tool" and message is None and "output" in fields:
+        message = _error_in_result(fields["output"])
+    if message is None and not span.events:
+        return
+    raised = next((event.attributes for event in span.events if event.name == "exception"), {})
+    kind = str(raised.get("exception.type") or node.text("error_type") or "")
+    detail = message or node.text("level_message") or str(raised.get("exception.message") or "")
+    if _PAUSE.match(kind) or _PAUSE.match(detail[:200]):
+        node.paused = True
+    elif message is not None and not (_CONTROL_FLOW.match(kind) or _CONTROL_FLOW.match(detail[:200])):
+        kind, line = kind.rpartition(".")[2], detail.strip().partition("\n")[0].partition("Traceback")[0][:300]
+        node.error = (line if kind in line else ": ".join(filter(None, (kind, line)))) or "error with no message"
+
+
+def _error_in_result(raw: Any) -> str | None:
+    """MCP and many wrappers return a failure as an ordinary result."""
+    if isinstance(raw, str) and "rror" not in raw:
+        return None
+    result = parsed(raw)
+    if isinstance(result, dict) and isinstance(inner := result.get("output") or result.get("result"), dict):
+        result = inner if len(result) <= 2 else result
+    if not isinstance(result, dict):
+        return None
+    if result.get("isError") is True or result.get("is_error") is True:
+        return "the tool's result is marked as an error"
+    if result.get("error") and len(result) == 1:
+        return str(result["error"])
+    is_tool_message = "tool_call_id" in result or "error_message" in result
+    if is_tool_message and result.get("status") == "error":
+        return str(result.get("content") or result.get("error_message") or "")
+    return None

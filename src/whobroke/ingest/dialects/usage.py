@@ -1,0 +1,113 @@
+"""Token counts and reported cost, reconciled so that they agree with the invoice."""
+
+import re
+from typing import Any, Final
+
+from whobroke.ingest.dialects.node import Node
+from whobroke.ingest.jsontext import as_number, as_object, parsed
+from whobroke.model.run import Usage
+
+# Names inside usage objects, in lower case and without separators.
+_NAMES: Final = {
+    "input_tokens": ("inputtokens", "prompttokens", "input", "prompttokencount"),
+    "output_tokens": ("outputtokens", "completiontokens", "output", "candidatestokencount"),
+    "total_tokens": ("totaltokens", "total", "totaltokencount"),
+    "cache_read": (
+        *("cachereadinputtokens", "cachedtokens", "cacheread", "inputcacheread", "inputcachedtokens"),
+        *("promptdetailscacheread", "cachedcontenttokencount", "cachedprompttokens", "cachedinputtokens"),
+    ),
+    "cache_write": (
+        *("cachecreationinputtokens", "cachewriteinputtokens", "cachewritetokens", "cachecreation"),
+        *("inputcachecreation", "promptdetailscachewrite"),
+    ),
+    "reasoning": (
+        *("reasoningtokens", "reasoning", "outputreasoning", "outputreasoningtokens"),
+        *("completiondetailsreasoning", "thoughtstokencount"),
+    ),
+    "tool_prompt": ("tooluseprompttokencount",),
+}
+_FIELD_OF: Final = {name: field for field, names in _NAMES.items() for name in names}
+_USAGE_KEYS: Final = ("usage_metadata", "usageMetadata", "usage", "token_usage", "tokenUsage")
+_TOWARDS_USAGE: Final = ("generations", "message", "kwargs", "llm_output", "llmOutput", "output", "outputs")
+_CACHED_IN_REPR: Final = re.compile(r"\bcached_tokens=(\d{1,12})")
+
+
+def read_usage(node: Node) -> Usage | None:
+    fields = node.fields
+    counts = {name: count for name in _NAMES if name in fields and (count := _count(fields[name])) is not None}
+    apart = False  # Whether the sender's convention keeps cached tokens out of the input count.
+    if "input_tokens" not in counts and "output_tokens" not in counts:
+        found = as_object(fields.get("usage_object")) or as_object(fields.get("usage_buckets"))
+        apart = bool(found) and "usage_object" not in fields
+        if not found and node.kind == "model":
+            found = _usage_in_response(parsed(fields.get("output")))
+            apart = "cache_read_input_tokens" in found or "cacheReadInputTokens" in found
+        counts = _counts(found)
+        if not (counts.get("input_tokens") or counts.get("output_tokens")):
+            return None
+    if "usage_details" in fields:
+        details = _counts(as_object(fields["usage_details"]))
+        counts = {name: details[name] for name in ("cache_read", "cache_write") if name in details} | counts
+    if "cache_read" not in counts and type(output := fields.get("output")) is str:
+        if cached := _CACHED_IN_REPR.search(output):
+            counts["cache_read"] = int(cached[1])
+    return _reconciled(counts, apart)
+
+
+def _reconciled(counts: dict[str, int], cache_apart: bool) -> Usage:
+    """A reported total, or a part larger than its whole, shows which parts were counted apart."""
+    read, written = counts.get("input_tokens"), counts.get("output_tokens")
+    cache_read, cache_write = counts.get("cache_read"), counts.get("cache_write")
+    if len(counts) > 2 or read is None or written is None:
+        cached, reasoning = (cache_read or 0) + (cache_write or 0), counts.get("reasoning", 0)
+        total = counts.get("total_tokens")
+        if read is not None:
+            read += counts.get("tool_prompt", 0)
+            written = total - read if written is None and total and total >= read else written
+        if read is not None and written is not None:
+            cache_apart, reasoning_apart = cache_apart or cached > read, reasoning > written
+            if total:
+                gap = total - read - written
+                cache_apart = cached > read or (gap > 0 and gap in (cached, cached + reasoning))
+                reasoning_apart |= gap > 0 and gap - cached * cache_apart == reasoning
+            read, written = read + cached * cache_apart, written + reasoning * reasoning_apart
+    return Usage(read, written, cache_read, cache_write)
+
+
+def reported_cost(node: Node) -> float | None:
+    """Trace viewers write 0 for a model that they cannot price, so 0 is unknown."""
+    cost = parsed(node.fields["cost"]) if "cost" in node.fields else None
+    if isinstance(cost, dict):
+        parts = [as_number(part) or 0 for part in cost.values()]
+        cost = cost.get("total") or cost.get("total_cost") or sum(parts)
+    dollars = None if cost is None else as_number(cost)
+    return dollars if dollars and 0 < dollars < 1e9 else None
+
+
+def _count(value: Any) -> int | None:
+    number = value if type(value) is int else as_number(value)
+    return int(number) if number is not None and 0 <= number < 1e12 else None
+
+
+def _counts(usage: dict[str, Any], depth: int = 0) -> dict[str, int]:
+    counts: dict[str, int] = {}
+    for key, value in usage.items():
+        if isinstance(value, dict) and depth < 3:
+            counts = _counts(value, depth + 1) | counts
+        elif (field := _FIELD_OF.get(re.sub(r"[._]", "", key.lower()))) and (count := _count(value)) is not None:
+            counts[field] = count
+    return counts
+
+
+def _usage_in_response(response: Any, depth: int = 0) -> dict[str, Any]:
+    """The provider's own usage object, where the span kept the response but no counts."""
+    if isinstance(response, list) and response and depth < 8:
+        return _usage_in_response(response[0], depth + 1)
+    if isinstance(response, dict) and depth < 8:
+        for key in _USAGE_KEYS:
+            if isinstance(usage := response.get(key), dict) and usage:
+                return usage
+        for key in _TOWARDS_USAGE:
+            if key in response and (usage := _usage_in_response(response[key], depth + 1)):
+                return usage
+    return {}

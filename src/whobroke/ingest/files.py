@@ -1,0 +1,100 @@
+"""Reads files, folders and standard input into runs."""
+
+import io
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from whobroke.ingest.assemble import assemble
+from whobroke.ingest.formats.reader import read_stream
+from whobroke.ingest.formats.source import NotTracesError, Source
+from whobroke.ingest.grouping import Grouper
+from whobroke.model.errors import InputError, Skipped
+from whobroke.model.run import Run
+from whobroke.model.settings import Settings
+
+Progress = Callable[[str, int, int], None]
+"""Told what is being done, how much of it is done, and how much there is (0 if that is unknown)."""
+
+
+@dataclass
+class Reading:
+    """What came to light while reading. It is complete once all runs have been taken."""
+
+    skipped: Skipped = field(default_factory=Skipped)
+    formats: set[str] = field(default_factory=set)
+    files: int = 0
+    setup_traces: int = 0
+    stray_remarks: int = 0
+
+
+def read_runs(
+    paths: Sequence[Path], settings: Settings, reading: Reading, progress: Progress = lambda *_: None
+) -> Iterator[Run]:
+    """Yield the runs in `paths` in order of their start, whatever the order of the input."""
+    with Grouper() as grouper:
+        _read_all(paths, grouper, reading, progress)
+        groups = grouper.groups()
+        if not groups:
+            remedy = "Give the files with the spans as well: log records and scores only add to those."
+            raise InputError(", ".join(map(str, paths[:3])), "no spans found", remedy)
+        turns: Counter[str] = Counter()
+        for done, group in enumerate(groups):
+            if not done % 256:
+                progress("Rebuilding runs", done, len(groups))
+            run = assemble(grouper.take(group), settings)
+            if run is None:
+                reading.setup_traces += 1
+                continue
+            if run.conversation:
+                turns[run.conversation] += 1
+            run.conversation_turn = run.conversation_turn or turns[run.conversation or ""] or 1
+            yield run
+        reading.stray_remarks += grouper.stray_remarks()
+
+
+def _read_all(paths: Sequence[Path], grouper: Grouper, reading: Reading, progress: Progress) -> None:
+    files = {file: file == path for path in paths for file in _files(path)}
+    total, done = sum(file.stat().st_size for file in files if file.is_file()), 0
+    for file, named in files.items():
+        source = Source("standard input" if str(file) == "-" else str(file))
+        try:
+            with _open(file) as raw:
+                counted = 0
+                for item in read_stream(raw, source):
+                    grouper.add(item)
+                    if source.size - counted > 2**20:
+                        grouper.grew(source.size - counted)
+                        counted = source.size
+                        progress("Reading", done + (raw.tell() if total and raw.seekable() else counted), total)
+                grouper.grew(source.size - counted)
+        except NotTracesError as error:
+            if named:
+                raise
+            reading.skipped.add(error.place, error.cause)
+            continue
+        except OSError as error:
+            raise InputError(file, f"cannot be read: {error.strerror}", "Check the path and its rights.") from None
+        done += file.stat().st_size if file.is_file() else 0
+        reading.files += 1
+        reading.formats |= source.formats
+        reading.skipped.count += source.skipped.count
+        reading.skipped.examples = (reading.skipped.examples + source.skipped.examples)[:10]
+    if not reading.files:
+        remedy = "Name a file by itself to see why it is not read."
+        raise InputError(", ".join(map(str, paths[:3])), "no file of traces is in this folder", remedy)
+
+
+def _files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    inside = (file for file in path.rglob("*") if file.is_file())
+    return sorted(file for file in inside if not any(p.startswith(".") for p in file.relative_to(path).parts))
+
+
+def _open(file: Path) -> io.BufferedReader:
+    if str(file) == "-":
+        return io.BufferedReader(sys.stdin.buffer, 2**20)  # type: ignore[type-var]
+    return io.BufferedReader(io.FileIO(file), 2**20)

@@ -1,0 +1,27 @@
+"""Log records and exported scores, both as remarks on a span."""
+
+from typing import Any
+
+from whobroke.model.telemetry import Event, Remark
+
+
+def remark(trace_id: str, span_id: str, event: Event, body: Any) -> Remark:
+    """A log record. Older senders put the event's name in an attribute, and its content in the body."""
+    event.name = event.name or str(event.attributes.get("event.name", ""))
+    if isinstance(body, dict):
+        event.attributes = body | event.attributes
+    return Remark(trace_id, span_id, event)
+
+
+def evaluation(trace_id: str, span_id: str, name: Any, value: Any, time: int, label: Any = None) -> Remark:
+    """A score that a trace viewer kept, as the standard event that carries one."""
+    if not isinstance(name, str):
+        raise ValueError("a score has no name")
+    if isinstance(value, str):
+        value, label = None, value
+    attributes = {
+        "gen_ai.evaluation.name": name,
+        "gen_ai.evaluation.score.value": value,
+        "gen_ai.evaluation.score.label": label,
+    }
+    return Remark(trace_id, span_id, Event("gen_ai.evaluation.result", time, attributes))

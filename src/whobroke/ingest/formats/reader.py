@@ -1,0 +1,86 @@
+"""Opens one stream, works out what it holds, and yields its telemetry."""
+
+import gzip
+import io
+import json
+import re
+import zlib
+from collections.abc import Iterator
+from typing import Any, Final
+
+from whobroke.ingest.formats import console, jaeger, langfuse, langsmith, mlflow, otlp_json, phoenix
+from whobroke.ingest.formats.documents import Documents
+from whobroke.ingest.formats.source import NotTracesError, Source
+from whobroke.model.errors import InputError
+from whobroke.model.telemetry import Telemetry
+
+_FORMATS: Final = {  # The first that matches reads the document.
+    "OTLP JSON": otlp_json,
+    "Jaeger": jaeger,
+    "Langfuse": langfuse,
+    "MLflow": mlflow,
+    "Phoenix": phoenix,
+    "SDK console": console,
+    "LangSmith": langsmith,
+}
+_ENVELOPES: Final = ("data", "traces", "trace", "result", "runs", "spans")
+# A request's first field, perhaps behind a length, then a tag that no text contains.
+_PROTOBUF: Final = re.compile(rb"(?:[\x00-\x09]...)?\n[\x80-\xff]{0,4}[\x00-\x7f](?:\x12|\n.*\x12)", re.DOTALL)
+_GIVE_UP_AFTER: Final = 100_000
+_REMEDY: Final = (
+    "Give OTLP (JSON, JSON Lines or protobuf), the SDK's console output, or a JSON export from "
+    "Langfuse, MLflow, LangSmith, Phoenix, Jaeger or Tempo."
+)
+
+
+def read_stream(raw: io.BufferedReader, source: Source) -> Iterator[Telemetry]:
+    """Raises InputError if the stream is empty, cut off, or holds no telemetry at all."""
+    found = False
+    try:
+        for item in _decode(raw, source):
+            found = True
+            yield item
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        cause = "is cut off" if isinstance(error, EOFError) else f"is damaged ({error})"
+        raise InputError(source.place, f"the gzip data {cause}", "Export or copy the file again.") from None
+    if not found and source.skipped.count:
+        place, _, cause = source.skipped.examples[0].rpartition(": ")
+        raise NotTracesError(place, f"no traces found in this file: {cause}", _REMEDY)
+    if not found:
+        remedy = "Check that the export finished, and that the exporter was flushed before the program ended."
+        raise NotTracesError(f"{source.name}:1", "the file is empty: it holds no spans", remedy)
+
+
+def _decode(stream: io.BufferedReader, source: Source) -> Iterator[Telemetry]:
+    if stream.peek(2)[:2] == b"\x1f\x8b":
+        stream = io.BufferedReader(gzip.GzipFile(fileobj=stream), 2**20)  # type: ignore[arg-type]
+    head = stream.peek(8192)[:8192]
+    if _PROTOBUF.match(head):
+        from whobroke.ingest.formats import otlp_proto  # Slow to load, and most files are JSON.
+
+        source.formats.add("OTLP protobuf")
+        yield from otlp_proto.read(stream, source)
+        return
+    text = io.TextIOWrapper(stream, json.detect_encoding(head), errors="replace")
+    for document in Documents(text, source, otlp_json.decode_line):
+        if isinstance(document, otlp_json.Request):
+            source.formats.add("OTLP JSON")
+            yield from otlp_json.read_request(document, source)
+        else:
+            yield from source.each([document], lambda each: _read_document(each, source))
+        if source.skipped.count > _GIVE_UP_AFTER and not source.formats:
+            return
+
+
+def _read_document(document: dict[str, Any], source: Source) -> Iterator[Telemetry]:
+    for name, module in _FORMATS.items():
+        if module.matches(document):
+            source.formats.add(name)
+            yield from module.read_document(document, source)
+            return
+    inner = next((document[key] for key in _ENVELOPES if isinstance(document.get(key), list | dict)), None)
+    if inner is None:
+        source.skip(f"an object with the keys {', '.join(list(document)[:4])} is in no known format")
+    else:
+        rows = inner if isinstance(inner, list) else [inner]
+        yield from source.each(rows, lambda row: _read_document(row, source))

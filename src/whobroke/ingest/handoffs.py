@@ -1,0 +1,109 @@
+"""Infers who handed what to whom. No convention records hand-offs."""
+
+import re
+from typing import Any, Final
+
+from whobroke.ingest.agents import TARGET_ARGUMENTS
+from whobroke.ingest.calls import tool_name
+from whobroke.ingest.dialects.content import reply, span_input
+from whobroke.ingest.dialects.node import Node
+from whobroke.ingest.turns import Work, ended_before
+from whobroke.model.run import Handoff, Turn
+
+_TRANSFER: Final = re.compile(r"transfer|hand_?off|delegate", re.IGNORECASE)
+_MAX_FAN_IN: Final = 32
+
+
+def link_turns(turns: list[Turn]) -> list[Handoff]:
+    """A delegate gets work from its caller and returns it. Others get it from those who just finished."""
+    handoffs: list[Handoff] = []
+    running: list[int] = []
+    finished: list[int] = []  # The latest turns to end, which ran side by side.
+    for index, turn in enumerate(turns):
+        if turn.parent >= 0:
+            handoffs.append(Handoff(turn.parent, index, "delegate", turn.input))
+            handoffs.append(Handoff(index, turn.parent, "return", turn.output))
+            continue
+        if done := [each for each in running[:_MAX_FAN_IN] if ended_before(turns[each], turn)]:
+            running = [each for each in running if each not in done]
+            latest = turns[done[-1]]
+            finished = [each for each in finished if not ended_before(turns[each], latest)] + done
+            del finished[:-_MAX_FAN_IN]
+        for sender in finished:
+            if turns[sender].agent != turn.agent:
+                given = turn.input if turn.input is not None and len(finished) == 1 else turns[sender].output
+                handoffs.append(Handoff(sender, index, "pass", turn.input if given is None else given))
+        running.append(index)
+    return handoffs
+
+
+def read_transfers(handoffs: list[Handoff], turns: list[Turn], works: list[Work]) -> set[Node]:
+    """Take payloads from the tool calls that hand work over. Returns those calls, which are no real tools."""
+    transfers: set[Node] = set()
+    for handoff in handoffs:
+        sender, receiver = works[handoff.sender], turns[handoff.receiver]
+        if handoff.kind == "delegate":
+            if tool := _delegating_tool(works[handoff.receiver].first):
+                transfers.add(tool)
+                handoff.payload = _message(span_input(tool)) or handoff.payload
+        elif handoff.kind == "pass" and sender.tools:
+            for tool in sender.tools[-4:]:
+                name = tool_name(tool)
+                if _TRANSFER.search(name) and not tool.error and _names(receiver.agent, name, span_input(tool)):
+                    transfers.add(tool)
+                    if (note := _note(sender, tool, receiver.agent)) is not None:
+                        handoff.payload = turns[handoff.sender].output = receiver.input = note
+    return transfers
+
+
+def _delegating_tool(agent: Node) -> Node | None:
+    node: Node | None = agent
+    while node and node.kind != "tool" and (node is agent or not node.agent):
+        node = node.parent
+    return node if node and node.kind == "tool" else None
+
+
+def _names(agent: str, tool: str, arguments: Any) -> bool:
+    targets = [arguments.get(key) for key in TARGET_ARGUMENTS] if isinstance(arguments, dict) else []
+    return _letters(tool).endswith(_letters(agent)) or _letters(agent) in map(_letters, targets)
+
+
+def _letters(name: object) -> str:
+    return re.sub(r"[\W_]", "", str(name)).lower()
+
+
+def _note(sender: Work, tool: Node, receiver: str) -> Any:
+    """What the sender's model put in its request to hand over, or said beside it."""
+    for call in reversed(sender.models[-3:]):
+        answer = reply(call)
+        for request in answer.requests if answer else ():
+            if answer and _TRANSFER.search(request.name) and _names(receiver, request.name, request.arguments):
+                return _message(request.arguments) or answer.text or None
+    arguments = span_input(tool)
+    return _message(arguments) if isinstance(arguments, dict) else None
+
+
+def _message(arguments: Any) -> Any:
+    if not isinstance(arguments, dict):
+        return arguments
+    rest = {key: value for key, value in arguments.items() if key not in (*TARGET_ARGUMENTS, "ctx")}
+    only = next(iter(rest.values())) if len(rest) == 1 else None
+    return only if isinstance(only, str) else rest
+
+
+def credit_fields(handoffs: list[Handoff], turns: list[Turn], declared: dict[str, str]) -> None:
+    """Under shared state, a field's sender is the agent that last wrote it, not the one that ran last."""
+    writers: dict[str, str] = {}
+    ending = sorted(turns, key=lambda turn: turn.end, reverse=True)
+    for handoff in handoffs:
+        if handoff.kind != "pass" or type(handoff.payload) is not dict:
+            continue
+        while ending and ended_before(ending[-1], turns[handoff.receiver]):
+            turn = ending.pop()
+            if type(turn.output) is dict:
+                given = turn.input if type(turn.input) is dict else {}
+                for key, value in turn.output.items():
+                    if key not in given or given[key] != value:
+                        writers[key] = turn.agent
+        known = writers | declared if declared else writers
+        handoff.fields = {key: known[key] for key in handoff.payload if key in known}

@@ -1,0 +1,40 @@
+"""Taking the ids out of names."""
+
+import re
+from functools import lru_cache
+from typing import Final
+
+_OPAQUE: Final = re.compile(
+    r"[0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12}"  # A UUID,
+    r"|(?<![a-z0-9])(?=[a-f]*\d)[0-9a-f]{6,}(?![a-z0-9])"  # a hex digest,
+    r"|(?<![a-z0-9])(?=(?:[a-z]*\d){2}[a-z0-9]*[a-z])[a-z0-9]{12,}",  # or a random token.
+    re.IGNORECASE,
+)
+# Numbers, dates and times, but neither a version ("v2") nor a digit inside a word ("a2a").
+_NUMBER: Final = re.compile(r"(?<![vV\d])\d+(?:[-:./T]\d+)*Z?(?![a-zA-Z\d])")
+_MAX_NAME: Final = 200
+
+
+@lru_cache(maxsize=4096)
+def without_ids(name: str) -> str:
+    """A workflow's name: "research-q017" and "research-q204" are both "research-q*"."""
+    return _NUMBER.sub("*", _OPAQUE.sub("*", name[:_MAX_NAME]))
+
+
+@lru_cache(maxsize=4096)
+def component_name(name: str) -> str:
+    """An agent's name. Small numbers stay, because "worker_1" and "worker_2" may be different agents."""
+    return _OPAQUE.sub("", name[:_MAX_NAME]).strip(" _-./:") or "agent"
+
+
+_PLUMBING: Final = re.compile(
+    r"Runnable|Channel(?:Write|Read)|Branch<|__\w+__$|(?:GET|POST|PUT|PATCH|DELETE)\b|ai\.\w|Step \d|running .*tool"
+    r"|(?i:agent|model|llm|tools?|chat|chatbot|turn|step|chain|invocation|completion|generation|retry|attempt)$"
+    r"|(?i:(?:a?call|a?invoke|run|ask|query)_?(?:model|llm|openai)|(?:model|llm)_?(?:request|call|node))$"
+    r"|execute_event_loop|\w+\.(?:a?predict|a?chat|a?complete|_\w+)$"
+)
+
+
+def is_plumbing(name: str) -> bool:
+    """Whether a span is named for a framework's machinery, and not for a part of the application."""
+    return bool(_PLUMBING.match(name))

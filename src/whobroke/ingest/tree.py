@@ -1,0 +1,97 @@
+"""From one run's telemetry to a tree of nodes, noting what is missing or impossible."""
+
+from collections import defaultdict
+from operator import attrgetter
+from typing import Final
+
+from whobroke.ingest.dialects.failures import read_failure
+from whobroke.ingest.dialects.node import Node, read_span
+from whobroke.model.telemetry import Event, Remark, Span, Telemetry
+
+SKEW: Final = 20_000_000
+"""Nanoseconds by which clocks, and exports that round to milliseconds, may disagree without remark."""
+_in_order: Final = attrgetter("start", "end", "span_id", "trace_id")
+
+
+def build_tree(items: list[Telemetry], gaps: set[str]) -> tuple[list[Node], list[Event]]:
+    """The nodes, each parent before its children and siblings by start; and events that belong to no span."""
+    spans, loose = _merged(items)
+    children: defaultdict[tuple[str, str], list[Span]] = defaultdict(list)
+    tops = []
+    ordered = sorted(spans.values(), key=_in_order)
+    for span in ordered:
+        if (parent := (span.trace_id, span.parent_id)) in spans:
+            children[parent].append(span)
+        else:
+            tops.append(span)
+    if orphans := [span for span in tops if span.parent_id]:
+        gaps.add("the root span is missing" if len(orphans) == len(tops) else "a span's parent is missing")
+        tops.sort(key=lambda span: bool(span.parent_id))
+    nodes: list[Node] = []
+    for span in tops:
+        _descend(span, children, nodes, gaps)
+    if len(nodes) < len(spans):
+        gaps.add("spans are each other's parents")
+        placed = {id(node.span) for node in nodes}
+        for span in ordered:
+            if id(span) not in placed:
+                children[span.trace_id, span.parent_id] = [
+                    each for each in children[span.trace_id, span.parent_id] if each is not span
+                ]
+                before = len(nodes)
+                _descend(span, children, nodes, gaps)
+                placed.update(id(node.span) for node in nodes[before:])
+    return nodes, loose
+
+
+def _descend(top: Span, children: dict[tuple[str, str], list[Span]], nodes: list[Node], gaps: set[str]) -> None:
+    stack: list[tuple[Span, Node | None, int]] = [(top, None, 0)]
+    while stack:
+        span, parent, shift = stack.pop()
+        if span.end < span.start:
+            gaps.add("a span ends before it starts" if span.end else "a span never ended")
+            span.end = span.start
+        if parent and span.start + shift < parent.span.start - SKEW:
+            gaps.add("clock skew: a span starts before its parent, and was moved")
+            shift = parent.span.start - span.start
+        if shift:
+            span.start, span.end = span.start + shift, span.end + shift
+        if span.dropped_attributes:
+            gaps.add("the SDK dropped attributes past its limit")
+        nodes.append(node := read_span(span))
+        node.parent = parent
+        read_failure(node)
+        if below := children.pop((span.trace_id, span.span_id), None):
+            stack += [(child, node, shift) for child in reversed(below)]
+
+
+def _merged(items: list[Telemetry]) -> tuple[dict[tuple[str, str], Span], list[Event]]:
+    spans: dict[tuple[str, str], Span] = {}
+    remarks: list[Remark] = []
+    for item in items:
+        if isinstance(item, Remark):
+            remarks.append(item)
+        elif (known := spans.setdefault((item.trace_id, item.span_id), item)) is not item:
+            spans[item.trace_id, item.span_id] = _joined(known, item)
+    loose: list[Event] = []
+    if remarks:
+        added: defaultdict[tuple[str, str], list[Event]] = defaultdict(list)
+        for remark in {repr(remark): remark for remark in remarks}.values():
+            added[remark.trace_id, remark.span_id].append(remark.event)
+        for key, events in sorted(added.items()):
+            events.sort(key=attrgetter("time"))
+            if span := spans.get(key):
+                span.events = [*span.events, *(event for event in events if event not in span.events)]
+            else:
+                loose += events
+    return spans, loose
+
+
+def _joined(one: Span, other: Span) -> Span:
+    """A span sent twice, or in halves. The more finished copy wins, whichever came first."""
+    lesser, span = sorted((one, other), key=lambda each: (each.end, len(each.attributes), len(each.events)))
+    span.attributes = lesser.attributes | span.attributes
+    span.name, span.parent_id = span.name or lesser.name, span.parent_id or lesser.parent_id
+    span.error = lesser.error if span.error is None else span.error
+    span.events = span.events or lesser.events
+    return span

@@ -1,0 +1,88 @@
+"""Builds the agents' turns from the nodes that open them, and the order in which they worked."""
+
+from dataclasses import dataclass, field
+
+from whobroke.ingest.dialects.content import span_input, span_output
+from whobroke.ingest.dialects.node import Node
+from whobroke.ingest.dialects.setup import read_setup
+from whobroke.ingest.tree import SKEW
+from whobroke.model.run import Call, Turn
+
+
+@dataclass(slots=True)
+class Work:
+    """The nodes behind one turn."""
+
+    first: Node
+    last: Node
+    models: list[Node] = field(default_factory=list)
+    tools: list[Node] = field(default_factory=list)
+
+
+def build_turns(nodes: list[Node], call_nodes: list[Node]) -> tuple[list[Turn], list[Work]]:
+    """Turns in order of start. Sets each node's `turn`.
+
+    Some frameworks open an agent's span for every model call; such a series is one turn.
+    """
+    turns: list[Turn] = []
+    works: list[Work] = []
+    for node in sorted([node for node in nodes if node.agent], key=lambda node: node.span.start):
+        span, agent = node.span, node.agent or ""
+        above = node.parent.owner if node.parent else None
+        parent = above.turn if above else -1
+        before = turns[-1] if turns else None
+        follows = before and before.agent == agent and before.parent == parent and before.end <= span.start
+        if before and follows and parent < 0 and not before.error:
+            before.end, before.error, works[-1].last = span.end, node.error, node
+        else:
+            turns.append(Turn(agent, span.start, span.end, parent, node.error))
+            works.append(Work(node, node))
+        node.turn = len(turns) - 1
+    for node in nodes:
+        if node.owner:
+            node.turn = node.owner.turn
+    for node in call_nodes:
+        if node.turn >= 0:
+            work, turn = works[node.turn], turns[node.turn]
+            (work.models if node.kind == "model" else work.tools).append(node)
+            if node.span.end > turn.end:
+                turn.end = node.span.end
+    for turn, work in zip(turns, works, strict=True):
+        _describe(turn, work)
+    return turns, works
+
+
+def _describe(turn: Turn, work: Work) -> None:
+    """The agent's own span says what it was given and gave. Failing that, its model calls do."""
+    first_call = work.models[0] if work.models else None
+    if not work.first.span.name.endswith(".run_agent_step"):  # Its input and output are truncated reprs.
+        turn.input, turn.output = span_input(work.first), span_output(work.last)
+    if first_call and turn.input is None:
+        turn.input = span_input(first_call)
+    if first_call and turn.output is None and not turn.error:
+        turn.output = span_output(work.models[-1])
+    turn.setup = read_setup(work.first, first_call)
+
+
+def order_of_work(turns: list[Turn], calls: list[Call]) -> list[str]:
+    """Each turn at its first call, and again when it goes on after delegating. Parallel turns count once."""
+    if all(turn.parent < 0 for turn in turns):
+        order = list(range(len(turns)))
+    else:
+        busy = {call.turn for call in calls}
+        moments = [(call.start, call.turn) for call in calls if call.turn >= 0 and not call.inferred]
+        moments += [(turn.start, index) for index, turn in enumerate(turns) if index not in busy]
+        order, listed = [], set()
+        for _, index in sorted(moments):
+            if index not in listed:
+                order.append(index)
+                listed.add(index)
+                while (index := turns[index].parent) in listed:
+                    listed.remove(index)
+    names = [turns[index].agent for index in order]
+    return [name for name, before in zip(names, [None, *names], strict=False) if name != before]
+
+
+def ended_before(earlier: Turn, later: Turn) -> bool:
+    """Allows for clock error, but never so much that two short parallel turns seem to follow each other."""
+    return earlier.end - min(SKEW, (earlier.end - earlier.start) // 4) <= later.start

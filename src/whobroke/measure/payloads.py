@@ -1,0 +1,90 @@
+"""A payload as numbers: its shape, its verdicts, and the facts that it carries."""
+
+import re
+from functools import lru_cache
+from math import log1p
+from typing import Any, Final
+
+from whobroke.model.metric import Key
+
+MAX_FIELDS: Final = 40
+MAX_DEPTH: Final = 3
+_MAX_TEXT: Final = 8000
+_TYPES: Final = {dict: "an object", list: "a list", str: "text", bool: "a flag", int: "a number", float: "a number"}
+_FACT: Final = re.compile(r"\d(?:[\d,./:-]*\d)")
+_REFUSAL: Final = re.compile(
+    r"(?:sorry|apolog\w+|unfortunately).{0,30}\b(?:can.?t|cannot|unable|not able)\b"
+    r"|\bI(?: a|.)m (?:unable|not able) to|\bI (?:can.?t|cannot|won.t) (?:help|assist|provide|answer|comply|do that)",
+    re.IGNORECASE,
+)
+_GOOD: Final = r"approved?|pass(?:ed)?|valid|success(?:ful)?|succeeded|ok|correct|verified|grounded|accept(?:ed)?|resolved"
+_BAD: Final = r"fail(?:ed|ure)?|error|reject(?:ed)?|invalid|escalated?|fallback|revis(?:e|ion)|retry|incorrect"
+_WORD: Final = re.compile(rf"(?:is_|has_|was_|needs?_)?(?:({_GOOD})|({_BAD}))", re.IGNORECASE)
+_JUDGING: Final = re.compile(r"verdict|status|decision|outcome|result|grade|review", re.IGNORECASE)
+
+
+def describe(payload: Any, values: dict[Key, float], kind: str, owner: str, agent: str, path: str = "") -> None:
+    """Add the payload's shape to `values`. Indicators that do not hold are left out."""
+    form = type(payload)
+    values["type", kind, owner, agent, f"{path}={_TYPES.get(form, 'other')}"] = 1
+    if form is str or form is list:
+        values["size", kind, owner, agent, path] = log1p(len(payload))
+    if form is bool or (form is str and len(payload) <= 24 and payload.count(" ") < 2):
+        shown = str(payload).lower()
+        values["value", kind, owner, agent, f"{path}={shown}"] = 1
+        if kind == "agent" and owner == agent and (bad := _unfavourable(path, shown)) is not None:
+            values["verdict", kind, owner, agent, path or "answer"] = bad
+    elif path.count(".") < MAX_DEPTH - 1:
+        if form is list and payload and type(payload[0]) is dict:
+            # A field of the items counts as filled only if all of the first few have it.
+            others = [item for item in payload[1:8] if type(item) is dict]
+            payload = {k: v for k, v in payload[0].items() if all(filled(item.get(k)) for item in others)}
+            form, path = dict, path + "[]"
+        if form is dict:
+            for name in list(payload)[:MAX_FIELDS]:
+                if filled(value := payload[name]):
+                    inner = f"{path}.{field_name(name)}" if path else field_name(name)
+                    values["filled", kind, owner, agent, inner] = 1
+                    describe(value, values, kind, owner, agent, inner)
+
+
+def filled(value: Any) -> bool:
+    return bool(value) or value == 0
+
+
+@lru_cache(maxsize=4096)
+def field_name(name: object) -> str:
+    """A key as one step of a path, without the characters that paths use."""
+    return re.sub(r"[.=]", "_", str(name)[:60]) or "_"
+
+
+@lru_cache(maxsize=4096)
+def _unfavourable(path: str, value: str) -> float | None:
+    """Whether the field is the system's own verdict, by its name and value; and if so, whether it is bad."""
+    name = path.rpartition(".")[2]
+    if value in ("true", "false", "yes", "no"):
+        word = _WORD.fullmatch(name) or _WORD.fullmatch(name.rpartition("_")[2])
+        return float(bool(word[2]) == (value in ("true", "yes"))) if word else None
+    word = _WORD.fullmatch(value) if not name or _JUDGING.search(name) else None
+    return float(bool(word[2])) if word else None
+
+
+def text_of(payload: Any) -> str:
+    return (payload if type(payload) is str else repr(payload))[:_MAX_TEXT]
+
+
+def facts_in(payload: Any) -> set[str]:
+    """Numbers, dates and the digits of ids. Single digits are too common to follow."""
+    return {fact.replace(",", "") for fact in _FACT.findall(text_of(payload))}
+
+
+def is_refusal(payload: Any) -> bool:
+    if type(payload) is dict:
+        return any(type(value) is str and is_refusal(value) for value in list(payload.values())[:MAX_FIELDS])
+    return type(payload) is str and _REFUSAL.search(payload, 0, 120) is not None
+
+
+def is_empty(payload: Any) -> bool:
+    if type(payload) is dict:
+        return not any(map(filled, payload.values()))
+    return not filled(payload.strip() if type(payload) is str else payload)

@@ -1,0 +1,1 @@
+"""Plain data, settings and errors."""

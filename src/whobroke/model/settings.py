@@ -1,0 +1,119 @@
+"""The optional `whobroke.toml`. Each setting overrides something that is otherwise inferred."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Final, Literal
+
+from msgspec import Meta, Struct, field
+
+from whobroke.model.tomlfile import read_toml
+
+SETTINGS_FILE: Final = Path("whobroke.toml")
+Amount = Annotated[float, Meta(ge=0, le=1e12)]
+Positive = Annotated[float, Meta(gt=0, le=1e12)]
+
+
+class Price(Struct, frozen=True):
+    """US dollars per million tokens. Cached tokens cost as much as others unless priced here."""
+
+    input: Amount
+    output: Amount
+    cache_read: Amount | None = None
+    cache_write: Amount | None = None
+
+
+class RunSettings(Struct, frozen=True):
+    workflow: str | None = None
+    workflow_attribute: str | None = None
+    conversation_attribute: str | None = None
+    turn_attribute: str | None = None
+    version_attribute: str | None = None
+    true_route_attribute: str | None = None
+    labels: list[str] | None = None
+
+
+class AgentSettings(Struct, frozen=True):
+    spans: list[str] = []
+    ignore: list[str] = []
+    attribute: str | None = None
+    rename: dict[str, str] = {}
+    field_senders: dict[str, str] = {}
+
+
+class ChangeSettings(Struct, frozen=True):
+    ignore: list[Literal["version", "prompt", "model", "parameters", "tools", "data"]] = []
+    prompt_masks: list[str] = []
+
+    def __post_init__(self) -> None:
+        for pattern in self.prompt_masks:
+            _check_pattern(pattern)
+
+
+class ScoreSettings(Struct, frozen=True):
+    better: Literal["high", "low"]
+
+
+class Fact(Struct, frozen=True):
+    """A value in a run's input that has to survive the hand-offs."""
+
+    pattern: str | None = None
+    hops: Annotated[int, Meta(ge=1)] | None = None
+
+    def __post_init__(self) -> None:
+        _check_pattern(self.pattern or "")
+
+
+class Rule(Struct, frozen=True):
+    """How the thresholds of some metrics are set."""
+
+    method: Literal["budget", "sigma", "percentile", "fixed", "cost", "off"] = "budget"
+    k: Positive | None = None
+    percentile: Annotated[float, Meta(gt=50, le=100)] | None = None
+    value: Annotated[float, Meta(ge=-1e12, le=1e12)] | None = None
+    investigation_usd: Positive | None = None
+    harm_usd_per_week: Positive | None = None
+    window_hours: Annotated[int, Meta(ge=1, le=720)] | None = None
+
+    def __post_init__(self) -> None:
+        needs = {
+            "sigma": ["k"],
+            "percentile": ["percentile"],
+            "fixed": ["value"],
+            "cost": ["investigation_usd", "harm_usd_per_week"],
+        }
+        for method, names in needs.items():
+            for name in names:
+                if method == self.method and getattr(self, name) is None:
+                    raise ValueError(f"method {method!r} needs {name!r}")
+                if method != self.method and getattr(self, name) is not None:
+                    raise ValueError(f"{name!r} needs method = {method!r}")
+
+
+class MonitorSettings(Struct, frozen=True):
+    false_alarms_per_month: Annotated[float, Meta(gt=0, le=30)] = 0.04
+
+
+class Settings(Struct, frozen=True):
+    version: int = 1
+    runs: RunSettings = field(default_factory=RunSettings)
+    agents: AgentSettings = field(default_factory=AgentSettings)
+    changes: ChangeSettings = field(default_factory=ChangeSettings)
+    monitor: MonitorSettings = field(default_factory=MonitorSettings)
+    prices: dict[str, Price] = {}
+    scores: dict[str, ScoreSettings] = {}
+    facts: dict[str, Fact] = {}
+    thresholds: dict[str, Rule] = {}
+
+
+def load_settings(path: Path | None) -> Settings:
+    """Read `path`, or else `whobroke.toml` in the current folder if there is one."""
+    if path is None and not SETTINGS_FILE.exists():
+        return Settings()
+    return read_toml(path or SETTINGS_FILE, Settings, version=1, remedy="See docs/settings.md.")
+
+
+def _check_pattern(pattern: str) -> None:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"{pattern!r} is not a regular expression: {error}") from None

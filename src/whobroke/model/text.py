@@ -1,0 +1,29 @@
+"""Making untrusted text safe to show."""
+
+import re
+from typing import Final
+
+# Control characters, bidirectional overrides, line separators and halves of surrogate pairs.
+_UNSAFE: Final = re.compile(
+    "[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+)
+
+
+def printable(text: str) -> str:
+    """One line in which nothing can act on a terminal."""
+    return _UNSAFE.sub(lambda found: " " if found[0] in "\t\r\n" else "\ufffd", text)
+
+
+def shorten(text: str, width: int) -> str:
+    return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def listing(names: list[str], most: int = 6) -> str:
+    """Names as a person would list them: "a, b and c"."""
+    if len(names) > most:
+        names = [*names[: most - 1], f"{len(names) - most + 1} more"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

@@ -1,0 +1,1 @@
+"""Baselines, roll-ups, thresholds and breaches. Monitor classifies, and never diagnoses."""

@@ -1,0 +1,113 @@
+"""Chooses the labels to adjust for, and turns runs into the rows of a regression."""
+
+import re
+from itertools import combinations
+from typing import Final
+
+import numpy as np
+
+from whobroke.measure.routing import TRUE_ROUTE
+from whobroke.measure.table import Floats, Ints, Mask, Table
+from whobroke.model.clock import DAY
+from whobroke.model.metric import Metric
+from whobroke.monitor.baseline import Covariates, Segment
+
+MAX_LABELS: Final = 10
+MAX_VALUES: Final = 24
+MAX_SEGMENTS: Final = 80
+_MAX_PAIR_COLUMNS: Final = 60
+_MIN_SEGMENT: Final = 15
+CYCLE_COLUMNS: Final = 4
+"""The design starts with the intercept, the time of day (two columns) and the weekend."""
+INPUT_SIZE: Final = Metric("size", "traffic", "traffic", "", "")
+# Adjusting for what the system did, or for which build did it, would explain a fault away.
+_NOT_TRAFFIC: Final = re.compile(
+    r"(?:^|[._-])(?:status|outcome|result|error|success|succeeded|failed|verdict|score|passed|approved|escalated"
+    r"|resolved|route|routed_to|retries|iterations|steps|version|release|build|commit|revision|model|prompt|variant)$",
+    re.IGNORECASE,
+)
+
+
+def choose(table: Table, rows: Ints, hours: float, *, in_time_order: bool, declared: bool) -> Covariates:
+    """A label qualifies if a few values cover nearly all runs, and they last: a batch's name does not."""
+    labels: dict[str, list[str]] = {}
+    for name, label in table.labels.items():
+        if not declared and _NOT_TRAFFIC.search(name) and not TRUE_ROUTE.search(name):
+            continue
+        codes = label.codes[rows] + 1
+        halves = [np.bincount(half, minlength=len(label.values) + 1) for half in np.array_split(codes, 2)]
+        counts = halves[0] + halves[1]
+        lasting = np.minimum(*halves) > 0 if in_time_order else counts > 0
+        ranked = [c for c in np.argsort(-counts, kind="stable") if c and lasting[c] and counts[c] >= _MIN_SEGMENT]
+        kept = ranked[:MAX_VALUES]
+        covered = counts[kept].sum()
+        room = len(labels) < MAX_LABELS and sum(map(len, labels.values())) + len(kept) <= MAX_SEGMENTS
+        if kept and room and covered >= 0.8 * counts[1:].sum() and counts[kept[0]] <= len(rows) - _MIN_SEGMENT:
+            labels[name] = [label.values[code - 1] for code in kept]
+    pairs, columns = [], 0
+    for one, other in combinations(labels, 2):
+        if columns + (more := len(labels[one]) * len(labels[other])) <= min(_MAX_PAIR_COLUMNS, len(rows) / 50):
+            pairs.append((one, other))
+            columns += more
+    sizes = _input_sizes(table)[rows]
+    centre = float(np.nanmean(sizes)) if not np.isnan(sizes).all() else 0.0
+    return Covariates(labels, pairs, centre, daily=hours >= 44, weekly=hours >= 7 * 24 - 4)
+
+
+def in_segment(table: Table, segment: Segment) -> Mask:
+    if segment is None:
+        return np.ones(len(table.ids), np.bool_)
+    label = table.labels.get(segment[0])
+    if label is None or segment[1] not in label.values:
+        return np.zeros(len(table.ids), np.bool_)
+    mask: Mask = label.codes == label.values.index(segment[1])
+    return mask
+
+
+def design(table: Table, covariates: Covariates, rows: Ints) -> Floats:
+    """Columns: intercept and cycles, the conversation's turn, the input's size, label values, their pairs."""
+    days = table.start[rows] / DAY
+    turn = np.minimum(table.turn[rows], 200)
+    size = np.nan_to_num(_input_sizes(table)[rows] - covariates.input_size) * bool(covariates.input_size)
+    columns = [
+        np.ones(len(rows)),
+        np.sin(2 * np.pi * days) * covariates.daily,
+        np.cos(2 * np.pi * days) * covariates.daily,
+        ((days.astype(int) + 3) % 7 >= 5) * covariates.weekly,
+        np.log(turn),
+        turn > 1,
+        size,
+    ]
+    members = {
+        name: [in_segment(table, (name, value))[rows] for value in values] for name, values in covariates.labels.items()
+    }
+    columns += [member for each in members.values() for member in each]
+    columns += [a & b for one, other in covariates.pairs for a in members[one] for b in members[other]]
+    return np.array(columns, np.float64).T
+
+
+def main_columns(covariates: Covariates) -> int:
+    """How many columns come before the pairs."""
+    return CYCLE_COLUMNS + 3 + len(covariates.segments) - 1
+
+
+def unfamiliar(table: Table, covariates: Covariates) -> Mask:
+    """Runs with a label value that the baseline has no figures for. They are not judged.
+
+    Once most runs have such a value, the label has simply been renamed, and all are judged again.
+    """
+    skipped = np.zeros(len(table.ids), np.bool_)
+    for name, values in covariates.labels.items():
+        if label := table.labels.get(name):
+            known = [-1, *(code for code, value in enumerate(label.values) if value in values)]
+            strange = ~np.isin(label.codes, known)
+            lately = np.convolve(strange, np.ones(100))[: len(strange)]
+            skipped |= strange & (lately < 60)
+    return skipped
+
+
+def _input_sizes(table: Table) -> Floats:
+    sizes = np.full(len(table.ids), np.nan)
+    if column := table.columns.get(INPUT_SIZE):
+        sizes[column.rows] = column.values
+    return sizes

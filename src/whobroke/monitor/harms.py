@@ -1,0 +1,61 @@
+"""Which metrics can breach, in which direction, and how small a shift is still a harm."""
+
+import re
+from math import log
+from typing import Final
+
+from whobroke.model.metric import Metric
+from whobroke.model.settings import Settings
+
+_ALWAYS: Final = 0.98
+_BETTER_LOW: Final = re.compile(
+    r"toxic|hallucinat|harm(?!less)|bias|error|fail|violat|unsafe|risk|leak|pii|jailbreak|inject|refus|complain"
+    r"|churn|latency|cost|duration|distance|perplexity|loss|escalat|frustrat|malicious|profan|offens|hate|refund"
+    r"|reopen|abandon|thumbs?.?down|dislike|defect|incorrect|irrelevan|contradict|wrong"
+)
+_NEGATED: Final = re.compile(r"^(?:no|non|not|un)[_ -]|^non|[_ -]free\b|^without|absence")
+
+
+def better_low(score: str, settings: Settings) -> bool:
+    if score in settings.scores:
+        return settings.scores[score].better == "low"
+    name = score.lower()
+    return bool(_BETTER_LOW.search(name)) and not _NEGATED.search(name)
+
+
+def worse(metric: Metric, mean: float, settings: Settings) -> int:
+    if metric.owner_kind == "traffic":
+        return 0
+    if metric.kind == "score":
+        return 1 if better_low(metric.detail, settings) else -1
+    if metric.kind in ("filled", "type"):  # What a consumer has always got, it may depend on.
+        return -1 if mean >= _ALWAYS else 0
+    if metric.kind == "facts_kept" and mean < 0.5:  # Passing facts on is not this agent's job.
+        return 0
+    return metric.spec.worse
+
+
+def least(metric: Metric, mean: float, sd: float, span: float) -> float:
+    """The smallest shift that anyone would want to be woken for, in the units of testing."""
+    if metric.logarithmic:
+        return log(1.2)
+    match metric.kind:
+        case "score":
+            return max(0.01 * min(span, 10 * sd or span), 0.1 * sd)
+        case "filled" | "type" | "slow" | "slow_calls" | "costly" | "verdict" | "facts_kept":
+            return 0.06
+        case "fact" | "misroute" | "asked_again":
+            return 0.03
+        case _ if metric.spec.unit == "count":
+            return max(0.1, 0.1 * mean)
+        case _:
+            return max(0.01, min(mean, 0.1) / 2)
+
+
+def is_critical(metric: Metric, shift: float, least_harm: float) -> bool:
+    """Three times as slow or costly; or, for what users get, three times the least harm and a tenth of runs."""
+    if metric.logarithmic:
+        return abs(shift) >= log(3)
+    if metric.family in ("time", "volume", "count"):
+        return False
+    return abs(shift) >= max(3 * least_harm, 0.1 if metric.spec.unit == "share" else 0)

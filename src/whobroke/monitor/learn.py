@@ -1,0 +1,220 @@
+"""Learns a baseline from chosen runs of a table."""
+
+from collections import Counter
+from math import log, sqrt
+from typing import Final
+
+import numpy as np
+
+from whobroke.measure.table import Column, Floats, Ints, Mask, Table, given
+from whobroke.model.clock import DAY, HOUR
+from whobroke.model.metric import TAILS, Metric
+from whobroke.model.settings import Settings
+from whobroke.monitor import covariates as traffic
+from whobroke.monitor import harms
+from whobroke.monitor.baseline import MIN_VALUES, Baseline, Covariates, Norm, Order
+from whobroke.stats.shift import Noise
+from whobroke.stats.variance import between_day_variance, within_cluster_correlation
+
+_MAX_RUNS: Final = 40_000
+"""More would only sharpen what day-to-day noise blurs anyway."""
+_TAIL_SHARE: Final = 0.025
+
+
+def learn(table: Table, chosen: Mask, settings: Settings, *, in_time_order: bool = True) -> Baseline:
+    all_rows = np.flatnonzero(chosen)
+    rows = all_rows[:: -(-len(all_rows) // _MAX_RUNS)]
+    start, end = int(table.start[all_rows].min()), int(table.end[all_rows].max())
+    hours = min((end - start) / HOUR, 24.0 * len(np.unique(table.end[rows] // DAY)))
+    declared = settings.runs.labels is not None
+    covariates = traffic.choose(table, rows, hours, in_time_order=in_time_order, declared=declared)
+    learner = _Learner(table, rows, covariates, settings)
+    norms = []
+    for metric, column in all_columns(table, covariates).items():
+        if not metric.kind.startswith("_"):
+            norms += learner.norms(metric, column)
+    order = _order(table, rows)
+    return Baseline(
+        workflow=table.workflow,
+        start=start,
+        end=end,
+        hours=hours,
+        runs=len(all_rows),
+        covariates=covariates,
+        order=order,
+        norms=norms,
+    )
+
+
+def all_columns(table: Table, covariates: Covariates) -> dict[Metric, Column]:
+    """The table's columns, and each segment's share of the traffic."""
+    everyone = np.arange(len(table.ids))
+    shares = {
+        Metric("label", "traffic", "traffic", "", "=".join(segment)): traffic.in_segment(table, segment)
+        for segment in covariates.segments
+        if segment
+    }
+    return table.columns | {metric: Column(everyone, mask.astype(np.float64)) for metric, mask in shares.items()}
+
+
+def pace_terms(table: Table, metric: Metric) -> Floats | None:
+    """What a model call's time depends on: a constant, the tokens read and the tokens written."""
+    read = table.columns.get(metric._replace(kind="_read"))
+    if metric.kind != "call_latency" or read is None:
+        return None
+    written = table.columns[metric._replace(kind="_written")]
+    return np.column_stack([np.ones(len(read.rows)), read.values, written.values])
+
+
+class _Learner:
+    def __init__(self, table: Table, rows: Ints, covariates: Covariates, settings: Settings) -> None:
+        self._table, self._covariates, self._settings = table, covariates, settings
+        self._position = np.full(len(table.ids), -1)
+        self._position[rows] = np.arange(len(rows))
+        self._design = traffic.design(table, covariates, rows)
+        self._members = np.array([traffic.in_segment(table, s)[rows] for s in covariates.segments], np.float64)
+        self._day = table.end[rows] // DAY - table.end[rows].min() // DAY
+        self._conversation = np.unique(table.conversation[rows], return_inverse=True)[1]
+        self._grams: dict[bytes, tuple[Floats, Floats, Floats]] = {}
+
+    def norms(self, metric: Metric, column: Column) -> list[Norm]:
+        """The metric's norm and its tail's, or none if the baseline has too few values."""
+        at = self._position[column.rows]
+        inside = at >= 0
+        at, values = at[inside], column.values[inside]
+        if len(values) < MIN_VALUES or (given(metric) and not values.any()):
+            return []
+        terms = pace_terms(self._table, metric)
+        pace = [] if terms is None else _pace(terms[inside], np.exp(values))
+        offset = np.log(terms[inside] @ pace) if terms is not None else 0.0
+        norm, residuals = self._norm(metric, at, values, offset)
+        norm.pace = pace
+        if metric.kind not in TAILS or (metric.kind == "cost" and metric.component):
+            return [norm]
+        norm.tail_from = max(float(np.quantile(residuals, 1 - _TAIL_SHARE)), log(1.5))
+        tail = (residuals > norm.tail_from).astype(np.float64)
+        return [norm, self._norm(metric._replace(kind=TAILS[metric.kind]), at, tail, 0.0)[0]]
+
+    def _norm(self, metric: Metric, at: Ints, values: Floats, offset: Floats | float) -> tuple[Norm, Floats]:
+        low, span = _range(metric, values)
+        if not metric.logarithmic:
+            values = np.clip(values, low, low + span)
+        if (key := at.tobytes()) not in self._grams:
+            self._grams = dict(list(self._grams.items())[-3:])
+            design = self._design[at]
+            self._grams[key] = design, design.T @ design, self._members[:, at]
+        design, gram, members = self._grams[key]
+        weights = self._regress(metric, design, gram, values - offset)
+        residuals = values - offset - design[:, : len(weights)] @ weights
+        n = members.sum(axis=1)
+        variance = float(residuals @ residuals) / max(len(at) - np.count_nonzero(weights), len(at) / 2)
+        mean = float(values.mean())
+        worse = harms.worse(metric, mean, self._settings)
+        norm = Norm(
+            metric=metric,
+            worse=worse,
+            noise=self._noise(metric, at, residuals, variance, (mean - low) / span, low, span),
+            n=[int(count) for count in n],
+            mean=((members @ values + 1e-6 * mean) / (n + 1e-6)).tolist(),
+            sd=np.sqrt((members @ residuals**2 + 30 * variance) / (n + 30)).tolist(),
+            weights=weights.tolist(),
+            least=harms.least(metric, mean, sqrt(variance), span),
+        )
+        return norm, residuals
+
+    def _regress(self, metric: Metric, design: Floats, gram: Floats, values: Floats) -> Floats:
+        """Ridge regression. Label pairs are kept only where they clearly matter."""
+        if np.ptp(values) == 0:
+            return values[:1]
+        moment = design.T @ values
+
+        def fit(columns: int) -> tuple[Floats, float]:
+            penalty = np.diag([1e-9, *[30.0] * (traffic.CYCLE_COLUMNS - 1), *[1.0] * (columns - traffic.CYCLE_COLUMNS)])
+            weights = np.linalg.solve(gram[:columns, :columns] + penalty, moment[:columns])
+            return weights, float(np.sum((values - design[:, :columns] @ weights) ** 2))
+
+        mains = traffic.main_columns(self._covariates)
+        weights, loss = fit(traffic.CYCLE_COLUMNS if metric.owner_kind == "traffic" else mains)
+        if metric.owner_kind != "traffic" and (extra := len(gram) - mains):
+            with_pairs, smaller = fit(len(gram))
+            if (loss - smaller) * len(values) > (2 * extra + 10) * smaller:
+                return with_pairs
+        return weights
+
+    def _noise(
+        self, metric: Metric, at: Ints, residuals: Floats, variance: float, p: float, low: float, span: float
+    ) -> Noise:
+        correlation, cluster = within_cluster_correlation(residuals, self._conversation[at])
+        day, error = between_day_variance(residuals, self._day[at], variance * (1 + correlation * (cluster - 1)))
+        caution = 1 + 2 / len(np.unique(self._day[at]))  # Few days say little about how days differ.
+        if metric.logarithmic:
+            floor = (0.04 * caution) ** 2
+            return Noise(False, 0.0, 1.0, max(variance, 0.01), max(day + error, floor), correlation)
+        p = (p * len(at) + 0.5) / (len(at) + 1)
+        unit = p * (1 - p) * span**2
+        # Where nearly nothing varied, the next value may still be a whole step away.
+        events = min(p, 1 - p) * len(at)
+        step = 1 / span if metric.spec.unit == "count" else 1.0
+        dispersion = min(1.0, (variance / unit * events + 3 * step) / (events + 3))
+        floor = max(0.1 * dispersion, 0.025 * sqrt(dispersion * span**2 / unit) * (dispersion < 0.6)) * caution
+        to_log_odds = span**2 / unit**2
+        day = max(day * to_log_odds + min(error * to_log_odds, 0.04), floor**2)
+        return Noise(True, low, span, dispersion, min(day, 1.0), correlation)
+
+
+def _range(metric: Metric, values: Floats) -> tuple[float, float]:
+    """The lowest value and the width of the scale. Beyond it, a value counts as if it were at the edge."""
+    if metric.spec.unit == "count":
+        return 0.0, 4 * max(2.0, float(np.quantile(values, 0.995)))
+    low, high = float(values.min()), float(values.max())
+    if metric.spec.unit != "score" or 0 <= low <= high <= 1:
+        return 0.0, 1.0
+    if high <= 10 and low >= -1 and np.all(values == values.round()):  # Stars, or thumbs.
+        bottom = min(low, 1.0 if high <= 5 else 0.0)
+        return bottom, max(high, bottom + 1) - bottom
+    low, high = map(float, np.quantile(values, [0.002, 0.998]))
+    margin = 2 * (high - low) or max(abs(high), 1.0)
+    bottom = max(low - margin, 0.0) if low >= 0 else low - margin
+    return bottom, high + margin - bottom
+
+
+def _pace(terms: Floats, seconds: Floats) -> list[float]:
+    """Non-negative least squares on relative error, so that a longer answer is not a slower model."""
+    typical = float(np.median(seconds))
+    pace = np.array([typical, 0.0, 0.0])
+    for _ in range(3):
+        expected = terms @ pace
+        target = np.minimum(seconds / expected, 3)
+        fits = []
+        for used in ([0], [0, 1], [0, 2], [0, 1, 2]):
+            scaled = terms[:, used] / expected[:, None]
+            solution = np.linalg.lstsq(scaled.T @ scaled, scaled.T @ target, rcond=None)[0]
+            if (solution > 0).all():
+                fits.append((float(np.sum((scaled @ solution - target) ** 2)), used, solution))
+        _, used, solution = min(fits, key=lambda fit: fit[0])
+        pace = np.zeros(3)
+        pace[used] = solution
+    return [float(part) for part in pace]
+
+
+def _order(table: Table, rows: Ints) -> Order:
+    together: Counter[tuple[str, str]] = Counter()
+    earlier: Counter[tuple[str, str]] = Counter()
+    inside: dict[str, dict[str, None]] = {}
+    for path, count in Counter(table.path[rows].tolist()).most_common(500):
+        started: list[str] = []
+        ended: set[str] = set()
+        for agent, event in table.paths[path]:
+            inside.setdefault(agent, {})
+            if event == "-":
+                ended.add(agent)
+                continue
+            if event not in ("+", agent):
+                inside[event][agent] = None
+            for other in started:
+                together[other, agent] += count
+                together[agent, other] += count
+                earlier[other, agent] += count * (other in ended)
+            started.append(agent)
+    before = {b: [a for a in inside if earlier[a, b] > 0.6 * together[a, b]] for b in inside}
+    return Order(before, {agent: list(delegates) for agent, delegates in inside.items() if delegates})

@@ -1,0 +1,123 @@
+"""Thresholds: the default budget of false alarms, and the methods that a user may choose instead."""
+
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+from statistics import NormalDist
+from typing import Final
+
+import numpy as np
+
+from whobroke.measure.table import Floats, Mask, Table
+from whobroke.model.clock import HOUR
+from whobroke.model.errors import InputError
+from whobroke.model.metric import KINDS, Metric
+from whobroke.model.settings import Rule, Settings
+from whobroke.monitor.baseline import Baseline, Norm, Segment, tested
+from whobroke.monitor.series import REFERENCE, Clock, Watch
+
+WINDOWS: Final = (4, 6, 9, 12, 18, 24, 36, 48, 72, 120, 168, 240, 336, 480, 720)
+SHORTEST_WINDOW: Final = {"agent": 4, "coordination": 6, "outcome": 24}
+MIN_WINDOW_RUNS: Final = 10
+_LOOKS: Final = 15.0
+"""Sliding windows overlap. All of them together err about as often as this many separate tests a month,
+times the scaling in `bars`; benchmarks/calibration.py measures the rate that results."""
+_BATCH_ALARMS: Final = 0.03
+_FAULTS_PER_WEEK: Final = 0.1
+_NORMAL: Final = NormalDist()
+
+
+def matches(pattern: str, metric: Metric) -> bool:
+    """A pattern is a level, a kind of metric, a family, or a metric's name with `*` wildcards."""
+    named = pattern in (metric.level, metric.kind, metric.family, metric.name)
+    return named or fnmatchcase(metric.name, pattern.replace("[", "[[]"))
+
+
+def refuse_unmatched(patterns: list[str], metrics: list[Metric], place: str) -> None:
+    words = {*SHORTEST_WINDOW, *KINDS, *(kind.family for kind in KINDS.values())}
+    for pattern in patterns:
+        if pattern not in words and not any(matches(pattern, metric) for metric in metrics):
+            close = get_close_matches(pattern, [*words, *(metric.name for metric in metrics)], n=1)
+            remedy = f"Did you mean {close[0]!r}?" if close else "`whobroke baseline` lists the metrics."
+            raise InputError(place, f"no metric matches {pattern!r}", remedy)
+
+
+def shortest_window(norm: Norm) -> int:
+    return norm.rule.window_hours or SHORTEST_WINDOW[norm.metric.level]
+
+
+def budget_share(norm: Norm, segment: Segment) -> float:
+    """False alarms are best spent where harm to users would show, and on the whole before its parts."""
+    if norm.metric.kind == "score":
+        weight = 4.0
+    else:
+        weight = 1.0 if norm.metric.family in ("quality", "failure") and norm.sd and norm.sd[0] > 0 else 0.2
+    return weight * (0.5 if segment else 1.0)
+
+
+def bars(shares: Floats, windows: Floats, per_month: float) -> Floats:
+    """The z that each line (columns) must reach in each window (rows), given its share of the budget."""
+    looks = _LOOKS * (720 / windows) ** 0.6
+    distinct, back = np.unique(shares, return_inverse=True)
+    table = [[-_NORMAL.inv_cdf(min(0.05, per_month * share / each)) for share in distinct] for each in looks]
+    return np.array(table).reshape(len(looks), -1)[:, back]
+
+
+def batch_bars(shares: Floats) -> Floats:
+    return np.array([-_NORMAL.inv_cdf(_BATCH_ALARMS * share) for share in shares])
+
+
+def apply_rules(baseline: Baseline, table: Table, chosen: Mask, settings: Settings) -> None:
+    """Give each norm the most specific of the user's rules, and the limit that follows from it."""
+    if not settings.thresholds:
+        return
+    clock = Clock(baseline.end, 1)
+    watch = Watch(table, baseline, clock, np.where(chosen, REFERENCE, REFERENCE - 1))
+    patterns = sorted(settings.thresholds, key=lambda p: ("/" in p, p not in SHORTEST_WINDOW, len(p.replace("*", ""))))
+    for norm in baseline.norms:
+        for pattern in patterns:
+            if norm.worse and matches(pattern, norm.metric):
+                norm.rule = settings.thresholds[pattern]
+        if norm.rule.method not in ("budget", "off"):
+            series = watch.series[norm.metric]
+            inside = series.hour == REFERENCE
+            hour = (table.end[series.rows[inside]] - baseline.start) // HOUR
+            norm.limit = _limit(norm, window_means(hour, series.values[inside], shortest_window(norm)))
+
+
+def window_means(hour: np.ndarray, values: Floats, window: int) -> Floats:
+    """The mean of each sliding window that has enough runs."""
+    counts, sums = (np.convolve(np.bincount(hour, weights), np.ones(window), "valid") for weights in (None, values))
+    enough = counts >= MIN_WINDOW_RUNS
+    means: Floats = sums[enough] / counts[enough]
+    return means
+
+
+def _limit(norm: Norm, means: Floats) -> float:
+    rule, normal = norm.rule, norm.mean[0]
+    if rule.value is not None:
+        return tested(norm.metric, rule.value)
+    # Too few full windows in the baseline: use the spread of the smallest window that will be judged.
+    few = len(means) < 2 * shortest_window(norm)
+    spread = norm.sd[0] / MIN_WINDOW_RUNS**0.5 if few else float(means.std())
+    if rule.percentile is not None and not few:
+        return norm.worse * float(np.percentile(norm.worse * means, rule.percentile))
+    if rule.percentile is not None:
+        k = _NORMAL.inv_cdf(min(rule.percentile / 100, 0.9999))
+    else:
+        k = rule.k or cheapest_k(rule, shortest_window(norm), max(2.0, 2 * norm.least / max(spread, 1e-9)))
+    return normal + norm.worse * k * spread
+
+
+def cheapest_k(rule: Rule, window: int, fault_sigmas: float) -> float:
+    """The k with the least weekly cost of needless investigations plus harm that goes unnoticed.
+
+    It assumes a fault every ten weeks, of `fault_sigmas`, and independent windows.
+    """
+    per_week = 168 / window
+
+    def cost(k: float) -> float:
+        needless = per_week * _NORMAL.cdf(-k) * (rule.investigation_usd or 0)
+        weeks_unnoticed = min(10.0, 1 / max(_NORMAL.cdf(fault_sigmas - k), 1e-9) / per_week)
+        return needless + _FAULTS_PER_WEEK * weeks_unnoticed * (rule.harm_usd_per_week or 0)
+
+    return min((tenths / 10 for tenths in range(5, 81)), key=cost)

@@ -1,0 +1,251 @@
+"""Finds the metrics that are past their thresholds, and have been for long enough."""
+
+from collections.abc import Mapping
+from typing import Final, NamedTuple
+
+import numpy as np
+
+from whobroke.measure.table import Floats, Ints
+from whobroke.model.clock import HOUR
+from whobroke.model.metric import Metric
+from whobroke.monitor import harms, rules
+from whobroke.monitor.baseline import Segment
+from whobroke.monitor.rollup import RESIDUAL, VALUE, N, Rollup
+from whobroke.monitor.series import Watch
+from whobroke.stats.shift import Comparison, run_variance, z_score
+
+_MIX_MARGIN: Final = 0.3
+"""Labels describe the traffic only roughly, so allow this much more than they explain."""
+_HICCUP_WINDOW: Final = 72
+_IMPROVED_FOR: Final = 168
+_RECOVERY_WINDOWS: Final = np.array([12, 24, 48, 96, 192, 384])
+
+
+class Reference(NamedTuple):
+    """What a metric is judged on: the time from `watch_from`, against the level from `start` to `end`.
+
+    With no such period, the level is the baseline's.
+    """
+
+    watch_from: int = 0
+    start: int = 0
+    end: int = 0
+
+
+class Finding(NamedTuple):
+    metric: Metric
+    segment: Segment
+    hours: int
+    shift: float
+    z: float
+    critical: bool
+
+
+class _Levels(NamedTuple):
+    offset: Floats
+    n: Floats
+    hours: Floats
+    first: Ints
+
+
+class Scanner:
+    def __init__(self, watch: Watch, false_alarms_per_month: float) -> None:
+        self.watch = watch
+        lines = [
+            (metric, segment)
+            for metric, series in watch.series.items()
+            if series.norm.worse and series.norm.rule.method != "off"
+            for segment, n in zip(watch.segments, series.norm.n, strict=True)
+            # A segment that holds nearly all of a metric's runs says nothing new.
+            if segment is None or (series.norm.limit is None and 15 <= n <= 0.97 * series.norm.n[0])
+        ]
+        self.rollup = Rollup(watch, lines)
+        norms = [watch.series[metric].norm for metric, _ in lines]
+        self._worse = np.array([norm.worse for norm in norms], np.float64)
+        self._least = np.array([norm.least for norm in norms], np.float64)
+        self._shortest = np.array([rules.shortest_window(norm) for norm in norms], np.int64)
+        self._limit = np.array([np.nan if norm.limit is None else norm.limit for norm in norms], np.float64)
+        self._whole = np.array([self.rollup.index[metric, None] for metric, _ in lines], np.int64)
+        shares = np.array([rules.budget_share(norm, line[1]) for norm, line in zip(norms, lines, strict=True)])
+        learnt = [watch.series[metric].first_hour < 0 for metric, _ in lines]
+        self._shares = np.minimum(shares / max(shares[learnt].sum(), 1), 1) if lines else shares
+        self.windows = np.unique([*rules.WINDOWS, *self._shortest])
+        self.bars = rules.bars(self._shares, self.windows.astype(np.float64), false_alarms_per_month)
+        self._usable = np.where(
+            np.isnan(self._limit), self.windows[:, None] >= self._shortest, self.windows[:, None] == self._shortest
+        )
+        self._sd = np.sqrt(run_variance(self.rollup.noise, self.rollup.baseline_mean))
+        self._lines_of: dict[Metric, list[int]] = {}
+        for number, (metric, _) in enumerate(lines):
+            self._lines_of.setdefault(metric, []).append(number)
+        self._cached: tuple[Mapping[Metric, Reference], _Levels] | None = None
+
+    def scan(self, now: int, references: Mapping[Metric, Reference]) -> list[Finding]:
+        """The strongest finding for each metric that breaches at hour `now`."""
+        levels = self._levels(references, now)
+        if self.watch.clock.batch_hours:
+            return self._scan_batch(levels)
+        windows = self.windows[: np.searchsorted(self.windows, now) + 1]
+        starts = np.maximum(now - windows, 0)
+        sums = self.rollup.since(starts, now)
+        n = np.maximum(sums[N], 1e-9)
+        harm = self._worse * (sums[RESIDUAL] / n - levels.offset)
+        usable = self._usable[: len(windows)] & (sums[N] >= rules.MIN_WINDOW_RUNS) & (now - levels.first >= self._shortest)
+        if references:
+            usable &= starts[:, None] >= levels.first
+        found: dict[Metric, Finding] = {}
+        for window, line in zip(*np.nonzero(usable & (self._worse * (sums[VALUE] / n - self._limit) > 1e-9)), strict=True):
+            if finding := self._past_limit(line, now - starts[window], sums[:, window, line], levels):
+                found[finding.metric] = finding
+        # A cheap test that every true finding passes, then the exact one, then the one that drops hiccups.
+        hopeful = usable & (harm > self._least) & (harm * np.sqrt(n) > 2 * self._sd) & np.isnan(self._limit)
+        at, lines = np.nonzero(hopeful)
+        if len(lines):
+            margin = self._z(lines, sums[:, at, lines], now - starts[at], levels, now) - self.bars[at, lines]
+            tries: dict[Metric, int] = {}
+            for best in np.argsort(-margin, kind="stable")[: np.count_nonzero(margin > 0)]:
+                line, metric = lines[best], self.rollup.lines[lines[best]][0]
+                if metric not in found and tries.setdefault(metric, 0) < 4:
+                    tries[metric] += 1
+                    if finding := self._lasting(line, starts[at[best]], now, self.bars[at[best], line], levels):
+                        found[metric] = finding
+        return list(found.values())
+
+    def _scan_batch(self, levels: _Levels) -> list[Finding]:
+        sums, lines = self.rollup.since(np.array([0]), 1)[:, 0], np.arange(len(self._worse))
+        margin = self._z(lines, sums, self.watch.clock.batch_hours, levels, 1) - rules.batch_bars(self._shares)
+        found: dict[Metric, Finding | None] = {}
+        for line in np.argsort(-margin, kind="stable"):
+            metric, part = self.rollup.lines[line][0], sums[:, line]
+            if found.get(metric) or part[N] < rules.MIN_WINDOW_RUNS:
+                continue
+            if self._worse[line] * (part[VALUE] / part[N] - self._limit[line]) > 1e-9:
+                found[metric] = self._past_limit(line, 1, part, levels)
+            elif margin[line] > 0 and np.isnan(self._limit[line]):
+                found[metric] = self._if_harmful(line, 1, part, margin[line] + 4, levels, 1)
+        return list(filter(None, found.values()))
+
+    def _past_limit(self, line: int, hours: int, sums: Floats, levels: _Levels) -> Finding | None:
+        """A user's own threshold moves with a level that has been accepted."""
+        metric, worse = self.rollup.lines[line][0], self._worse[line]
+        if worse * (sums[VALUE] / sums[N] - levels.offset[line] - self._limit[line]) <= 1e-9:
+            return None
+        shift = float(sums[VALUE] / sums[N] - self.rollup.baseline_mean[line])
+        return Finding(metric, None, int(hours), shift, 4.0, harms.is_critical(metric, shift, self._least[line]))
+
+    def _lasting(self, line: int, start: int, now: int, bar: float, levels: _Levels) -> Finding | None:
+        """The finding, if it stands without its worst hours and has not already passed."""
+        hourly = self.rollup.hourly(line, start, now, now)
+        excess = self._worse[line] * (hourly[RESIDUAL] - levels.offset[line] * hourly[N])
+        hours = now - start
+        if hours <= 4:  # Too short to leave hours out, so each must show it by itself.
+            z = float(self._z(line, hourly, 1, levels, now).min())
+            sums, z = hourly.sum(axis=1), (bar + z if z >= 0.55 * bar else 0.0)
+        else:
+            sums = hourly[:, _without_hiccups(excess, hourly[N], self._sd[line], hours <= _HICCUP_WINDOW)].sum(axis=1)
+            z = float(self._z(line, sums, hours, levels, now))
+        late = np.cumsum(hourly[N]) > hourly[N].sum() * 2 / 3
+        still = excess[late].sum() / hourly[N, late].sum() > 0.35 * excess.sum() / hourly[N].sum()
+        if z < bar or sums[N] < rules.MIN_WINDOW_RUNS or not still:
+            return None
+        return self._if_harmful(line, hours, sums, z, levels, now)
+
+    def _if_harmful(self, line: int, hours: int, sums: Floats, z: float, levels: _Levels, now: int) -> Finding | None:
+        shift = float(sums[RESIDUAL] / sums[N] - levels.offset[line])
+        whole = self.rollup.hourly(self._whole[line], now - hours, now, now).sum(axis=1)
+        mix = max(
+            abs((each[VALUE] - each[RESIDUAL]) / each[N] - self.rollup.baseline_mean[at])
+            for each, at in ((sums, line), (whole, self._whole[line]))
+        )
+        if self._worse[line] * shift <= self._least[line] + _MIX_MARGIN * mix:
+            return None
+        metric, segment = self.rollup.lines[line]
+        return Finding(metric, segment, int(hours), shift, float(z), harms.is_critical(metric, shift, self._least[line]))
+
+    def _z(self, lines: Ints | int, sums: Floats, hours: Ints | float | None, levels: _Levels, now: int) -> Floats:
+        """Positive in the direction of harm."""
+        n, offset = np.maximum(sums[N], 1e-9), levels.offset[lines]
+        seen = Comparison(
+            (sums[VALUE] - sums[RESIDUAL]) / n + offset,
+            sums[RESIDUAL] / n - offset,
+            sums[N],
+            hours,
+            levels.n[lines],
+            levels.hours[lines],
+            self.watch.cluster_size(now),
+        )
+        z: Floats = self._worse[lines] * z_score(self.rollup.noise.pick(lines), seen)
+        return z
+
+    def _levels(self, references: Mapping[Metric, Reference], now: int) -> _Levels:
+        if self._cached and self._cached[0] == references:
+            return self._cached[1]
+        count, clock = len(self._worse), self.watch.clock
+        hours = np.full(count, self.watch.baseline.hours)
+        levels = _Levels(np.zeros(count), self.rollup.baseline_n.copy(), hours, np.zeros(count, np.int64))
+        for metric, reference in references.items():
+            lines = self._lines_of.get(metric, [])
+            levels.first[lines] = max(0, clock.hour(reference.watch_from))
+            start, end = max(0, clock.hour(reference.start)), min(now, clock.hour(reference.end))
+            if end > start:
+                sums = -np.diff(self.rollup.since(np.array([start, end]), now), axis=1)[:, 0, lines]
+                levels.offset[lines], levels.n[lines] = sums[RESIDUAL] / np.maximum(sums[N], 1), sums[N]
+                levels.hours[lines] = end - start
+        self._cached = references, levels
+        return levels
+
+    def improved(self, now: int, references: Mapping[Metric, Reference]) -> dict[Metric, Reference]:
+        """The metrics that have been clearly better for a whole week, each with that week as its new level."""
+        levels, start = self._levels(references, now), now - _IMPROVED_FOR
+        if start < 0:
+            return {}
+        lines = np.flatnonzero((self._whole == np.arange(len(self._whole))) & (levels.first <= start))
+        since = self.rollup.since(np.array([start, start + 48, now - 48, now]), now)[:, :, lines]
+        better = self._z(lines, since[:, 0], _IMPROVED_FOR, levels, now) < -5
+        for part in np.moveaxis(-np.diff(since, axis=1), 1, 0):
+            gain = -self._worse[lines] * (part[RESIDUAL] / np.maximum(part[N], 1) - levels.offset[lines])
+            better &= gain > self._least[lines]
+        time = self.watch.clock.time(now)
+        return {self.rollup.lines[line][0]: Reference(time, time - _IMPROVED_FOR * HOUR, time) for line in lines[better]}
+
+    def recovery(self, finding: Finding, onset: int, now: int, reference: Reference) -> int | None:
+        """The hour since which the metric is shown to be back. A lack of runs shows nothing."""
+        line = self.rollup.index.get((finding.metric, finding.segment))
+        if line is None or now - onset < 2 * _RECOVERY_WINDOWS[0] - 8:
+            return None
+        hourly = self.rollup.hourly(line, onset, now, now)
+        start, end = (max(0, self.watch.clock.hour(time)) for time in (reference.start, reference.end))
+        before = self.rollup.hourly(line, start, end, now).sum(axis=1)
+        excess = self._worse[line] * (hourly[RESIDUAL] - before[RESIDUAL] / max(before[N], 1) * hourly[N])
+        windows = _RECOVERY_WINDOWS[(_RECOVERY_WINDOWS >= self._shortest[line]) & (_RECOVERY_WINDOWS < now - onset)]
+        n, total = np.cumsum(hourly[N, ::-1]), np.cumsum(excess[::-1])
+        for window in windows:
+            late, early = total[window - 1] / max(n[window - 1], 1), abs(finding.shift)
+            if n[window - 1] < rules.MIN_WINDOW_RUNS or late > min(0.6 * self._least[line], 0.3 * early):
+                continue
+            # Test against what is left if half of the harm remains.
+            half = self._worse[line] * max(early / 2, self._least[line])
+            sums = hourly[:, -window:].sum(axis=1)
+            level = sums[VALUE] / sums[N] - self._worse[line] * late + half
+            seen = Comparison(level, self._worse[line] * late - half, sums[N], window, 1e9, 1e9)
+            if self._worse[line] * z_score(self.rollup.noise.pick(line), seen) < -2.5:
+                return now - 1 - int(np.argmin(total - n * early / 2))
+        return None
+
+
+def _without_hiccups(excess: Floats, n: Floats, sd: float, always: bool) -> np.ndarray:
+    """Leave out the two worst pairs of hours, and any further pairs that stand far above the rest.
+
+    In a long window the first two go only if they stand out too, which keeps a slow drift visible.
+    """
+    keep = np.ones(len(n), np.bool_)
+    for dropped in range(2 + min(len(n) // 16, 8)):
+        runs, total = n * keep, excess * keep
+        above = total - runs * total.sum() / max(runs.sum(), 1)
+        pairs = above[1:] + above[:-1]
+        worst = int(pairs.argmax())
+        spread = max(sd, np.sqrt(above @ above / max(runs.sum(), 1)))
+        if not (always and dropped < 2) and pairs[worst] <= 4 * spread * np.sqrt(runs[worst : worst + 2].sum()):
+            break
+        keep[worst : worst + 2] = False
+    return keep

@@ -1,0 +1,141 @@
+"""A table held against a baseline: each value's residual, and the hour in which it counts."""
+
+from collections.abc import Iterator
+from typing import Final, NamedTuple
+
+import numpy as np
+
+from whobroke.measure.table import Column, Floats, Ints, Mask, Table, given
+from whobroke.model.clock import HOUR
+from whobroke.model.metric import TAILS, Metric
+from whobroke.monitor import covariates as traffic
+from whobroke.monitor.baseline import Baseline, Norm, Segment
+from whobroke.monitor.learn import all_columns, pace_terms
+from whobroke.stats.shift import Noise
+
+REFERENCE: Final = -1
+"""The hour of a run that belongs to the baseline."""
+IGNORED: Final = -2
+_CHUNK: Final = 20_000
+
+
+class Clock(NamedTuple):
+    """Hours count from `origin`. A batch is one such hour, however long it really took."""
+
+    origin: int
+    hours: int
+    batch_hours: float | None = None
+
+    def time(self, hour: float) -> int:
+        return self.origin + int(hour * HOUR * (self.batch_hours or 1))
+
+    def hour(self, time: int) -> int:
+        return 0 if self.batch_hours else (time - self.origin) // HOUR
+
+
+class Series(NamedTuple):
+    norm: Norm
+    rows: Ints
+    values: Floats
+    residuals: Floats
+    hour: Ints
+    known: Ints
+    """The hour in which each value became known. Only a score's can be later than `hour`."""
+    first_hour: int
+    """When a metric that the baseline lacks first appeared, and otherwise `REFERENCE`."""
+
+
+class Watch:
+    """Everything that Monitor and Debug read. They pass `now`, and see only the hours before it."""
+
+    def __init__(self, table: Table, baseline: Baseline, clock: Clock, hour: Ints) -> None:
+        self.table, self.baseline, self.clock = table, baseline, clock
+        self.segments = baseline.covariates.segments
+        self.unfamiliar = traffic.unfamiliar(table, baseline.covariates) & (hour >= 0)
+        self.hour: Ints = np.where(self.unfamiliar, IGNORED, hour)
+        self.series = {series.norm.metric: series for series in self._all_series()}
+        judged = self.hour >= 0
+        self.runs = np.bincount(self.hour[judged], minlength=clock.hours)
+        # Turn k adds 2k-1 to its conversation's squared size, so these sums give the mean cluster size.
+        self._cluster = np.bincount(self.hour[judged], 2.0 * np.minimum(table.turn[judged], 30) - 1, clock.hours)
+        self._members: dict[Segment, Mask] = {}
+
+    def members(self, segment: Segment) -> Mask:
+        if segment not in self._members:
+            self._members[segment] = traffic.in_segment(self.table, segment)
+        return self._members[segment]
+
+    def cluster_size(self, now: int) -> float:
+        recent = slice(max(0, now - 72), now)
+        return max(1.0, float(self._cluster[recent].sum() / max(1, self.runs[recent].sum())))
+
+    def noise(self, metric: Metric, segment: Segment) -> Noise:
+        norm = self.series[metric].norm
+        if norm.noise.bounded:
+            return norm.noise
+        return norm.noise._replace(dispersion=max(norm.sd[self.segments.index(segment)] ** 2, 0.01))
+
+    def _all_series(self) -> Iterator[Series]:
+        columns = all_columns(self.table, self.baseline.covariates)
+        norms = {norm.metric: norm for norm in self.baseline.norms}
+        present = [norm for metric, norm in norms.items() if metric in columns]
+        for norm, expected in zip(present, self._expected(present, columns), strict=True):
+            column = columns[norm.metric]
+            if not norm.metric.logarithmic:
+                low, high = norm.noise.low, norm.noise.low + norm.noise.span
+                column = column._replace(values=np.clip(column.values, low, high))
+            if norm.pace and (terms := pace_terms(self.table, norm.metric)) is not None:
+                expected += np.log(terms @ norm.pace)
+            yield self._series(norm, column, expected)
+            if norm.tail_from is not None and (tail := norms.get(norm.metric._replace(kind=TAILS[norm.metric.kind]))):
+                beyond = Column(column.rows, (column.values - expected > norm.tail_from).astype(np.float64))
+                yield self._series(tail, beyond, tail.mean[0])
+        for metric, norm in norms.items():  # An indicator that never holds in this table has no column.
+            if metric not in columns and (rows := _rows_given(metric, columns)) is not None:
+                yield self._series(norm, Column(rows, np.zeros(len(rows))), norm.mean[0])
+        for metric, column in columns.items():
+            if metric not in norms and (borrowed := self._borrowed(metric, norms)):
+                series = self._series(borrowed, column, borrowed.mean[0])
+                if len(appeared := series.known[(series.values > 0) & (series.hour >= 0)]):
+                    yield series._replace(first_hour=int(appeared.min()))
+
+    def _expected(self, norms: list[Norm], columns: dict[Metric, Column]) -> list[Floats]:
+        expected = [np.empty(len(columns[norm.metric].rows)) for norm in norms]
+        for start in range(0, len(self.table.ids), _CHUNK):
+            stop = min(start + _CHUNK, len(self.table.ids))
+            design = np.asfortranarray(traffic.design(self.table, self.baseline.covariates, np.arange(start, stop)))
+            for norm, into in zip(norms, expected, strict=True):
+                rows = columns[norm.metric].rows
+                part = slice(*np.searchsorted(rows, [start, stop]))
+                into[part] = (design[:, : len(norm.weights)] @ norm.weights)[rows[part] - start]
+        return expected
+
+    def _series(self, norm: Norm, column: Column, expected: Floats | float) -> Series:
+        hour = known = self.hour[column.rows]
+        if column.known is not None and not self.clock.batch_hours:
+            arrived = np.minimum((column.known - 1 - self.clock.origin) // HOUR, self.clock.hours - 1)
+            known = np.where(hour < 0, hour, np.maximum(hour, arrived))
+        return Series(norm, column.rows, column.values, column.values - expected, hour, known, REFERENCE)
+
+    def _borrowed(self, metric: Metric, norms: dict[Metric, Norm]) -> Norm | None:
+        """A norm for what the baseline never saw: a new field or route was absent, and calls mostly work."""
+        count, noise = len(self.segments), Noise(True, 0.0, 1.0, 1.0, 0.04, 0.5)
+        if metric.kind in ("call_error", "error"):
+            usual = max([0.02, *(norm.mean[0] for other, norm in norms.items() if other.kind == metric.kind)])
+            n = [100] + [0] * (count - 1)
+            return Norm(metric=metric, worse=1, noise=noise, n=n, mean=[usual] * count, sd=[], weights=[], least=0.1)
+        parent = given(metric)
+        sibling = parent and next((norm for other, norm in norms.items() if parent in (other, given(other))), None)
+        if not sibling:
+            return None
+        return Norm(metric=metric, worse=0, noise=noise, n=sibling.n, mean=[0.0] * count, sd=[], weights=[])
+
+
+def _rows_given(metric: Metric, columns: dict[Metric, Column]) -> Ints | None:
+    """The runs on which an indicator is defined."""
+    parent = given(metric)
+    if parent is None:
+        return None
+    if parent in columns:
+        return columns[parent].rows[(columns[parent].values > 0) | (parent.kind == "error")]
+    return next((column.rows for other, column in columns.items() if given(other) == parent), None)
