@@ -143,7 +143,9 @@ def _adopt_strays(nodes: list[Node], agents: list[Node]) -> None:
         if not (index := bisect_right(starts, node.span.start)):
             continue
         agent = agents[index - 1]
-        if node.span.start < agent.span.end or (node.kind == "tool" and _asked_for(node, last_call.get(agent))):
+        if node.span.start < agent.span.end or (
+            node.kind == "tool" and _asked_for(node, last_call.get(agent))
+        ):
             node.owner = agent
 
 

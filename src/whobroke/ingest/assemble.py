@@ -42,7 +42,9 @@ def assemble(items: list[Telemetry], settings: Settings) -> Run | None:
 
     outer = _outer_nodes(works[0].first if works else call_nodes[0] if call_nodes else nodes[0], nodes[0])
     status, error = _status(nodes, turns, calls)
-    recognised = frozenset().union(*{node.plan.recognised for node in nodes}, [("agents", way) for way in ways])
+    recognised = frozenset().union(
+        *{node.plan.recognised for node in nodes}, [("agents", way) for way in ways]
+    )
     run = Run(
         id=outer[0].span.trace_id,
         trace_ids=tuple(dict.fromkeys([node.span.trace_id for node in nodes])),
@@ -99,7 +101,9 @@ def _scores(nodes: list[Node], loose: list[Event], turns: list[Turn]) -> list[Sc
     found = [read_score(event, None) for event in loose]
     for node in nodes:
         if node.span.events:
-            agent = turns[node.turn].agent if node.turn >= 0 and (node.parent or node.span.parent_id) else None
+            agent = (
+                turns[node.turn].agent if node.turn >= 0 and (node.parent or node.span.parent_id) else None
+            )
             found += [read_score(event, agent) for event in node.span.events]
     return [score for score in found if score]
 

@@ -13,7 +13,15 @@ from whobroke.model.run import Call, Usage
 
 _TOOL_AFFIX: Final = re.compile(r"^(?:execute_tool|running tool:|tools/call|retrieval) |\.(?:tool|run)$")
 _TOKEN_FIELDS: Final = frozenset(
-    {"input_tokens", "output_tokens", "total_tokens", "usage_object", "usage_buckets", "cache_read", "cache_write"}
+    {
+        "input_tokens",
+        "output_tokens",
+        "total_tokens",
+        "usage_object",
+        "usage_buckets",
+        "cache_read",
+        "cache_write",
+    }
 )
 
 
@@ -28,8 +36,12 @@ def settle_kinds(nodes: list[Node]) -> None:
     for node in nodes:
         parent, kind = node.parent, node.kind
         if kind == "model":
-            if "._" in node.span.name and not (node.error or "flat_output" in node.fields or read_usage(node)):
-                node.kind = kind = "step"  # A client's private helper, such as the one that prepares a request.
+            if "._" in node.span.name and not (
+                node.error or "flat_output" in node.fields or read_usage(node)
+            ):
+                node.kind = kind = (
+                    "step"  # A client's private helper, such as the one that prepares a request.
+                )
         elif kind == "step" and parent and "node" in parent.fields and _is_tool_node(parent, node):
             node.kind = kind = "tool"
         outer = above.get(parent)
@@ -59,8 +71,14 @@ def _hand_down(outer: Node, inside: list[Node]) -> None:
     counted = any(read_usage(node) for node in inside)
     mine, theirs = read_usage(last), read_usage(outer)
     agree = len(inside) == 1 and mine and theirs and mine.input == theirs.input
-    kept = {k: v for k, v in outer.fields.items() if not counted or agree or k not in {*_TOKEN_FIELDS, "cost"}}
-    last.fields = kept | last.fields if counted else kept | last.fields | {k: kept[k] for k in _TOKEN_FIELDS & set(kept)}
+    kept = {
+        k: v for k, v in outer.fields.items() if not counted or agree or k not in {*_TOKEN_FIELDS, "cost"}
+    }
+    last.fields = (
+        kept | last.fields
+        if counted
+        else kept | last.fields | {k: kept[k] for k in _TOKEN_FIELDS & set(kept)}
+    )
     if not last.span.events:
         last.span.events = [event for event in outer.span.events if "evaluation" not in event.name]
     last.span.attributes = outer.span.attributes | last.span.attributes
@@ -131,11 +149,8 @@ def fill_arguments(calls: list[Call], nodes: list[Node]) -> None:
 
 def usage_left_over(nodes: list[Node], calls: list[Call], call_nodes: list[Node]) -> list[Call]:
     """Usage on a span with none below it is the only record of those calls, and so counts."""
-    if calls and all(call.usage or call.kind == "tool" or call.error for call in calls):
-        if any(call.usage for call in calls) and not any(
-            node.agent and "input_tokens" in node.fields for node in nodes
-        ):
-            return []
+    if all(node.kind == "model" for node in nodes if not _TOKEN_FIELDS.isdisjoint(node.fields)):
+        return []
     counted = {node for node, call in zip(call_nodes, calls, strict=True) if call.usage}
     uncounted = {node: call for node, call in zip(call_nodes, calls, strict=True) if call.kind == "model"}
     found: list[Call] = []

@@ -68,7 +68,9 @@ def _read_all(paths: Sequence[Path], grouper: Grouper, reading: Reading, progres
                     if source.size - counted > 2**20:
                         grouper.grew(source.size - counted)
                         counted = source.size
-                        progress("Reading", done + (raw.tell() if total and raw.seekable() else counted), total)
+                        progress(
+                            "Reading", done + (raw.tell() if total and raw.seekable() else counted), total
+                        )
                 grouper.grew(source.size - counted)
         except NotTracesError as error:
             if named:
@@ -76,7 +78,9 @@ def _read_all(paths: Sequence[Path], grouper: Grouper, reading: Reading, progres
             reading.skipped.add(error.place, error.cause)
             continue
         except OSError as error:
-            raise InputError(file, f"cannot be read: {error.strerror}", "Check the path and its rights.") from None
+            raise InputError(
+                file, f"cannot be read: {error.strerror}", "Check the path and its rights."
+            ) from None
         done += file.stat().st_size if file.is_file() else 0
         reading.files += 1
         reading.formats |= source.formats
@@ -96,5 +100,5 @@ def _files(path: Path) -> list[Path]:
 
 def _open(file: Path) -> io.BufferedReader:
     if str(file) == "-":
-        return io.BufferedReader(sys.stdin.buffer, 2**20)  # type: ignore[type-var]
+        return io.BufferedReader(sys.stdin.buffer, 2**20)  # type: ignore[arg-type]
     return io.BufferedReader(io.FileIO(file), 2**20)

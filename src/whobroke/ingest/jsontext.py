@@ -25,7 +25,7 @@ def parsed(value: Any) -> Any:
 def _leniently(text: str) -> Any:
     """Senders also write NaN, halves of surrogate pairs, and `str()` of a dict."""
     try:
-        return json.loads(text)
+        return json.loads(text, parse_constant=lambda _: None)
     except (ValueError, RecursionError):
         if len(text) > _MAX_REPR or "'" not in text[:4]:
             return text

@@ -44,7 +44,9 @@ def build_tree(items: list[Telemetry], gaps: set[str]) -> tuple[list[Node], list
     return nodes, loose
 
 
-def _descend(top: Span, children: dict[tuple[str, str], list[Span]], nodes: list[Node], gaps: set[str]) -> None:
+def _descend(
+    top: Span, children: dict[tuple[str, str], list[Span]], nodes: list[Node], gaps: set[str]
+) -> None:
     stack: list[tuple[Span, Node | None, int]] = [(top, None, 0)]
     while stack:
         span, parent, shift = stack.pop()

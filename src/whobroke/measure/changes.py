@@ -41,7 +41,9 @@ class ChangeWatch:
 
     def changes(self) -> list[Change]:
         found = (change for changes in self._found.values() for change in changes)
-        return sorted((c for c in found if c.kind not in self._settings.ignore), key=lambda change: change.time)
+        return sorted(
+            (c for c in found if c.kind not in self._settings.ignore), key=lambda change: change.time
+        )
 
     def forget_changes(self) -> None:
         self._found.clear()
@@ -72,7 +74,9 @@ class ChangeWatch:
             if setup.prompt and turn.agent not in prompted:
                 prompted.add(turn.agent)
                 if edit := self._prompts[turn.agent].see(run.start, setup.prompt, run.conversation):
-                    change = Change(edit.time, turn.agent, "agent", "prompt", "system prompt edited", edit.diff, run.end)
+                    change = Change(
+                        edit.time, turn.agent, "agent", "prompt", "system prompt edited", edit.diff, run.end
+                    )
                     self._found["agent", turn.agent, "prompt", ""].append(change)
         for subject, value in seen.items():
             self._see(subject, value, run)
@@ -92,7 +96,12 @@ class ChangeWatch:
             setting.last_seen[setting.current] = setting.count - 1
             is_change = value not in setting.last_seen
             setting.absence = setting.count - setting.last_seen.get(value, setting.count)
-            setting.previous, setting.current, setting.streak, setting.streak_start = setting.current, value, 1, run.start
+            setting.previous, setting.current, setting.streak, setting.streak_start = (
+                setting.current,
+                value,
+                1,
+                run.start,
+            )
             if setting.count <= _WARM_UP and not is_change:  # These values alternate; none replaced another.
                 self._found.pop(subject, None)
             if len(setting.last_seen) > max(5, setting.count / 4):  # It is computed anew for each run.
@@ -100,7 +109,9 @@ class ChangeWatch:
                 setting.varies, is_change = True, False
         if is_change:
             summary = _summary(subject, setting.previous, value)
-            change = Change(setting.streak_start, subject[1], subject[0], subject[2], summary, known_at=run.end)
+            change = Change(
+                setting.streak_start, subject[1], subject[0], subject[2], summary, known_at=run.end
+            )
             self._found[subject].append(change)
 
 

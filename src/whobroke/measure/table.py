@@ -22,7 +22,7 @@ from whobroke.model.settings import Settings
 Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.int64]
 Mask: TypeAlias = NDArray[np.bool_]
-Path: TypeAlias = tuple[tuple[str, str], ...]
+Itinerary: TypeAlias = tuple[tuple[str, str], ...]
 """A run's first turns as they began ("+"), ended ("-"), or began under another agent (that agent's name)."""
 
 MAX_LABELS: Final = 64
@@ -63,7 +63,7 @@ class Table:
     labels: dict[str, Label]
     conversation: Ints
     turn: Ints
-    paths: list[Path]
+    paths: list[Itinerary]
     path: Ints
     failures: list[Failure]
     routes: list[tuple[int, str, str, str]]
@@ -84,7 +84,7 @@ class TableBuilder:
         self._known: dict[Key, array[int]] = {}
         self._quota: Counter[tuple[str, ...]] = Counter()
         self._labels: dict[str, tuple[dict[str, int], array[int]]] = {}
-        self._paths: dict[Path, int] = {}
+        self._paths: dict[Itinerary, int] = {}
         self._asked: OrderedDict[str, tuple[int, frozenset[str]]] = OrderedDict()
         self._failures: list[Failure] = []
         self._routes: list[tuple[int, str, str, str]] = []
@@ -118,7 +118,9 @@ class TableBuilder:
     def _new_column(self, key: Key) -> "tuple[array[int], array[float]] | None":
         if key[0] in _PAYLOAD_KINDS:
             flag, payload = (*key[1:4], key[4].partition("=")[0]), key[1:4]
-            if self._quota[payload] >= MAX_PAYLOAD_METRICS or (key[0] == "value" and self._quota[flag] >= MAX_FLAG_VALUES):
+            if self._quota[payload] >= MAX_PAYLOAD_METRICS or (
+                key[0] == "value" and self._quota[flag] >= MAX_FLAG_VALUES
+            ):
                 return None
             self._quota.update([payload, flag] if key[0] == "value" else [payload])
         return self._columns.setdefault(key, (array("i"), array("d")))
@@ -183,13 +185,15 @@ class TableBuilder:
         )
 
 
-def _path(run: Run) -> Path:
+def _path(run: Run) -> Itinerary:
     moments, seen = [], set()
     for index, turn in enumerate(run.turns):
         if turn.agent not in seen:
             seen.add(turn.agent)
             early = (turn.end - turn.start) // 10  # Clocks are not exact.
-            moments.append((turn.start, index, 0, turn.agent, run.turns[turn.parent].agent if turn.parent >= 0 else "+"))
+            moments.append(
+                (turn.start, index, 0, turn.agent, run.turns[turn.parent].agent if turn.parent >= 0 else "+")
+            )
             moments.append((turn.end - early, index, 1, turn.agent, "-"))
     return tuple([moment[3:] for moment in sorted(moments)])
 
@@ -200,7 +204,11 @@ def given(metric: Metric) -> Metric | None:
         return metric._replace(kind="error", detail="")
     if metric.kind not in ("filled", "type", "value"):
         return None
-    path = metric.detail.rpartition(".")[0].removesuffix("[]") if metric.kind == "filled" else metric.detail.partition("=")[0]
+    path = (
+        metric.detail.rpartition(".")[0].removesuffix("[]")
+        if metric.kind == "filled"
+        else metric.detail.partition("=")[0]
+    )
     return metric._replace(kind="filled" if path else "type", detail=path)
 
 
@@ -214,7 +222,13 @@ def _with_zeros(columns: dict[Metric, Column], runs: int) -> dict[Metric, Column
     complete = dict(columns)
     for metric, column in columns.items():
         if parent := given(metric):
-            rows = defined[parent] if parent in defined else columns[parent].rows if parent in columns else column.rows
+            rows = (
+                defined[parent]
+                if parent in defined
+                else columns[parent].rows
+                if parent in columns
+                else column.rows
+            )
             values = np.zeros(runs)
             values[column.rows] = 1
             complete[metric] = Column(rows, values[rows])

@@ -8,7 +8,7 @@ class InputError(Exception):
 
     def __init__(self, place: object, cause: str, remedy: str) -> None:
         super().__init__(f"{place}: {cause}\n  {remedy}")
-        self.place, self.cause = str(place), cause
+        self.place, self.cause, self.remedy = str(place), cause, remedy
 
 
 @dataclass

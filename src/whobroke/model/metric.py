@@ -71,7 +71,19 @@ TAILS: Final = {"call_latency": "slow_calls", "latency": "slow", "cost": "costly
 """Each of these also has the share of runs far above what is expected, which shows a second mode."""
 _LOGARITHMIC: Final = ("seconds", "tokens", "usd", "size")
 _COORDINATION: Final = frozenset(
-    {"type", "filled", "size", "value", "facts_kept", "fact", "route", "delegates", "misroute", "rework", "hops"}
+    {
+        "type",
+        "filled",
+        "size",
+        "value",
+        "facts_kept",
+        "fact",
+        "route",
+        "delegates",
+        "misroute",
+        "rework",
+        "hops",
+    }
 )
 
 
@@ -116,7 +128,9 @@ class Metric(NamedTuple):
         """As settings and thresholds spell it: `tool:search@researcher/call_error`."""
         who = self.owner_kind if self.owner_kind in ("run", "traffic") else f"{self.owner_kind}:{self.owner}"
         apart = self.agent and (self.is_handoff or self.owner_kind != "agent")
-        return f"{who}{f'@{self.agent}' if apart else ''}/{self.kind}{f':{self.detail}' if self.detail else ''}"
+        return (
+            f"{who}{f'@{self.agent}' if apart else ''}/{self.kind}{f':{self.detail}' if self.detail else ''}"
+        )
 
     @property
     def words(self) -> str:
@@ -128,3 +142,9 @@ class Metric(NamedTuple):
 
 def _field(path: str) -> str:
     return f"`{path}`" if path else "the payload"
+
+
+def kind_of(name: str) -> Kind | None:
+    """The kind of the metric that has this name. Components' names and details may hold slashes too."""
+    kinds = (part.partition(":")[0] for part in name.split("/")[1:])
+    return next((KINDS[kind] for kind in kinds if kind in KINDS), None)

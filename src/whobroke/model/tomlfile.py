@@ -14,10 +14,10 @@ from whobroke.model.errors import InputError
 T = TypeVar("T")
 
 
-def read_toml(path: Path, shape: type[T], *, version: int, remedy: str) -> T:
-    """Read `path` as `shape`. A file with no `version` has the first."""
+def read_toml(path: Path, shape: type[T], *, version: int, remedy: str, text: str | None = None) -> T:
+    """Read `path`, or `text` that came from it, as `shape`. A file with no `version` has the first."""
     try:
-        data = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        data = tomllib.loads(path.read_text(encoding="utf-8-sig") if text is None else text)
     except OSError as error:
         raise InputError(path, f"cannot be read: {error.strerror}", "Check the path.") from None
     except (UnicodeDecodeError, tomllib.TOMLDecodeError, RecursionError) as error:

@@ -81,7 +81,11 @@ def shown(metric: Metric, value: float) -> float:
         return value
     value = min(value, 60)
     unit = metric.spec.unit
-    return exp(value) if unit == "usd" else max(0.0, exp(value) - LATENCY_FLOOR if unit == "seconds" else expm1(value))
+    return (
+        exp(value)
+        if unit == "usd"
+        else max(0.0, exp(value) - LATENCY_FLOOR if unit == "seconds" else expm1(value))
+    )
 
 
 def tested(metric: Metric, value: float) -> float:

@@ -54,7 +54,9 @@ def all_columns(table: Table, covariates: Covariates) -> dict[Metric, Column]:
         for segment in covariates.segments
         if segment
     }
-    return table.columns | {metric: Column(everyone, mask.astype(np.float64)) for metric, mask in shares.items()}
+    return table.columns | {
+        metric: Column(everyone, mask.astype(np.float64)) for metric, mask in shares.items()
+    }
 
 
 def pace_terms(table: Table, metric: Metric) -> Floats | None:
@@ -72,7 +74,9 @@ class _Learner:
         self._position = np.full(len(table.ids), -1)
         self._position[rows] = np.arange(len(rows))
         self._design = traffic.design(table, covariates, rows)
-        self._members = np.array([traffic.in_segment(table, s)[rows] for s in covariates.segments], np.float64)
+        self._members = np.array(
+            [traffic.in_segment(table, s)[rows] for s in covariates.segments], np.float64
+        )
         self._day = table.end[rows] // DAY - table.end[rows].min() // DAY
         self._conversation = np.unique(table.conversation[rows], return_inverse=True)[1]
         self._grams: dict[bytes, tuple[Floats, Floats, Floats]] = {}
@@ -91,7 +95,7 @@ class _Learner:
         norm.pace = pace
         if metric.kind not in TAILS or (metric.kind == "cost" and metric.component):
             return [norm]
-        norm.tail_from = max(float(np.quantile(residuals, 1 - _TAIL_SHARE)), log(1.5))
+        norm.tail_from = max(float(np.quantile(residuals, 1 - _TAIL_SHARE)), log(2))
         tail = (residuals > norm.tail_from).astype(np.float64)
         return [norm, self._norm(metric._replace(kind=TAILS[metric.kind]), at, tail, 0.0)[0]]
 
@@ -107,7 +111,7 @@ class _Learner:
         weights = self._regress(metric, design, gram, values - offset)
         residuals = values - offset - design[:, : len(weights)] @ weights
         n = members.sum(axis=1)
-        variance = float(residuals @ residuals) / max(len(at) - np.count_nonzero(weights), len(at) / 2)
+        variance = float(residuals @ residuals) / max(len(at) - int(np.count_nonzero(weights)), len(at) / 2)
         mean = float(values.mean())
         worse = harms.worse(metric, mean, self._settings)
         norm = Norm(
@@ -129,8 +133,10 @@ class _Learner:
         moment = design.T @ values
 
         def fit(columns: int) -> tuple[Floats, float]:
-            penalty = np.diag([1e-9, *[30.0] * (traffic.CYCLE_COLUMNS - 1), *[1.0] * (columns - traffic.CYCLE_COLUMNS)])
-            weights = np.linalg.solve(gram[:columns, :columns] + penalty, moment[:columns])
+            penalty = np.diag(
+                [1e-9, *[30.0] * (traffic.CYCLE_COLUMNS - 1), *[1.0] * (columns - traffic.CYCLE_COLUMNS)]
+            )
+            weights: Floats = np.linalg.solve(gram[:columns, :columns] + penalty, moment[:columns])
             return weights, float(np.sum((values - design[:, :columns] @ weights) ** 2))
 
         mains = traffic.main_columns(self._covariates)
@@ -145,7 +151,9 @@ class _Learner:
         self, metric: Metric, at: Ints, residuals: Floats, variance: float, p: float, low: float, span: float
     ) -> Noise:
         correlation, cluster = within_cluster_correlation(residuals, self._conversation[at])
-        day, error = between_day_variance(residuals, self._day[at], variance * (1 + correlation * (cluster - 1)))
+        day, error = between_day_variance(
+            residuals, self._day[at], variance * (1 + correlation * (cluster - 1))
+        )
         caution = 1 + 2 / len(np.unique(self._day[at]))  # Few days say little about how days differ.
         if metric.logarithmic:
             floor = (0.04 * caution) ** 2
@@ -156,7 +164,10 @@ class _Learner:
         events = min(p, 1 - p) * len(at)
         step = 1 / span if metric.spec.unit == "count" else 1.0
         dispersion = min(1.0, (variance / unit * events + 3 * step) / (events + 3))
-        floor = max(0.1 * dispersion, 0.025 * sqrt(dispersion * span**2 / unit) * (dispersion < 0.6)) * caution
+        floor = (
+            max(0.1 * dispersion, 0.025 * sqrt(dispersion * span**2 / unit) * (dispersion < 0.6)) * caution
+        )
+        floor = 0.4 if metric.kind in TAILS.values() else floor  # A slightly slow day has a much larger tail.
         to_log_odds = span**2 / unit**2
         day = max(day * to_log_odds + min(error * to_log_odds, 0.04), floor**2)
         return Noise(True, low, span, dispersion, min(day, 1.0), correlation)

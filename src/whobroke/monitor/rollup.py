@@ -56,7 +56,9 @@ class Rollup:
             for row, start in enumerate(starts):
                 inside = pending[self._late_hour[pending] >= start]
                 for part in range(3):
-                    sums[part, row] -= np.bincount(self._late_line[inside], self._late_sums[part, inside], len(self.lines))
+                    sums[part, row] -= np.bincount(
+                        self._late_line[inside], self._late_sums[part, inside], len(self.lines)
+                    )
         return sums
 
     def hourly(self, line: int, start: int, stop: int, now: int) -> Floats:
@@ -72,7 +74,7 @@ class Rollup:
     def _pending(self, now: int) -> Ints:
         """The scores of runs that have ended which have not come yet."""
         if not self._longest_delay:
-            return self._late_hour
+            return np.empty(0, np.int64)
         first, last = np.searchsorted(self._late_hour, [now - self._longest_delay, now])
         pending: Ints = first + np.flatnonzero(self._late_known[first:last] >= now)
         return pending

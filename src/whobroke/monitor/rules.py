@@ -66,17 +66,29 @@ def batch_bars(shares: Floats) -> Floats:
     return np.array([-_NORMAL.inv_cdf(_BATCH_ALARMS * share) for share in shares])
 
 
+def rule_for(norm: Norm, settings: Settings) -> Rule:
+    """A name wins over a kind or family, that over a level, and a longer pattern over a shorter."""
+
+    def precision(pattern: str) -> tuple[bool, bool, bool, int]:
+        return (
+            "/" in pattern,
+            pattern in KINDS,
+            pattern.strip("*") not in ("", *SHORTEST_WINDOW),
+            len(pattern.replace("*", "")),
+        )
+
+    fitting = [pattern for pattern in settings.thresholds if norm.worse and matches(pattern, norm.metric)]
+    return settings.thresholds[max(fitting, key=precision)] if fitting else Rule()
+
+
 def apply_rules(baseline: Baseline, table: Table, chosen: Mask, settings: Settings) -> None:
-    """Give each norm the most specific of the user's rules, and the limit that follows from it."""
+    """Give each norm the user's rule for it, and the limit that follows from it."""
     if not settings.thresholds:
         return
     clock = Clock(baseline.end, 1)
     watch = Watch(table, baseline, clock, np.where(chosen, REFERENCE, REFERENCE - 1))
-    patterns = sorted(settings.thresholds, key=lambda p: ("/" in p, p not in SHORTEST_WINDOW, len(p.replace("*", ""))))
     for norm in baseline.norms:
-        for pattern in patterns:
-            if norm.worse and matches(pattern, norm.metric):
-                norm.rule = settings.thresholds[pattern]
+        norm.rule = rule_for(norm, settings)
         if norm.rule.method not in ("budget", "off"):
             series = watch.series[norm.metric]
             inside = series.hour == REFERENCE
@@ -86,7 +98,9 @@ def apply_rules(baseline: Baseline, table: Table, chosen: Mask, settings: Settin
 
 def window_means(hour: np.ndarray, values: Floats, window: int) -> Floats:
     """The mean of each sliding window that has enough runs."""
-    counts, sums = (np.convolve(np.bincount(hour, weights), np.ones(window), "valid") for weights in (None, values))
+    counts, sums = (
+        np.convolve(np.bincount(hour, weights), np.ones(window), "valid") for weights in (None, values)
+    )
     enough = counts >= MIN_WINDOW_RUNS
     means: Floats = sums[enough] / counts[enough]
     return means

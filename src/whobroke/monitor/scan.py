@@ -66,19 +66,28 @@ class Scanner:
         self._shortest = np.array([rules.shortest_window(norm) for norm in norms], np.int64)
         self._limit = np.array([np.nan if norm.limit is None else norm.limit for norm in norms], np.float64)
         self._whole = np.array([self.rollup.index[metric, None] for metric, _ in lines], np.int64)
-        shares = np.array([rules.budget_share(norm, line[1]) for norm, line in zip(norms, lines, strict=True)])
+        shares = np.array(
+            [rules.budget_share(norm, line[1]) for norm, line in zip(norms, lines, strict=True)]
+        )
         learnt = [watch.series[metric].first_hour < 0 for metric, _ in lines]
         self._shares = np.minimum(shares / max(shares[learnt].sum(), 1), 1) if lines else shares
         self.windows = np.unique([*rules.WINDOWS, *self._shortest])
         self.bars = rules.bars(self._shares, self.windows.astype(np.float64), false_alarms_per_month)
         self._usable = np.where(
-            np.isnan(self._limit), self.windows[:, None] >= self._shortest, self.windows[:, None] == self._shortest
+            np.isnan(self._limit),
+            self.windows[:, None] >= self._shortest,
+            self.windows[:, None] == self._shortest,
         )
         self._sd = np.sqrt(run_variance(self.rollup.noise, self.rollup.baseline_mean))
         self._lines_of: dict[Metric, list[int]] = {}
         for number, (metric, _) in enumerate(lines):
             self._lines_of.setdefault(metric, []).append(number)
         self._cached: tuple[Mapping[Metric, Reference], _Levels] | None = None
+
+    def bar(self, line: int, window: int) -> float:
+        """The z that a line must reach in one of `windows`."""
+        batch = self.watch.clock.batch_hours
+        return float(rules.batch_bars(self._shares[line : line + 1])[0] if batch else self.bars[window, line])
 
     def scan(self, now: int, references: Mapping[Metric, Reference]) -> list[Finding]:
         """The strongest finding for each metric that breaches at hour `now`."""
@@ -90,11 +99,17 @@ class Scanner:
         sums = self.rollup.since(starts, now)
         n = np.maximum(sums[N], 1e-9)
         harm = self._worse * (sums[RESIDUAL] / n - levels.offset)
-        usable = self._usable[: len(windows)] & (sums[N] >= rules.MIN_WINDOW_RUNS) & (now - levels.first >= self._shortest)
+        usable = (
+            self._usable[: len(windows)]
+            & (sums[N] >= rules.MIN_WINDOW_RUNS)
+            & (now - levels.first >= self._shortest)
+        )
         if references:
             usable &= starts[:, None] >= levels.first
         found: dict[Metric, Finding] = {}
-        for window, line in zip(*np.nonzero(usable & (self._worse * (sums[VALUE] / n - self._limit) > 1e-9)), strict=True):
+        for window, line in zip(
+            *np.nonzero(usable & (self._worse * (sums[VALUE] / n - self._limit) > 1e-9)), strict=True
+        ):
             if finding := self._past_limit(line, now - starts[window], sums[:, window, line], levels):
                 found[finding.metric] = finding
         # A cheap test that every true finding passes, then the exact one, then the one that drops hiccups.
@@ -107,13 +122,17 @@ class Scanner:
                 line, metric = lines[best], self.rollup.lines[lines[best]][0]
                 if metric not in found and tries.setdefault(metric, 0) < 4:
                     tries[metric] += 1
-                    if finding := self._lasting(line, starts[at[best]], now, self.bars[at[best], line], levels):
+                    if finding := self._lasting(
+                        line, starts[at[best]], now, self.bars[at[best], line], levels
+                    ):
                         found[metric] = finding
         return list(found.values())
 
     def _scan_batch(self, levels: _Levels) -> list[Finding]:
         sums, lines = self.rollup.since(np.array([0]), 1)[:, 0], np.arange(len(self._worse))
-        margin = self._z(lines, sums, self.watch.clock.batch_hours, levels, 1) - rules.batch_bars(self._shares)
+        margin = self._z(lines, sums, self.watch.clock.batch_hours, levels, 1) - rules.batch_bars(
+            self._shares
+        )
         found: dict[Metric, Finding | None] = {}
         for line in np.argsort(-margin, kind="stable"):
             metric, part = self.rollup.lines[line][0], sums[:, line]
@@ -131,7 +150,9 @@ class Scanner:
         if worse * (sums[VALUE] / sums[N] - levels.offset[line] - self._limit[line]) <= 1e-9:
             return None
         shift = float(sums[VALUE] / sums[N] - self.rollup.baseline_mean[line])
-        return Finding(metric, None, int(hours), shift, 4.0, harms.is_critical(metric, shift, self._least[line]))
+        return Finding(
+            metric, None, int(hours), shift, 4.0, harms.is_critical(metric, shift, self._least[line])
+        )
 
     def _lasting(self, line: int, start: int, now: int, bar: float, levels: _Levels) -> Finding | None:
         """The finding, if it stands without its worst hours and has not already passed."""
@@ -142,7 +163,9 @@ class Scanner:
             z = float(self._z(line, hourly, 1, levels, now).min())
             sums, z = hourly.sum(axis=1), (bar + z if z >= 0.55 * bar else 0.0)
         else:
-            sums = hourly[:, _without_hiccups(excess, hourly[N], self._sd[line], hours <= _HICCUP_WINDOW)].sum(axis=1)
+            sums = hourly[
+                :, _without_hiccups(excess, hourly[N], self._sd[line], hours <= _HICCUP_WINDOW)
+            ].sum(axis=1)
             z = float(self._z(line, sums, hours, levels, now))
         late = np.cumsum(hourly[N]) > hourly[N].sum() * 2 / 3
         still = excess[late].sum() / hourly[N, late].sum() > 0.35 * excess.sum() / hourly[N].sum()
@@ -150,7 +173,9 @@ class Scanner:
             return None
         return self._if_harmful(line, hours, sums, z, levels, now)
 
-    def _if_harmful(self, line: int, hours: int, sums: Floats, z: float, levels: _Levels, now: int) -> Finding | None:
+    def _if_harmful(
+        self, line: int, hours: int, sums: Floats, z: float, levels: _Levels, now: int
+    ) -> Finding | None:
         shift = float(sums[RESIDUAL] / sums[N] - levels.offset[line])
         whole = self.rollup.hourly(self._whole[line], now - hours, now, now).sum(axis=1)
         mix = max(
@@ -160,9 +185,13 @@ class Scanner:
         if self._worse[line] * shift <= self._least[line] + _MIX_MARGIN * mix:
             return None
         metric, segment = self.rollup.lines[line]
-        return Finding(metric, segment, int(hours), shift, float(z), harms.is_critical(metric, shift, self._least[line]))
+        return Finding(
+            metric, segment, int(hours), shift, float(z), harms.is_critical(metric, shift, self._least[line])
+        )
 
-    def _z(self, lines: Ints | int, sums: Floats, hours: Ints | float | None, levels: _Levels, now: int) -> Floats:
+    def _z(
+        self, lines: Ints | int, sums: Floats, hours: Ints | float | None, levels: _Levels, now: int
+    ) -> Floats:
         """Positive in the direction of harm."""
         n, offset = np.maximum(sums[N], 1e-9), levels.offset[lines]
         seen = Comparison(
@@ -206,7 +235,10 @@ class Scanner:
             gain = -self._worse[lines] * (part[RESIDUAL] / np.maximum(part[N], 1) - levels.offset[lines])
             better &= gain > self._least[lines]
         time = self.watch.clock.time(now)
-        return {self.rollup.lines[line][0]: Reference(time, time - _IMPROVED_FOR * HOUR, time) for line in lines[better]}
+        return {
+            self.rollup.lines[line][0]: Reference(time, time - _IMPROVED_FOR * HOUR, time)
+            for line in lines[better]
+        }
 
     def recovery(self, finding: Finding, onset: int, now: int, reference: Reference) -> int | None:
         """The hour since which the metric is shown to be back. A lack of runs shows nothing."""
@@ -217,7 +249,9 @@ class Scanner:
         start, end = (max(0, self.watch.clock.hour(time)) for time in (reference.start, reference.end))
         before = self.rollup.hourly(line, start, end, now).sum(axis=1)
         excess = self._worse[line] * (hourly[RESIDUAL] - before[RESIDUAL] / max(before[N], 1) * hourly[N])
-        windows = _RECOVERY_WINDOWS[(_RECOVERY_WINDOWS >= self._shortest[line]) & (_RECOVERY_WINDOWS < now - onset)]
+        windows = _RECOVERY_WINDOWS[
+            (self._shortest[line] <= _RECOVERY_WINDOWS) & (now - onset > _RECOVERY_WINDOWS)
+        ]
         n, total = np.cumsum(hourly[N, ::-1]), np.cumsum(excess[::-1])
         for window in windows:
             late, early = total[window - 1] / max(n[window - 1], 1), abs(finding.shift)
@@ -245,7 +279,9 @@ def _without_hiccups(excess: Floats, n: Floats, sd: float, always: bool) -> np.n
         pairs = above[1:] + above[:-1]
         worst = int(pairs.argmax())
         spread = max(sd, np.sqrt(above @ above / max(runs.sum(), 1)))
-        if not (always and dropped < 2) and pairs[worst] <= 4 * spread * np.sqrt(runs[worst : worst + 2].sum()):
+        if not (always and dropped < 2) and pairs[worst] <= 4 * spread * np.sqrt(
+            runs[worst : worst + 2].sum()
+        ):
             break
         keep[worst : worst + 2] = False
     return keep

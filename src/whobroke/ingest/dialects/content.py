@@ -22,9 +22,13 @@ _ENVELOPES: Final = (
     ({"blocks", "tool_name", "raw_output"}, ("raw_output",)),
     ({"content", "content_type", "run_id"}, ("content",)),
 )
-_ENVELOPE_KEYS: Final = frozenset({"kwargs", "input", "messages", "role", "type"}).union(*(k for k, _ in _ENVELOPES))
+_ENVELOPE_KEYS: Final = frozenset({"kwargs", "input", "messages", "role", "type"}).union(
+    *(k for k, _ in _ENVELOPES)
+)
 _CUT_MESSAGES: Final = re.compile(r'\[\s*\{\s*"(?:role|parts)"|\{\s*"(?:messages|inputs|outputs)"')
-_FLAT: Final = re.compile(r"(llm\.input_messages|llm\.output_messages|gen_ai\.prompt|gen_ai\.completion)\.(\d{1,6})\.(.+)")
+_FLAT: Final = re.compile(
+    r"(llm\.input_messages|llm\.output_messages|gen_ai\.prompt|gen_ai\.completion)\.(\d{1,6})\.(.+)"
+)
 _FLAT_CALL: Final = re.compile(r"tool_calls\.(\d+)\.(?:tool_call\.)?(?:function\.)?(\w+)")
 _MESSAGE_EVENTS: Final = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
 
@@ -54,7 +58,9 @@ def payload(raw: Any, depth: int = 0) -> Any:
         return payload(next(iter(data.values())), depth + 1)
     if message := as_message(data):
         return said(message)
-    if isinstance(history := data.get("messages"), list):  # Shared state: the newest message stands for the chat.
+    if isinstance(
+        history := data.get("messages"), list
+    ):  # Shared state: the newest message stands for the chat.
         latest = payload(history, depth + 1)
         return latest if len(data) == 1 else data | {"messages": latest}
     return data
@@ -63,7 +69,9 @@ def payload(raw: Any, depth: int = 0) -> Any:
 def said(message: Message) -> Any:
     if message.text or not message.requests:
         text = message.text.strip()
-        return parsed(text.removeprefix("```json").removesuffix("```").strip() if text[:7] == "```json" else text)
+        return parsed(
+            text.removeprefix("```json").removesuffix("```").strip() if text[:7] == "```json" else text
+        )
     return message.requests[-1].arguments
 
 
@@ -73,7 +81,9 @@ def span_input(node: Node) -> Any:
     messages = prompt_messages(node)
     if node.kind == "tool":
         return parsed(messages[-1].text) if messages else None
-    last = next((message for message in reversed(messages) if message.role != "system" and message.text), None)
+    last = next(
+        (message for message in reversed(messages) if message.role != "system" and message.text), None
+    )
     return last and said(last)
 
 
@@ -139,7 +149,9 @@ def _flattened(node: Node, prefixes: tuple[str, str]) -> list[Message]:
             if call := _FLAT_CALL.fullmatch(key):
                 calls[call[1]][call[2]] = value
         text = part.get("content") or "\n".join(str(v) for key, v in part.items() if key.endswith(".text"))
-        requests = (ToolRequest(c.get("id"), str(c.get("name")), parsed(c.get("arguments"))) for c in calls.values())
+        requests = (
+            ToolRequest(c.get("id"), str(c.get("name")), parsed(c.get("arguments"))) for c in calls.values()
+        )
         message = as_message({"role": part.get("role", "user"), "content": text})
         messages.append((message or Message("user", ""))._replace(requests=tuple(requests)))
     return messages

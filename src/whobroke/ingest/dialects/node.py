@@ -75,8 +75,12 @@ def _kind(attributes: Attributes, plan: Plan, fields: dict[str, Any]) -> Kind:
 @lru_cache(maxsize=2048)
 def _plan(keys: tuple[str, ...], scope: str) -> Plan:
     present = set(keys)
-    fields = ((field, next((k for k in names if k in present), None)) for field, names in tables.FIELDS.items())
-    spellings = ((name, prefix + name) for name in tables.PARAMETERS for prefix in ("gen_ai.request.", "ai.settings."))
+    fields = (
+        (field, next((k for k in names if k in present), None)) for field, names in tables.FIELDS.items()
+    )
+    spellings = (
+        (name, prefix + name) for name in tables.PARAMETERS for prefix in ("gen_ai.request.", "ai.settings.")
+    )
     words = " ".join((scope, *keys)).lower()
     return Plan(
         tuple(key for key in tables.KINDS if key in present),

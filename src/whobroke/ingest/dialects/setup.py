@@ -34,17 +34,23 @@ def finish(node: Node) -> Literal["cut_off", "refused"] | None:
         return None
     if "length" in reasons or "max_tokens" in reasons or "max_output_tokens" in reasons:
         return "cut_off"
-    return "refused" if any(word in reasons for word in ("filter", "refusal", "safety", "guardrail")) else None
+    return (
+        "refused" if any(word in reasons for word in ("filter", "refusal", "safety", "guardrail")) else None
+    )
 
 
 def read_setup(agent: Node | None, call: Node | None) -> Setup | None:
     """From an agent's span and its first model call."""
     version = (agent and agent.text("version")) or (call and call.text("version")) or None
-    if call is None or not (call.span.events or call.plan.parameters or _DESCRIBING & call.fields.keys() - {"version"}):
+    if call is None or not (
+        call.span.events or call.plan.parameters or _DESCRIBING & call.fields.keys() - {"version"}
+    ):
         return Setup(version) if version else None
     given = _parameters(call) | {name: call.span.attributes[key] for name, key in call.plan.parameters}
     parameters = {name: given[name] for name in PARAMETERS if isinstance(given.get(name), str | int | float)}
-    return Setup(version, _system_prompt(call) or (agent and _instructions(agent)) or None, parameters, _tools(call))
+    return Setup(
+        version, _system_prompt(call) or (agent and _instructions(agent)) or None, parameters, _tools(call)
+    )
 
 
 def _parameters(node: Node) -> dict[str, Any]:

@@ -87,7 +87,13 @@ METADATA_PREFIXES: Final = (
 
 # The first key present wins.
 FIELDS: Final[Mapping[str, tuple[str, ...]]] = {
-    "agent": ("gen_ai.agent.name", "agent.name", "agent_name", "ai.telemetry.functionId", *_metadata("lc_agent_name")),
+    "agent": (
+        "gen_ai.agent.name",
+        "agent.name",
+        "agent_name",
+        "ai.telemetry.functionId",
+        *_metadata("lc_agent_name"),
+    ),
     "entity": ("graph.node.id", "traceloop.entity.name", "entity.1.name"),
     "node": _metadata("langgraph_node"),
     "graph_nodes": ("gen_ai.workflow.nodes",),
@@ -208,7 +214,11 @@ FIELDS: Final[Mapping[str, tuple[str, ...]]] = {
         "langfuse.trace.output",
     ),
     "flat_input": ("llm.input_messages.0.message.role", "gen_ai.prompt.0.role", "gen_ai.prompt.0.content"),
-    "flat_output": ("llm.output_messages.0.message.role", "gen_ai.completion.0.role", "gen_ai.completion.0.content"),
+    "flat_output": (
+        "llm.output_messages.0.message.role",
+        "gen_ai.completion.0.role",
+        "gen_ai.completion.0.content",
+    ),
     "system": ("gen_ai.system_instructions",),
     "template": ("llm.prompt_template.template",),
     "parameters": ("llm.invocation_parameters", "invocation_params", "langfuse.observation.model.parameters"),
@@ -252,6 +262,9 @@ PARAMETERS: Final = (
     *("temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty", "reasoning_effort"),
     *("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens", "service_tier"),
 )
+
+# Instrumentation scopes that always read the cache count, and leave it out only when it is zero.
+OMITS_ZERO_COUNTS: Final = ("pydantic-ai",)
 
 # Events whose attributes belong to the span, and any keys that are spelled differently there.
 DETAIL_EVENTS: Final[Mapping[str, Mapping[str, str]]] = {

@@ -4,6 +4,7 @@ import re
 from typing import Any, Final
 
 from whobroke.ingest.dialects.node import Node
+from whobroke.ingest.dialects.tables import OMITS_ZERO_COUNTS
 from whobroke.ingest.jsontext import as_number, as_object, parsed
 from whobroke.model.run import Usage
 
@@ -34,7 +35,9 @@ _CACHED_IN_REPR: Final = re.compile(r"\bcached_tokens=(\d{1,12})")
 
 def read_usage(node: Node) -> Usage | None:
     fields = node.fields
-    counts = {name: count for name in _NAMES if name in fields and (count := _count(fields[name])) is not None}
+    counts = {
+        name: count for name in _NAMES if name in fields and (count := _count(fields[name])) is not None
+    }
     apart = False  # Whether the sender's convention keeps cached tokens out of the input count.
     if "input_tokens" not in counts and "output_tokens" not in counts:
         found = as_object(fields.get("usage_object")) or as_object(fields.get("usage_buckets"))
@@ -48,9 +51,11 @@ def read_usage(node: Node) -> Usage | None:
     if "usage_details" in fields:
         details = _counts(as_object(fields["usage_details"]))
         counts = {name: details[name] for name in ("cache_read", "cache_write") if name in details} | counts
-    if "cache_read" not in counts and type(output := fields.get("output")) is str:
-        if cached := _CACHED_IN_REPR.search(output):
+    if "cache_read" not in counts:
+        if type(output := fields.get("output")) is str and (cached := _CACHED_IN_REPR.search(output)):
             counts["cache_read"] = int(cached[1])
+        elif node.span.scope in OMITS_ZERO_COUNTS:
+            counts["cache_read"] = 0
     return _reconciled(counts, apart)
 
 
@@ -94,7 +99,9 @@ def _counts(usage: dict[str, Any], depth: int = 0) -> dict[str, int]:
     for key, value in usage.items():
         if isinstance(value, dict) and depth < 3:
             counts = _counts(value, depth + 1) | counts
-        elif (field := _FIELD_OF.get(re.sub(r"[._]", "", key.lower()))) and (count := _count(value)) is not None:
+        elif (field := _FIELD_OF.get(re.sub(r"[._]", "", key.lower()))) and (
+            count := _count(value)
+        ) is not None:
             counts[field] = count
     return counts
 

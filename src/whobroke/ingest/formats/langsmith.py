@@ -19,7 +19,9 @@ def read_document(row: dict[str, Any], source: Source) -> Iterator[Telemetry]:
     if "key" in row and "run_id" in row:
         run_id = normal_id(row["run_id"])
         time = parse_time(row["created_at"]) if row.get("created_at") else 0
-        yield evaluation(normal_id(row.get("trace_id")) or run_id, run_id, row["key"], row["score"], time, row.get("value"))
+        yield evaluation(
+            normal_id(row.get("trace_id")) or run_id, run_id, row["key"], row["score"], time, row.get("value")
+        )
         return
     yield (span := _span(row))
     for name, stats in (row.get("feedback_stats") or {}).items():

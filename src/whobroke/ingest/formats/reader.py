@@ -25,7 +25,9 @@ _FORMATS: Final = {  # The first that matches reads the document.
 }
 _ENVELOPES: Final = ("data", "traces", "trace", "result", "runs", "spans")
 # A request's first field, perhaps behind a length, then a tag that no text contains.
-_PROTOBUF: Final = re.compile(rb"(?:[\x00-\x09]...)?\n[\x80-\xff]{0,4}[\x00-\x7f](?:\x12|\n.*\x12)", re.DOTALL)
+_PROTOBUF: Final = re.compile(
+    rb"(?:[\x00-\x09]...)?\n[\x80-\xff]{0,4}[\x00-\x7f](?:\x12|\n.*\x12)", re.DOTALL
+)
 _GIVE_UP_AFTER: Final = 100_000
 _REMEDY: Final = (
     "Give OTLP (JSON, JSON Lines or protobuf), the SDK's console output, or a JSON export from "
@@ -53,7 +55,7 @@ def read_stream(raw: io.BufferedReader, source: Source) -> Iterator[Telemetry]:
 
 def _decode(stream: io.BufferedReader, source: Source) -> Iterator[Telemetry]:
     if stream.peek(2)[:2] == b"\x1f\x8b":
-        stream = io.BufferedReader(gzip.GzipFile(fileobj=stream), 2**20)  # type: ignore[arg-type]
+        stream = io.BufferedReader(gzip.GzipFile(fileobj=stream), 2**20)
     head = stream.peek(8192)[:8192]
     if _PROTOBUF.match(head):
         from whobroke.ingest.formats import otlp_proto  # Slow to load, and most files are JSON.

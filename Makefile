@@ -1,0 +1,35 @@
+PYTHON ?= $(shell command -v python3.11 >/dev/null && python3.11 -c '' 2>/dev/null && echo python3.11 || echo python3)
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: demo test lint bench docs
+
+demo: .venv/.installed
+	$(BIN)/whobroke demo
+	@echo "To run these, first: . $(BIN)/activate"
+
+test: .venv/.developing
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+lint: .venv/.developing
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.developing
+	$(BIN)/python -m benchmarks.speed
+
+docs: .venv/.developing
+	$(BIN)/python -m tests.reference > docs/commands.md
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable .
+	@touch $@
+
+.venv/.developing: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable '.[all,dev]'
+	@touch $@ .venv/.installed

@@ -1,0 +1,1 @@
+"""Random simulated multi-agent systems, with faults whose causes are known."""

@@ -1,0 +1,139 @@
+"""One trial: a simulated history through the ordinary loop, and through the two-sigma rule."""
+
+import pickle
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.simulation.systems import BASELINE_DAYS, System, add_faults, draw_system
+from benchmarks.simulation.traffic import PRICES, START, play
+from whobroke.loop.replay import Replay
+from whobroke.measure.table import Table, TableBuilder
+from whobroke.model.clock import DAY, HOUR, next_hour
+from whobroke.model.settings import Settings
+
+SETTINGS = Settings(prices=PRICES)
+HEALTHY_DAYS = 90
+FAULTY_DAYS = 13
+
+
+@dataclass
+class Verdict:
+    share: float
+    """The top suspect's share of the blame, before calibration."""
+    true: bool
+    when: str
+    """ "opened" for the verdict that would have paged someone, "final" for the one at the history's end."""
+
+
+@dataclass
+class Trial:
+    system: System
+    false_incidents: int = 0
+    verdicts: list[Verdict] = field(default_factory=list)
+    delays: list[float | None] = field(default_factory=list)
+    """For each fault: hours until an incident whose final verdict names it, or None."""
+    sigma_alarms: int = 0
+    sigma_true: bool | None = None
+
+
+def history(
+    seed: int, faulty: bool, cache: Path | None, runs_per_day: float | None = None
+) -> tuple[System, Table]:
+    stored = cache and cache / f"{seed}-{faulty}-{runs_per_day}.pickle"
+    if stored and stored.exists():
+        return pickle.loads(stored.read_bytes())
+    watched = FAULTY_DAYS if faulty or runs_per_day else HEALTHY_DAYS
+    system = draw_system(seed, BASELINE_DAYS + watched, runs_per_day)
+    if faulty:
+        add_faults(system)
+    builder = TableBuilder("simulated", SETTINGS)
+    for run in play(system):
+        builder.add(run)
+    made = system, builder.build()
+    if stored:
+        stored.write_bytes(pickle.dumps(made))
+    return made
+
+
+def replayed(table: Table) -> Replay:
+    replay = Replay(table, SETTINGS, next_hour(int(table.end.max())), table.changes)
+    replay.until(START + BASELINE_DAYS * DAY)
+    return replay
+
+
+def run_trial(seed: int, faulty: bool, cache: Path | None, runs_per_day: float | None = None) -> Trial:
+    system, table = history(seed, faulty, cache, runs_per_day)
+    replay, trial = replayed(table), Trial(system)
+    onsets = {fault.component: START + int(fault.onset * DAY) for fault in system.faults}
+
+    def true(name: str, time: int) -> bool:
+        # These systems' traffic does shift, and saying so blames no component.
+        shifted = name == "traffic" and any(START + day * DAY <= time for day in system.shifts.values())
+        return time >= onsets.get(name, np.inf) or (shifted and not faulty)
+
+    for effect in replay.effects:
+        if effect.kind == "opened" and effect.suspect:
+            trial.verdicts.append(
+                Verdict(effect.suspect.share, true(effect.suspect.component.name, effect.time), "opened")
+            )
+    for incident in replay.state.incidents:
+        trial.verdicts.append(
+            Verdict(incident.suspects[0].share, true(incident.culprit.name, table.end.max()), "final")
+        )
+        trial.false_incidents += not faulty and not true(incident.culprit.name, incident.detected)
+    for name, onset in onsets.items():
+        times = [
+            each.detected
+            for each in replay.state.incidents
+            if each.culprit.name == name and each.detected >= onset
+        ]
+        trial.delays.append((min(times) - onset) / HOUR if times else None)
+    _two_sigma(trial, replay, onsets)
+    return trial
+
+
+def _two_sigma(trial: Trial, replay: Replay, onsets: dict[str, int]) -> None:
+    """A day's mean past the baseline days' mean plus two sigma, on any metric. It blames the worst one's owner."""
+    assert replay.data
+    day, days = (replay.table.start - START) // DAY, int(trial.system.days)
+    worst = [(2.0, None)] * days
+    for metric, series in replay.data.watch.series.items():
+        counts = np.bincount(day[series.rows], minlength=days)[:days]
+        means = np.bincount(day[series.rows], series.values, days)[:days] / np.maximum(counts, 1)
+        usual = means[:BASELINE_DAYS][counts[:BASELINE_DAYS] > 0]
+        if series.norm.worse and len(usual) > 1:
+            sigmas = (
+                series.norm.worse * (means - usual.mean()) / max(usual.std(ddof=1), 1e-3) * (counts >= 10)
+            )
+            worst = [
+                (each, metric) if each > held[0] else held for each, held in zip(sigmas, worst, strict=True)
+            ]
+    alarms = [metric for _, metric in worst[BASELINE_DAYS:]]
+    trial.sigma_alarms = sum(
+        bool(today and not before) for today, before in zip(alarms, [None, *alarms], strict=False)
+    )
+    if onsets:
+        first = (min(onsets.values()) - START) // DAY + 1 - BASELINE_DAYS
+        blamed = next(filter(None, alarms[first:]), None)
+        trial.sigma_true = blamed and blamed.owner in onsets
+
+
+def compare_batches(seed: int, faulty: bool) -> tuple[System, list[str]]:
+    """200 runs against 200 from a week later, with intended changes in between. Returns the culprits named."""
+    system = draw_system(seed, 60)
+    system.shifts = {}
+    if faulty:
+        add_faults(system, 8, large=True)
+    builder = TableBuilder("simulated", SETTINGS)
+    for run in islice(play(system, 1.0), 200):
+        builder.add(run)
+    builder.changes.forget_changes()
+    for run in islice(play(system, 12.0), 200):
+        builder.add(run)
+    table = builder.build()
+    replay = Replay(table, SETTINGS, next_hour(int(table.end.max())), table.changes)
+    replay.compare(np.arange(400) < 200)
+    return system, [incident.culprit.name for incident in replay.state.incidents]

@@ -1,0 +1,3 @@
+from whobroke.cli import main
+
+main()

@@ -1,0 +1,82 @@
+"""`runs` and `doctor`: what is in the traces."""
+
+import sys
+from collections import deque
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import click
+
+from whobroke.cli.options import json_option, reads_runs
+from whobroke.cli.output import show
+from whobroke.model.errors import InputError
+
+if TYPE_CHECKING:
+    from whobroke.ingest.selection import Selection
+    from whobroke.model.run import Run
+
+
+@click.command()
+@reads_runs
+@click.option(
+    "--id", "wanted", metavar="ID", help="Show one run in full, by any of its trace ids or the start of one."
+)
+@click.option(
+    "--limit", type=click.IntRange(1), help="Only the latest so many runs.  [default: 50, or all with --json]"
+)
+@json_option
+def runs(selection: "Selection", wanted: str | None, limit: int | None, as_json: bool) -> None:
+    """List the runs in FILES, in order of their start."""
+    from whobroke.report.jsonout import to_json
+    from whobroke.report.runs import run_detail, run_json, run_table
+
+    prices = selection.settings.prices
+    found = _with_id(selection, wanted) if wanted else (run for run, _ in selection.runs())
+    if as_json:
+        opening = '{"schema_version": 1, "runs": ['
+        for number, run in enumerate(deque(found, limit) if limit else found):
+            sys.stdout.write(f"{',' if number else opening}\n{to_json(run_json(run, prices), indent=False)}")
+            opening = ""
+        print(f'{opening}\n], "skipped": {to_json(selection.reading.skipped, indent=False)}}}')
+        return
+    latest = deque(enumerate(found, 1), limit or 50)
+    selection.progress("", 0, 0)
+    if wanted and len(latest) == 1:
+        show(run_detail(latest[0][1], prices))
+        return
+    total = latest[-1][0] if latest else 0
+    count = f"The latest {len(latest)} of {total:,} runs; --limit shows more." if total > len(latest) else ""
+    show(
+        [run_table([run for _, run in latest], prices), "", f"{count} --id ID shows one run in full.".strip()]
+    )
+
+
+def _with_id(selection: "Selection", wanted: str) -> "Iterator[Run]":
+    from whobroke.ingest.formats.ids import normal_id
+
+    start, found = normal_id(wanted.strip()) or wanted, False
+    for run, _ in selection.runs():
+        if any(trace.startswith(start) for trace in run.trace_ids):
+            found = True
+            yield run
+    if not found:
+        raise InputError(
+            selection.files[0], f"no run has the trace id {wanted!r}", "List the runs by leaving out --id."
+        )
+
+
+@click.command()
+@reads_runs
+@json_option
+def doctor(selection: "Selection", as_json: bool) -> None:
+    """Say what the traces in FILES show, what was assumed, and how to add the rest."""
+    from whobroke.loop.histories import survey_all
+    from whobroke.report.doctor import examine, render
+    from whobroke.report.jsonout import to_json
+
+    checkup = examine(survey_all((run for run, _ in selection.runs()), selection.settings), selection.reading)
+    selection.progress("", 0, 0)
+    if as_json:
+        print(to_json(checkup))
+    else:
+        show(render(checkup))

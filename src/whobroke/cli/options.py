@@ -1,0 +1,168 @@
+"""The options that several commands share."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Final, NamedTuple
+
+import click
+
+from whobroke.cli.output import progress_bar, warn_of_skipped
+from whobroke.model.clock import LATEST, parse_time
+
+if TYPE_CHECKING:
+    from whobroke.ingest.selection import Selection
+    from whobroke.loop.check import Plan
+    from whobroke.loop.histories import Histories
+
+Command = Callable[..., Any]
+FILE: Final = click.Path(path_type=Path, allow_dash=True)
+
+
+def time(text: str) -> int:
+    try:
+        if 0 < (parsed := parse_time(text)) <= LATEST:
+            return parsed
+    except (ValueError, OverflowError):
+        pass
+    raise ValueError(
+        f"{text!r} is not a time. Write 2030-01-31 or 2030-01-31T14:00Z; with no zone it is UTC."
+    )
+
+
+def condition(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (equals and name.strip() and value.strip()):
+        raise ValueError(f"{text!r} is not of the form LABEL=VALUE.")
+    return name.strip(), value.strip()
+
+
+def _with(command: Command, *options: Callable[[Command], Command]) -> Command:
+    return functools.reduce(lambda wrapped, option: option(wrapped), reversed(options), command)
+
+
+json_option: Final = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+baseline_until: Final = click.option(
+    "--baseline-until", type=time, metavar="TIME", help="The baseline is the runs that ended by then."
+)
+decisions_option: Final = click.option(
+    "--decisions",
+    type=FILE,
+    default="whobroke-decisions.toml",
+    show_default=True,
+    help="Reported changes and accepted incidents.",
+)
+
+
+def reads_runs(command: Command) -> Command:
+    """Gives the command a `selection`. Whatever had to be skipped is reported when the command ends."""
+
+    @functools.wraps(command)
+    def wrapper(
+        files: tuple[Path, ...],
+        since: int | None,
+        until: int | None,
+        where: tuple[tuple[str, str], ...],
+        scores: tuple[Path, ...],
+        config: Path | None,
+        **rest: Any,
+    ) -> None:
+        from whobroke.ingest.selection import Selection
+        from whobroke.model.settings import load_settings
+
+        if not files and not rest.get("only_check"):
+            raise click.UsageError(
+                "Give a file or folder of traces, or - for standard input. No traces yet? Try `whobroke demo`."
+            )
+        selection = Selection(
+            files, load_settings(config), since or 0, until or LATEST, where, scores, progress_bar()
+        )
+        try:
+            command(selection, **rest)
+        finally:
+            selection.progress("", 0, 0)
+            warn_of_skipped(selection.reading.skipped)
+
+    return _with(
+        wrapper,
+        click.argument("files", nargs=-1, type=FILE),
+        click.option("--since", type=time, metavar="TIME", help="Only runs that start then or later."),
+        click.option("--until", type=time, metavar="TIME", help="Only runs that have ended by then."),
+        click.option(
+            "--where",
+            type=condition,
+            metavar="LABEL=VALUE",
+            multiple=True,
+            help="Only runs with this label, workflow, version, environment or status.",
+        ),
+        click.option(
+            "--scores",
+            type=FILE,
+            multiple=True,
+            metavar="CSV",
+            help="Scores to add, keyed by run id or by a run attribute.",
+        ),
+        click.option("--config", type=FILE, help="Settings, in place of ./whobroke.toml."),
+    )
+
+
+class BaselineChoice(NamedTuple):
+    baseline_until: int | None
+    before: tuple[Path, ...]
+    baseline_where: tuple[tuple[str, str], ...]
+    thresholds: Path | None
+    decisions: Path
+
+    def load(self, selection: "Selection") -> "tuple[Histories, Plan]":
+        from whobroke.loop.check import Plan
+        from whobroke.loop.decisions import read_decisions
+        from whobroke.loop.histories import gather
+        from whobroke.monitor.thresholds import THRESHOLDS_FILE, baselines, read_thresholds
+
+        if sum(map(bool, self[:4])) > 1:
+            raise click.UsageError(
+                "Give only one of --baseline-until, --before, --baseline-where and --thresholds."
+            )
+        plan = Plan(
+            self.baseline_until,
+            bool(self.before or self.baseline_where),
+            decisions=read_decisions(self.decisions),
+        )
+        if self.thresholds or (THRESHOLDS_FILE.exists() and not any(self[:3])):
+            path = self.thresholds or THRESHOLDS_FILE
+            plan.committed = baselines(read_thresholds(path), path)
+        runs = selection.runs(before=self.before, also=self.baseline_where)
+        return gather(runs, selection.settings, comparing=plan.comparing), plan
+
+
+def chooses_baseline(command: Command) -> Command:
+    """Gives the command a `choice`."""
+
+    @functools.wraps(command)
+    def wrapper(*args: Any, **options: Any) -> None:
+        choice = BaselineChoice(*(options.pop(name) for name in BaselineChoice._fields))
+        command(*args, choice=choice, **options)
+
+    return _with(
+        wrapper,
+        baseline_until,
+        click.option(
+            "--before",
+            type=FILE,
+            multiple=True,
+            help="The baseline is this batch of runs, whatever its dates.",
+        ),
+        click.option(
+            "--baseline-where",
+            type=condition,
+            metavar="LABEL=VALUE",
+            multiple=True,
+            help="The baseline is the runs that match, as for a canary.",
+        ),
+        click.option(
+            "--thresholds",
+            type=FILE,
+            help="Use this file of `whobroke baseline`, in place of ./whobroke-thresholds.toml.",
+        ),
+        decisions_option,
+    )

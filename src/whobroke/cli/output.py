@@ -1,0 +1,53 @@
+"""Standard output is for results. Progress and warnings go to standard error."""
+
+import sys
+import time
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Final
+
+import click
+
+from whobroke.model.errors import Skipped
+from whobroke.model.text import plural, printable
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+_QUIET_FOR: Final = 1.0
+_LOG_EVERY: Final = 10.0
+
+
+def progress_bar() -> Callable[[str, int, int], None]:
+    """One line redrawn in a terminal, or a line now and then in a log. An empty stage clears it."""
+    live = sys.stderr.isatty()
+    due = time.monotonic() + (_QUIET_FOR if live else _LOG_EVERY)
+
+    def show(stage: str, done: int, total: int) -> None:
+        nonlocal due
+        if stage and time.monotonic() >= due:
+            due = time.monotonic() + (0.2 if live else _LOG_EVERY)
+            share = min(1.0, done / total) if total else None
+            text = f"{done >> 20:,} MiB" if share is None else f"[{'#' * round(24 * share):<24}] {share:.0%}"
+            click.echo(f"\r{stage} {text}".ljust(64) if live else f"{stage} {text}", err=True, nl=not live)
+        elif live and not stage:
+            click.echo("\r".ljust(64) + "\r", err=True, nl=False)
+
+    return show
+
+
+def show(parts: "Iterable[RenderableType]") -> None:
+    """Strings are our own; anything from a trace must already be `safe`."""
+    from whobroke.report.terminal import console
+
+    screen = console()
+    with screen.capture() as captured:
+        for part in parts:
+            screen.print(part)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def warn_of_skipped(skipped: Skipped) -> None:
+    if skipped.count:
+        click.echo(f"whobroke: skipped {plural(skipped.count, 'record')} that could not be used:", err=True)
+        for example in skipped.examples[:5]:
+            click.echo(f"  in {printable(example)}", err=True)

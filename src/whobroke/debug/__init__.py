@@ -1,0 +1,1 @@
+"""From a breach to the component that caused it, with the evidence."""

@@ -1,0 +1,118 @@
+"""An incident in words: what kind of fault it is, what to do next, and what would settle a doubt."""
+
+from collections.abc import Sequence
+from typing import Final
+
+from whobroke.debug.blame import Suspect
+from whobroke.model.change import Change
+from whobroke.model.metric import Component, Metric
+from whobroke.model.text import listing
+from whobroke.monitor.series import Watch
+
+# For each kind of fault: what the culprit did, and where to look.
+_FAULTS: Final = {
+    "broken hand-off": ("changed what it hands on", "Compare its output in an example run from each side"),
+    "failures": (
+        "fails more often",
+        "Start from its errors in the example runs, and check its status and limits",
+    ),
+    "empty results": (
+        "returns nothing more often",
+        "Check its data source, and the arguments in the example runs",
+    ),
+    "slowdown": ("has become slower", "Check its load, its rate limits and what it depends on"),
+    "cost growth": (
+        "uses more tokens or calls",
+        "Compare what it reads and writes in an example run from each side",
+    ),
+    "loop": ("sends work back more often", "Read why it turns the work down in the example runs"),
+    "misrouting": ("sends work to other agents than before", "Check its choice of route in the example runs"),
+    "cut-off answers": ("runs into its token limit", "Raise the limit, or find why its answers have grown"),
+    "model switch": ("works with another model or tool", "Check whether that switch was meant"),
+    "lower quality": (
+        "gives worse results",
+        "Read its output in the example runs, and check its prompt, model and data",
+    ),
+    "changed traffic": ("has changed, and no component did", "Read the inputs of the example runs"),
+}
+_BY_KIND: Final = {
+    **dict.fromkeys(("verdict", "rework", "hops"), "loop"),
+    **dict.fromkeys(("route", "delegates", "misroute"), "misrouting"),
+    **dict.fromkeys(("facts_kept", "fact"), "broken hand-off"),
+    **dict.fromkeys(("no_result", "result_size"), "empty results"),
+    "cut_off": "cut-off answers",
+}
+_BY_FAMILY: Final = {
+    **dict.fromkeys(("volume", "count"), "cost growth"),
+    "shape": "broken hand-off",
+    "failure": "failures",
+    "time": "slowdown",
+    "choice": "model switch",
+    "quality": "lower quality",
+    "input": "changed traffic",
+}
+
+
+def fault_kind(suspect: Suspect, breached: Sequence[Metric]) -> str:
+    """By the first of the culprit's own metrics on the way to the symptom, a breached one if there is any."""
+    if suspect.component.kind == "traffic":
+        return "changed traffic"
+    own = [metric for metric in (*suspect.trail, *breached) if metric.component == suspect.component]
+    if not own:
+        return (
+            "lower quality"
+            if suspect.trail[0].family not in ("time", "volume")
+            else _BY_FAMILY[suspect.trail[0].family]
+        )
+    first = next((metric for metric in own if metric in breached), own[0])
+    first = own[0] if own[0].kind in ("route", "delegates") else first
+    return _BY_KIND.get(first.kind) or _BY_FAMILY[first.family]
+
+
+def summary(culprit: Component, fault: str, victims: list[str], sure: bool) -> str:
+    who = "the incoming traffic" if culprit.kind == "traffic" else f"the {culprit.kind} {culprit.name}"
+    harm = (
+        f", and {listing(victims)} {'suffers' if len(victims) == 1 else 'suffer'} for it" if victims else ""
+    )
+    return (
+        f"{'T' + who[1:] if sure else 'Not sure yet, but it may be that ' + who} {_FAULTS[fault][0]}{harm}."
+    )
+
+
+def next_step(
+    culprit: Component, fault: str, victims: list[str], change: Change | None, incident: str
+) -> str:
+    steps = [_FAULTS[fault][1] + "."]
+    if change:
+        steps.insert(
+            0,
+            f"Review, or roll back, the {change.kind} change to {change.component or 'the workflow'} at the onset.",
+        )
+    if victims and culprit.kind != "traffic":
+        steps.append(
+            f"Leave {listing(victims)} as {'it is' if len(victims) == 1 else 'they are'}: the fault is not there."
+        )
+    return " ".join(
+        [*steps, f"If this is meant, run `whobroke incident accept {incident}` on the same files."]
+    )
+
+
+def would_settle(watch: Watch, suspects: Sequence[Suspect], changes: Sequence[Change]) -> list[str]:
+    """The evidence that these traces lack, for the suspects that are still in the running."""
+    close = [suspect.component for suspect in suspects[:4] if suspect.share >= 0.1] or [suspects[0].component]
+    agents = [component.name for component in close if component.kind == "agent"]
+    seen = {(metric.kind, metric.owner) for metric in watch.series}
+    wanted = []
+    if unscored := [agent for agent in agents if ("score", agent) not in seen]:
+        wanted.append(f"A score on the output of {listing(unscored)}, even for a sample of runs.")
+    if unseen := [agent for agent in agents if ("type", agent) not in seen]:
+        wanted.append(f"The payloads of {listing(unseen)}: `whobroke doctor` shows how to record them.")
+    if models := [component.name for component in close if component.kind == "model"]:
+        wanted.append(
+            f"Inputs from before the onset, sent again to {listing(models)} with the prompts of that time."
+        )
+    if any(component.kind == "traffic" for component in close):
+        wanted.append("A label for the kind of request, which would show whether the traffic changed.")
+    if agents and not any(change.component in agents for change in changes):
+        wanted.append(f"Any deploy of {listing(agents)} near the onset: report it with `whobroke change`.")
+    return wanted or ["More runs: the ranking is revised as they arrive."]

@@ -1,0 +1,266 @@
+"""Walks upstream from a breach to the component that makes bad output from good input.
+
+Each metric's blame is a mixture: its owner's own fault, components that could fail unseen, and the blame
+of the earlier metrics that moved with it. The weights are odds, multiplied by the evidence.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from math import exp, log, prod
+from typing import Final, NamedTuple
+
+import numpy as np
+
+from whobroke.debug.mediation import Sample, log_ratio
+from whobroke.debug.plausible import Structure
+from whobroke.debug.timing import Timing
+from whobroke.model.change import Change
+from whobroke.model.metric import TRAFFIC, Component, Metric
+from whobroke.monitor.baseline import Segment
+from whobroke.monitor.rollup import Rollup
+from whobroke.monitor.scan import Finding, Reference
+from whobroke.monitor.series import Watch
+
+_CHANGES_PER_HOUR: Final = 1 / 240
+_MOST_FOR_A_CHANGE: Final = 10.0
+"""A deploy at the onset is evidence, never proof."""
+_ALREADY_OPEN: Final = 3.0
+_WORTH_FOLLOWING: Final = 0.03
+
+
+class Suspect(NamedTuple):
+    component: Component
+    share: float
+    trail: tuple[Metric, ...]
+    """The metrics that lead from the suspect to the symptom."""
+
+
+class Diagnosis(NamedTuple):
+    suspects: tuple[Suspect, ...]
+    onset: int
+    earliest: int
+    latest: int
+    """The three are times: the likeliest start, and an 80% range for it."""
+
+
+class Debugger:
+    def __init__(self, watch: Watch, changes: Sequence[Change]) -> None:
+        self.watch, self.changes = watch, changes
+        self.structure = Structure(watch)
+        self._rollups: dict[Segment, Rollup] = {}
+
+    def rollup(self, segment: Segment) -> Rollup:
+        if segment not in self._rollups:
+            self._rollups = dict(list(self._rollups.items())[-11:])
+            self._rollups[segment] = Rollup(self.watch, [(metric, segment) for metric in self.watch.series])
+        return self._rollups[segment]
+
+    def diagnose(
+        self, finding: Finding, reference: Reference, opened: int, now: int, known: Collection[Component]
+    ) -> Diagnosis:
+        """`opened` and `now` are hours. `known` are the components that open incidents already name."""
+        timing = Timing(self.watch, self.rollup(finding.segment), finding, reference, opened, now)
+        inquiry = _Inquiry(self, timing, finding.segment, now, known)
+        suspects = sorted(inquiry.blame(finding.metric).values(), key=lambda suspect: -suspect.share)
+        times = map(self.watch.clock.time, (timing.onset, timing.earliest, timing.latest))
+        return Diagnosis(tuple(suspects), *times)
+
+
+class _Inquiry:
+    def __init__(
+        self, debugger: Debugger, timing: Timing, segment: Segment, now: int, known: Collection[Component]
+    ) -> None:
+        self._watch, self._structure, self._timing = debugger.watch, debugger.structure, timing
+        self._now, self._known = now, known
+        self._sample = Sample(debugger.watch, segment, timing.start, timing.onset, now)
+        self._blamed: dict[Metric, dict[Component, Suspect]] = {}
+        self._walking: set[Metric] = set()
+        self._changed: defaultdict[Component, float] = defaultdict(float)
+        clock = debugger.watch.clock
+        for change in debugger.changes:
+            if clock.batch_hours or max(change.time, change.known_at) <= clock.time(now):
+                component = Component(change.component_kind, change.component)
+                self._changed[component] = max(
+                    self._changed[component], timing.density_at(clock.hour(change.time))
+                )
+
+    def blame(self, symptom: Metric) -> dict[Component, Suspect]:
+        if symptom not in self._blamed:
+            self._walking.add(symptom)
+            self._blamed[symptom] = _mixed(self._explanations(symptom), symptom)
+            self._walking.remove(symptom)
+        return self._blamed[symptom]
+
+    def _explanations(self, symptom: Metric) -> list[tuple[float, Collection[Suspect]]]:
+        def alone(component: Component, odds: float) -> tuple[float, Collection[Suspect]]:
+            odds *= self._change_odds(component) * (_ALREADY_OPEN if component in self._known else 1)
+            return odds * self._common_cause(component, symptom, peers), [Suspect(component, 1.0, ())]
+
+        peers = self._peers(symptom)
+        found = [alone(symptom.component, 1.0)] if symptom.component else []
+        for component, odds in self._structure.unseen(symptom):
+            agent = component.name if component.kind == "agent" else None
+            found.append(alone(component, odds * self._where_it_worked(agent, symptom)))
+        best: dict[Component | None, tuple[float, Metric]] = {}
+        for cause, odds in self._ranked(symptom):
+            held = best.get(cause.component, (0.0, cause))[0]
+            if odds * exp(4) > held:
+                odds *= exp(self._mediation(cause, symptom)) if odds > 0.01 else 1
+                best[cause.component] = max(
+                    (odds, cause), best.get(cause.component, (0, cause)), key=lambda each: each[0]
+                )
+        for component, (odds, cause) in best.items():
+            if component and component != symptom.component:
+                odds *= self._common_cause(component, symptom, peers) * (
+                    _ALREADY_OPEN if component in self._known else 1
+                )
+                odds *= self._where_it_worked(cause.agent, symptom)
+            elif component:
+                odds *= self._common_cause(component, symptom, peers)
+            if odds > _WORTH_FOLLOWING and len(self._walking) < 12:
+                found += self._through(cause, symptom, odds)
+            elif component:
+                found.append((odds, [Suspect(component, 1.0, ())]))
+        return found
+
+    def _ranked(self, symptom: Metric) -> list[tuple[Metric, float]]:
+        """Each owner's few likeliest causes, with their odds from the prior and the timing."""
+        ranked = []
+        for cause, odds in self._structure.candidates(symptom):
+            if cause not in self._walking and self._watch.series[cause].first_hour < self._now:
+                line = self._timing.line(cause)
+                odds *= _direction(cause, symptom, float(self._timing.shift[line]))
+                ranked.append((cause, odds * exp(self._timing.evidence[line])))
+        ranked.sort(key=lambda each: -each[1])
+        taken: defaultdict[Component | None, list[tuple[Metric, float]]] = defaultdict(list)
+        for each in ranked:
+            taken[each[0].component].append(each)
+        return [each for causes in taken.values() for each in causes[:4] if each[1] > 0]
+
+    def _through(
+        self, cause: Metric, symptom: Metric, odds: float
+    ) -> list[tuple[float, Collection[Suspect]]]:
+        """If each route does as well as before and only their mix moved, the users may be what changed."""
+        upstream = self.blame(cause).values()
+        if cause.kind in ("route", "delegates") and cause.component:
+            shifts = (
+                self._sample.shift(symptom, side) for side in self._sample.sides(cause, self._shift(cause))
+            )
+            if all(shift is None or abs(shift.z) < 2.5 for shift in shifts):
+                router = 0.8 * self._change_odds(cause.component)
+                return [
+                    (odds * router / (1 + router), upstream),
+                    (odds / (1 + router), [Suspect(TRAFFIC, 1.0, (cause,))]),
+                ]
+        return [(odds, upstream)]
+
+    def _shift(self, metric: Metric) -> float:
+        shift, worse = (
+            float(self._timing.shift[self._timing.line(metric)]),
+            self._watch.series[metric].norm.worse,
+        )
+        return worse * max(worse * shift, 1e-6) if worse else shift
+
+    def _mediation(self, cause: Metric, symptom: Metric) -> float:
+        if abs(self._timing.z[self._timing.line(symptom)]) < 2:
+            return 0.0
+        carried = self._sample.carried(symptom, *self._sample.sides(cause, self._shift(cause)))
+        ratio = log_ratio(carried, 0.85 * self._shift(symptom))
+        # A size or a reworded field may mark a change without being what does the harm, run by run.
+        lowest = -1.5 if not self._sample.is_binary(cause) else -3.0 if cause.family == "shape" else -8.0
+        return min(max(ratio, lowest), 4.0)
+
+    def _where_it_worked(self, agent: str | None, symptom: Metric) -> float:
+        """An agent cannot have harmed the runs that it took no part in."""
+        visits = Metric("error", "agent", agent or "", agent or "", "")
+        if agent == symptom.agent or visits not in self._watch.series:
+            return 1.0
+        without = self._sample.shift(symptom, ~self._sample.has(visits))
+        return exp(-min(max(log_ratio(without, self._shift(symptom)), -2.0), 5.0))
+
+    def _change_odds(self, component: Component) -> float:
+        """About half of all faults come with a change that shows, in a component or in a whole release."""
+        if component == TRAFFIC:
+            return 1.0
+        density = self._changed[component] + self._changed[Component("workflow", "")] * 0.2 * (
+            component.kind == "agent"
+        )
+        return 1 + min(density / _CHANGES_PER_HOUR, _MOST_FOR_A_CHANGE)
+
+    def _peers(self, symptom: Metric) -> dict[str, Metric]:
+        """For each other agent, its likeliest metric of the same kind: would it share the same cause?"""
+        if (
+            symptom.owner_kind == "run"
+            or symptom.is_handoff
+            or symptom.family in ("shape", "choice", "input")
+        ):
+            return {}
+        peers: dict[str, Metric] = {}
+        for metric, series in self._watch.series.items():
+            alike = (
+                metric.kind == symptom.kind
+                and metric.owner_kind == symptom.owner_kind
+                and not metric.is_handoff
+            )
+            if alike and metric.agent != symptom.agent and series.first_hour < self._now:
+                if symptom.owner_kind == "agent" or metric.owner == symptom.owner:
+                    peers[metric.agent] = max(metric, peers.get(metric.agent, metric), key=self._evidence)
+        return peers
+
+    def _evidence(self, metric: Metric) -> float:
+        return float(self._timing.evidence[self._timing.line(metric)])
+
+    def _common_cause(self, component: Component, symptom: Metric, peers: dict[str, Metric]) -> float:
+        """One cause for several victims is likelier than several faults at once; a spared peer speaks against."""
+
+        def hit(peer: Metric, chance: float) -> float:
+            return 1 - chance + chance * exp(self._evidence(peer))
+
+        structure = self._structure
+        if symptom.owner_kind != "agent":
+            return prod(hit(peer, 0.97) for peer in peers.values()) if component == symptom.component else 1.0
+        apart = {agent: peer for agent, peer in peers.items() if not structure.feeds(symptom.agent, agent)}
+        if component == TRAFFIC:
+            return prod(min(hit(peer, 0.5), 3) for peer in apart.values())
+        if component.kind == "agent":
+            fed = (peer for agent, peer in apart.items() if component.name in structure.upstream(agent))
+            return 1.0 if component == symptom.component else prod(hit(peer, 0.6) for peer in fed)
+        users = [agent for agent in peers if component in structure.used_by(agent, component.kind)]
+        later = [self._beyond(peers[agent], symptom) for agent in users if agent not in apart]
+        return prod(hit(peers[agent], 0.8) for agent in users if agent in apart) * max(later, default=1.0)
+
+    def _beyond(self, peer: Metric, symptom: Metric) -> float:
+        """The odds from a downstream peer, which counts only by what it suffers on good input."""
+        if symptom.kind == "tokens_out":
+            return 0.2 + 0.8 * exp(self._evidence(peer))
+        good = self._sample.sides(symptom, self._shift(symptom))[1]
+        norms = self._watch.series[symptom].norm, self._watch.series[peer].norm
+        expected = (
+            0.8 * abs(self._shift(symptom)) / norms[0].noise.span * norms[1].noise.span * norms[1].worse
+        )
+        if not self._sample.is_binary(symptom):
+            return 1.0 if self._evidence(peer) > 0 else 0.3
+        return 0.2 + 0.8 * exp(min(log_ratio(self._sample.shift(peer, good), expected), log(60)))
+
+
+def _direction(cause: Metric, symptom: Metric, shift: float) -> float:
+    """More text costs more. What is lost from a payload does harm far more often than what is added."""
+    if cause.family not in ("shape", "input") or cause.kind in ("value", "label"):
+        return 1.0
+    if symptom.family in ("volume", "time"):
+        return float(shift > 0)
+    return 1.0 if symptom.family == "shape" else 2.0 if shift < 0 else 0.15
+
+
+def _mixed(
+    explanations: list[tuple[float, Collection[Suspect]]], symptom: Metric
+) -> dict[Component, Suspect]:
+    weights = np.minimum([odds for odds, _ in explanations], 1e200)
+    shares: defaultdict[Component, float] = defaultdict(float)
+    strongest: dict[Component, tuple[float, tuple[Metric, ...]]] = {}
+    for weight, (_, suspects) in zip(weights / weights.sum(), explanations, strict=True):
+        for component, share, trail in suspects:
+            shares[component] += float(weight) * share
+            if component not in strongest or weight * share > strongest[component][0]:
+                strongest[component] = weight * share, trail
+    return {each: Suspect(each, share, (*strongest[each][1], symptom)) for each, share in shares.items()}

@@ -1,0 +1,44 @@
+"""Breaches, and the incidents that explain them."""
+
+from typing import NamedTuple
+
+from whobroke.debug.blame import Diagnosis, Suspect
+from whobroke.debug.confidence import confidences, pooled
+from whobroke.model.metric import Component
+from whobroke.monitor.scan import Finding, Reference
+
+
+class Breach(NamedTuple):
+    finding: Finding
+    reference: Reference
+    """What it was judged against."""
+    opened: int
+    diagnosis: Diagnosis
+    recovered: int | None = None
+
+
+class Incident(NamedTuple):
+    id: str
+    detected: int
+    breaches: tuple[Breach, ...]
+    closed: int | None = None
+    accepted: str | None = None
+    """The reason, if it was closed by taking the new level as normal."""
+
+    @property
+    def suspects(self) -> tuple[Suspect, ...]:
+        return pooled([breach.diagnosis for breach in self.breaches])
+
+    @property
+    def culprit(self) -> Component:
+        return self.suspects[0].component
+
+    @property
+    def confidence(self) -> float:
+        return confidences([suspect.share for suspect in self.suspects])[0]
+
+    @property
+    def timed(self) -> Diagnosis:
+        """The diagnosis that dates the fault best. A later worsening of the same metric does not date it."""
+        first = {breach.finding.metric: breach.diagnosis for breach in reversed(self.breaches)}
+        return min(reversed(first.values()), key=lambda diagnosis: diagnosis.latest - diagnosis.earliest)

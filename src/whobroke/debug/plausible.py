@@ -1,0 +1,154 @@
+"""What can cause what, before any data is seen: by the order of work, and by the kinds of the metrics."""
+
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import Final
+
+from whobroke.model.metric import TRAFFIC, Component, Family, Metric
+from whobroke.monitor.series import Watch
+
+# The odds that a symptom (row) comes from a shift in another family (column), against its owner's own fault.
+_ODDS: Final[Mapping[Family, Mapping[Family, float]]] = {
+    "quality": {"quality": 0.2, "failure": 0.1, "shape": 0.04, "choice": 0.06, "input": 0.03, "count": 0.01},
+    "failure": {
+        "failure": 0.15,
+        "quality": 0.06,
+        "shape": 0.03,
+        "choice": 0.03,
+        "input": 0.02,
+        "count": 0.06,
+    },
+    "time": {"time": 0.3, "failure": 0.15, "volume": 0.15, "count": 0.15, "choice": 0.05, "input": 0.03},
+    "volume": {"volume": 0.2, "shape": 0.15, "count": 0.15, "choice": 0.05, "failure": 0.03, "input": 0.1},
+    "count": {"quality": 0.2, "failure": 0.2, "count": 0.15, "shape": 0.02, "choice": 0.05, "input": 0.03},
+    "shape": {"shape": 0.08, "quality": 0.05, "failure": 0.15, "volume": 0.1, "choice": 0.03, "input": 0.1},
+    "choice": {"input": 0.1, "quality": 0.05, "failure": 0.03, "shape": 0.03},
+    "input": {},
+}
+_LOCAL: Final = ("time", "volume", "count")
+
+
+class Structure:
+    """One workflow's components and their order, as the baseline saw them."""
+
+    def __init__(self, watch: Watch) -> None:
+        self._watch = watch
+        order = watch.baseline.order
+        self.agents = list(order.before)
+        self._inside = {agent: _reach(agent, order.inside) for agent in self.agents}
+        self._before = order.before
+        self.candidates = cache(self._candidates)
+        self.unseen = cache(self._unseen)
+        self._learnt = [metric for metric, series in watch.series.items() if series.first_hour < 0]
+
+    def upstream(self, agent: str) -> list[str]:
+        """The agents whose work reaches this one's result: earlier ones, its delegates and its callers."""
+        callers = [other for other in self.agents if agent in self._inside[other]]
+        found = [*self._before.get(agent, ()), *self._inside.get(agent, ()), *callers]
+        return [other for other in dict.fromkeys(found) if other != agent]
+
+    def feeds(self, earlier: str, later: str) -> bool:
+        """Whether the result of `earlier` is in hand before that of `later`."""
+        return earlier in self._before.get(later, ()) or earlier in self._inside.get(later, ())
+
+    def used_by(self, agent: str | None, kind: str) -> list[Component]:
+        """The tools or the models of one agent, or of all."""
+        calls = (m for m in self._learnt if m.kind == "call_error" and m.owner_kind == kind)
+        return list(dict.fromkeys(Component(kind, m.owner) for m in calls if agent in (None, m.agent)))
+
+    def _candidates(self, symptom: Metric) -> list[tuple[Metric, float]]:
+        found = ((metric, _odds(metric, symptom)) for metric in self._watch.series if metric != symptom)
+        return [(metric, odds) for metric, odds in found if odds and self._precedes(metric, symptom)]
+
+    def _precedes(self, cause: Metric, symptom: Metric) -> bool:
+        if cause.owner_kind == "traffic":
+            return True
+        earlier = cause.spec.stage < symptom.spec.stage
+        if symptom.owner_kind == "run":
+            return cause.owner_kind != "run" or earlier
+        if cause.owner_kind == "run":
+            return False
+        if cause.agent == symptom.agent:
+            return earlier if cause.is_handoff == symptom.is_handoff else cause.is_handoff
+        if cause.agent in self._before.get(symptom.agent, ()):
+            return True
+        if cause.is_handoff and symptom.agent in self._inside.get(cause.agent, ()):
+            return True
+        delegated = cause.agent in self._inside.get(symptom.agent, ())
+        return delegated and not symptom.is_handoff and symptom.spec.stage > 0
+
+    def _unseen(self, symptom: Metric) -> list[tuple[Component, float]]:
+        """Components that could be at fault without any metric of theirs showing it, with their odds."""
+        return list(
+            self._unseen_for_run(symptom) if symptom.owner_kind == "run" else self._unseen_for_part(symptom)
+        )
+
+    def _unseen_for_run(self, symptom: Metric) -> Iterator[tuple[Component, float]]:
+        for agent in self.agents:
+            yield Component("agent", agent), self._hidden(agent, symptom) / len(self.agents)
+        for kind, odds in (("model", 0.05), ("tool", 0.03)):
+            for component in (used := self.used_by(None, kind)):
+                yield component, (odds if self.agents else 0.5) / len(used)
+        yield TRAFFIC, 0.04
+
+    def _unseen_for_part(self, symptom: Metric) -> Iterator[tuple[Component, float]]:
+        if symptom.owner_kind != "agent":
+            if symptom.agent:  # The caller may be asking for the wrong thing.
+                yield Component("agent", symptom.agent), 0.3 if symptom.spec.stage == 2 else 0.06
+            return
+        judging = symptom.kind in ("verdict", "rework")
+        if symptom.family in ("quality", "failure") or judging:
+            others = self.upstream(symptom.owner)
+            for agent in others:
+                nested = agent in self._inside.get(symptom.owner, ())
+                odds = 0.7 if judging or nested else 0.3 if symptom.kind == "score" else 0.05
+                yield Component("agent", agent), odds * self._hidden(agent, symptom) / len(others) ** 0.5
+        if symptom.family in ("quality", "shape") or symptom.kind == "tokens_out":
+            for component in self.used_by(symptom.owner, "model"):
+                yield component, 0.05
+        if symptom.kind == "score":
+            for component in self.used_by(symptom.owner, "tool"):
+                yield component, 0.03
+        if symptom.family in ("choice", "quality"):
+            yield TRAFFIC, 0.1 if symptom.kind in ("route", "delegates") else 0.02
+
+    def _hidden(self, agent: str, symptom: Metric) -> float:
+        """How easily a fault in this agent would go unmeasured."""
+        own = {metric.kind for metric in self._learnt if metric.owner == agent == metric.agent}
+        if "score" in own or (symptom.family in _LOCAL and symptom.kind not in ("rework", "hops")):
+            return 0.08
+        return 0.7 if "type" in own else 1.0
+
+
+def _reach(agent: str, delegates: Mapping[str, list[str]]) -> list[str]:
+    found = list(delegates.get(agent, ()))
+    for each in found:
+        found += [other for other in delegates.get(each, ()) if other not in found and other != agent]
+    return found
+
+
+def _odds(cause: Metric, symptom: Metric) -> float:
+    odds = _ODDS[symptom.family].get(cause.family, 0.0)
+    if not odds or cause.family == "input":
+        # The expected values already allow for labels and turns, so little is left for them to explain.
+        return odds * (0.1 if cause.kind in ("label", "conversation_turn") else 1)
+    whole, same = symptom.owner_kind == "run", cause.agent == symptom.agent
+    if symptom.owner_kind in ("tool", "model"):
+        if same and cause.component == symptom.component:
+            return odds
+        return odds * 0.1 * (cause.family in ("shape", "quality") or (same and cause.family == "volume"))
+    if symptom.kind == "tokens_in":
+        if cause.family == "shape":
+            return odds * (cause.spec.unit == "size")
+        return odds * (same or cause.kind == "tokens_out")
+    if symptom.kind == "tokens_out":
+        return 0.2 * odds * (same and cause.kind in ("tokens_in", "uses_model"))
+    if symptom.family == "shape" and cause.family in ("volume", "choice"):
+        return odds * (same and cause.kind in ("tokens_out", "uses_model"))
+    if symptom.family in ("time", "volume") or symptom.kind in ("retries", "model_calls", "tool_calls"):
+        if cause.family == "shape" and symptom.family == "volume":
+            return 0.0
+        return odds * (1 if whole or same else 0.2 * (symptom.family == "count" and cause.family != "count"))
+    if cause.family == "count" and not whole:  # Rework explains what a run costs, not what an agent produces.
+        return odds * (same and symptom.kind == "error")
+    return odds

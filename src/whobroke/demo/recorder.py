@@ -1,0 +1,103 @@
+"""An OpenTelemetry tracer on a simulated clock, which writes OTLP as JSON Lines."""
+
+import json
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TextIO
+
+from opentelemetry import trace
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExporter, SpanExportResult
+from opentelemetry.sdk.trace.id_generator import IdGenerator
+from opentelemetry.sdk.trace.sampling import ALWAYS_ON
+
+from whobroke.model.errors import InputError
+
+
+class Recorder:
+    def __init__(self, file: TextIO, service: str, rng: random.Random) -> None:
+        self.now = 0
+        self._provider = TracerProvider(
+            ALWAYS_ON, Resource({"service.name": service}), False, id_generator=_SeededIds(rng)
+        )
+        self._provider.add_span_processor(SimpleSpanProcessor(_Lines(file)))
+        self._tracer = self._provider.get_tracer("whobroke.demo")
+        if isinstance(self._tracer, trace.NoOpTracer):
+            raise InputError("demo", "the OpenTelemetry SDK is switched off", "Unset OTEL_SDK_DISABLED.")
+
+    @contextmanager
+    def span(
+        self, name: str, attributes: Mapping[str, Any], parent: trace.Span | None = None
+    ) -> Iterator[trace.Span]:
+        context = trace.set_span_in_context(parent or trace.INVALID_SPAN)
+        span = self._tracer.start_span(name, context, attributes=attributes, start_time=self.now)
+        self.wait(0.002)
+        yield span
+        span.end(self.now)
+
+    def wait(self, seconds: float) -> None:
+        self.now += int(seconds * 1e9)
+
+    def close(self) -> None:
+        self._provider.shutdown()
+
+
+class _SeededIds(IdGenerator):
+    def __init__(self, rng: random.Random) -> None:
+        self._rng = rng
+
+    def generate_span_id(self) -> int:
+        return self._rng.getrandbits(64) or 1
+
+    def generate_trace_id(self) -> int:
+        return self._rng.getrandbits(128) or 1
+
+
+class _Lines(SpanExporter):
+    """The SDK has no exporter for OTLP files."""
+
+    def __init__(self, file: TextIO) -> None:
+        self._file = file
+        self._batch: list[ReadableSpan] = []
+
+    def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
+        self._batch += spans
+        if len(self._batch) >= 512:
+            self.shutdown()
+        return SpanExportResult.SUCCESS
+
+    def shutdown(self) -> None:
+        if self._batch:
+            resource = {"attributes": _pairs(self._batch[0].resource.attributes)}
+            part = {"resource": resource, "scopeSpans": [{"spans": list(map(_encoded, self._batch))}]}
+            self._file.write(json.dumps({"resourceSpans": [part]}, separators=(",", ":")) + "\n")
+            self._batch.clear()
+
+
+def _encoded(span: ReadableSpan) -> dict[str, Any]:
+    assert span.context is not None
+    return {
+        "traceId": f"{span.context.trace_id:032x}",
+        "spanId": f"{span.context.span_id:016x}",
+        "parentSpanId": f"{span.parent.span_id:016x}" if span.parent else "",
+        "name": span.name,
+        "kind": 1,
+        "startTimeUnixNano": str(span.start_time),
+        "endTimeUnixNano": str(span.end_time),
+        "attributes": _pairs(span.attributes),
+        "events": [
+            {"name": e.name, "timeUnixNano": str(e.timestamp), "attributes": _pairs(e.attributes)}
+            for e in span.events
+        ],
+        "status": {"code": span.status.status_code.value, "message": span.status.description or ""},
+    }
+
+
+def _pairs(attributes: Mapping[str, Any] | None) -> list[dict[str, Any]]:
+    keys = {str: "stringValue", int: "intValue", float: "doubleValue"}
+    return [
+        {"key": key, "value": {keys[type(value)]: str(value) if type(value) is int else value}}
+        for key, value in (attributes or {}).items()
+    ]

@@ -1,0 +1,62 @@
+"""The runs that a command was asked about."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from whobroke.ingest.files import Progress, Reading, read_runs
+from whobroke.ingest.scorefile import ScoreFile
+from whobroke.model.clock import LATEST, iso
+from whobroke.model.errors import InputError
+from whobroke.model.run import Run
+from whobroke.model.settings import Settings
+from whobroke.model.text import listing, plural
+
+
+def satisfies(run: Run, conditions: Sequence[tuple[str, str]]) -> bool:
+    """Different labels must all match; one label given twice may match either value."""
+    matched = {name for name, value in conditions if (run.label(name) or "").lower() == value.lower()}
+    return len(matched) == len({name for name, _ in conditions})
+
+
+@dataclass
+class Selection:
+    files: Sequence[Path]
+    settings: Settings
+    since: int = 0
+    until: int = LATEST
+    where: Sequence[tuple[str, str]] = ()
+    score_files: Sequence[Path] = ()
+    progress: Progress = lambda *_: None
+    reading: Reading = field(default_factory=Reading)
+
+    def runs(
+        self, *, before: Sequence[Path] = (), also: Sequence[tuple[str, str]] = ()
+    ) -> Iterator[tuple[Run, bool]]:
+        """Each run, and whether it is one to compare with: those in `before` first, or those that match `also`."""
+        scores = [ScoreFile(path) for path in self.score_files]
+        for earlier, files in ((True, before), (False, self.files)):
+            total = kept = 0
+            first, last = LATEST, 0
+            values: dict[str, set[str]] = {name: set() for name, _ in self.where}
+            for run in read_runs(files, self.settings, self.reading, self.progress) if files else ():
+                for each in scores:
+                    each.attach(run)
+                total, first, last = total + 1, min(first, run.start), max(last, run.end)
+                for name, seen in values.items():
+                    if len(seen) < 8 and (value := run.label(name)):
+                        seen.add(value)
+                reference = bool(also) and satisfies(run, also)
+                in_time = earlier or (self.since <= run.start and run.end <= self.until)
+                if in_time and (reference or not self.where or satisfies(run, self.where)):
+                    kept += 1
+                    yield run, earlier or reference
+            if total and not kept:
+                facts = [f"The {plural(total, 'run')} here span {iso(first)} to {iso(last)}."]
+                facts += [
+                    f"{name} is {listing(sorted(seen))}." if seen else f"No run has {name!r}."
+                    for name, seen in values.items()
+                ]
+                raise InputError(files[0], "no run matches --since, --until and --where", " ".join(facts))
+        for each in scores:
+            each.finish(self.reading.skipped)

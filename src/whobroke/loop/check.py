@@ -1,0 +1,131 @@
+"""`check`: every workflow through the loop, and the result as one report."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from whobroke.debug.dossier import Dossier
+from whobroke.ingest.files import Progress
+from whobroke.loop.decisions import reported_changes
+from whobroke.loop.histories import Histories, History
+from whobroke.loop.replay import Replay
+from whobroke.loop.summary import waiting_breaches, workflow_charts, workflow_notices, workflow_report
+from whobroke.model.change import Decisions
+from whobroke.model.clock import iso
+from whobroke.model.errors import Skipped
+from whobroke.model.metric import TAILS, Metric
+from whobroke.model.settings import Settings
+from whobroke.model.text import plural
+from whobroke.model.verdict import Notice, Report, Status
+from whobroke.monitor.baseline import Baseline
+from whobroke.monitor.rules import matches, refuse_unmatched
+
+_WORST_FIRST: tuple[Status, ...] = ("critical", "degraded", "nominal", "unknown")
+
+
+@dataclass
+class Plan:
+    """Which baseline to use: the first of these that is given, or else each workflow's first 14 days."""
+
+    until: int | None = None
+    comparing: bool = False
+    committed: Mapping[str, Baseline] = field(default_factory=dict)
+    decisions: Decisions = field(default_factory=Decisions)
+
+
+def replay_all(
+    histories: Histories, settings: Settings, plan: Plan, progress: Progress = lambda *_: None
+) -> list[Replay]:
+    refuse_unmatched(list(settings.thresholds), all_metrics(histories), "[thresholds] in the settings")
+    replays, now = [], histories.now or 0
+    for done, history in enumerate(histories.workflows):
+        progress("Checking", done, len(histories.workflows))
+        replays.append(_replay(history, settings, plan, now))
+    return replays
+
+
+def all_metrics(histories: Histories) -> list[Metric]:
+    measured = [
+        metric for history in histories.workflows for metric in history.table.columns if metric.kind[0] != "_"
+    ]
+    return measured + [
+        metric._replace(kind=TAILS[metric.kind]) for metric in measured if metric.kind in TAILS
+    ]
+
+
+def _replay(history: History, settings: Settings, plan: Plan, now: int) -> Replay:
+    table = history.table
+    reported = reported_changes(plan.decisions, table.workflow, list(table.columns))
+    changes = [*table.changes, *(change for change in reported if table.start.min() <= change.time <= now)]
+    accepted = [each for each in plan.decisions.accepted if each.workflow == table.workflow]
+    replay = Replay(table, settings, now, sorted(changes, key=lambda change: change.time), accepted)
+    if plan.comparing:
+        replay.compare(history.reference)
+    elif plan.until is not None:
+        replay.until(plan.until)
+    elif baseline := plan.committed.get(table.workflow):
+        replay.against(baseline, baseline.end)
+    else:
+        replay.by_default()
+    return replay
+
+
+def build_report(
+    histories: Histories, replays: Sequence[Replay], plan: Plan, skipped: Skipped, *, charts: bool = False
+) -> Report:
+    now = histories.now
+    report = Report(
+        runs=histories.runs,
+        status="unknown",
+        now=iso(now) if now else None,
+        incidents=[],
+        breaches=[],
+        notices=[],
+        workflows=[],
+        skipped=skipped,
+    )
+    for history, replay in zip(histories.workflows, replays, strict=True):
+        incidents = []
+        for incident in replay.state.incidents:
+            data = replay.data_of(incident)
+            dossier = Dossier(incident, data.debugger, data.scanner)
+            incidents.append(dossier.report())
+            if charts:
+                report.charts |= {(incident.id, name): chart for name, chart in dossier.charts()}
+        waiting = waiting_breaches(replay)
+        report.incidents += incidents
+        report.breaches += waiting
+        report.notices += workflow_notices(replay)
+        report.workflows.append(
+            workflow_report(
+                history, replay, incidents, waiting, chosen=plan.until is not None or plan.comparing
+            )
+        )
+        if charts:
+            report.charts |= {
+                (history.table.workflow, name): chart for name, chart in workflow_charts(replay)
+            }
+    if histories.idle:
+        text = f"{plural(histories.idle, 'run')} had no agent, model call or tool call to judge. See `whobroke doctor`."
+        report.notices.append(Notice("", "idle_runs", text))
+    report.incidents.sort(key=lambda incident: (not incident.is_open, incident.detected_at))
+    report.status = min(
+        (workflow.status for workflow in report.workflows), key=_WORST_FIRST.index, default="unknown"
+    )
+    return report
+
+
+def fails_gate(
+    report: Report, replays: Sequence[Replay], only_critical: bool, patterns: Sequence[str]
+) -> bool:
+    """Whether an open incident is severe enough, and breaches one of the chosen metrics."""
+    severity = {incident.id: incident.severity for incident in report.incidents}
+    return any(
+        (severity[incident.id] == "critical" or not only_critical)
+        and any(
+            matches(pattern, breach.finding.metric)
+            for pattern in patterns or ["*"]
+            for breach in incident.breaches
+        )
+        for replay in replays
+        for incident in replay.state.open
+    )

@@ -1,0 +1,151 @@
+"""Chooses a workflow's baseline, and runs the tick over its recorded hours as a live monitor would have."""
+
+from dataclasses import dataclass, field
+from typing import Final
+
+import numpy as np
+
+from whobroke.debug.incident import Incident
+from whobroke.loop.state import Effect, State
+from whobroke.loop.tick import Data, tick
+from whobroke.measure.table import Mask, Table
+from whobroke.model.change import Acceptance, Change
+from whobroke.model.clock import DAY, HOUR, next_hour
+from whobroke.model.settings import Settings
+from whobroke.monitor.baseline import FULL_DAYS, MIN_RUNS, Baseline
+from whobroke.monitor.learn import learn
+from whobroke.monitor.rules import apply_rules
+from whobroke.monitor.series import IGNORED, REFERENCE, Clock, Watch
+
+MAX_DAYS: Final = 400
+"""Of one history. Earlier runs, which are usually ones with a broken clock, are left out and reported."""
+_STAGES: Final = (2, 4, 8, FULL_DAYS)
+_LONG_BATCH: Final = 3 * DAY
+
+
+@dataclass
+class Replay:
+    """One workflow's history. `data` stays None while there is no baseline, or nothing to judge against it."""
+
+    table: Table
+    settings: Settings
+    now: int
+    changes: list[Change] = field(default_factory=list)
+    acceptances: list[Acceptance] = field(default_factory=list)
+    state: State = field(default_factory=State)
+    effects: list[Effect] = field(default_factory=list)
+    baseline: Baseline | None = None
+    data: Data | None = None
+    baseline_runs: int = 0
+    """How many runs there were to learn from, enough or not."""
+
+    _opened_on: dict[str, Data] = field(default_factory=dict)
+
+    def data_of(self, incident: Incident) -> Data:
+        """An incident is explained against the baseline that it was found with, if that was provisional."""
+        assert self.data is not None
+        return self._opened_on.get(incident.id, self.data)
+
+    @property
+    def usable(self) -> Mask:
+        return (self.table.end > self.now - MAX_DAYS * DAY) & (self.table.end <= self.now)
+
+    def learn(self, chosen: Mask, *, in_time_order: bool = True) -> Baseline | None:
+        self.baseline_runs = int(chosen.sum())
+        if self.baseline_runs < MIN_RUNS:
+            return None
+        self.baseline = learn(self.table, chosen, self.settings, in_time_order=in_time_order)
+        apply_rules(self.baseline, self.table, chosen, self.settings)
+        return self.baseline
+
+    def until(self, time: int) -> None:
+        """The baseline is the runs that ended before `time`."""
+        chosen = self.usable & (self.table.end <= time)
+        if baseline := self.learn(chosen):
+            self.against(baseline, time)
+
+    def against(self, baseline: Baseline, since: int) -> None:
+        self.baseline, self.baseline_runs = baseline, baseline.runs
+        self._follow(
+            self.usable & (self.table.end <= since), self.usable & (self.table.end > since), self.now
+        )
+
+    def by_default(self) -> None:
+        """The first 14 days, provisional after two. Hours with an incident open are never learnt from."""
+        end, usable = self.table.end, self.usable
+        if not usable.any():
+            return
+        first = next_hour(int(end[usable].min()))
+        self.baseline_runs = int(usable.sum())
+        stages = [first + days * DAY for days in _STAGES]
+        enough = next_hour(int(np.sort(end[usable])[min(MIN_RUNS, usable.sum()) - 1]))
+        stages = sorted({max(stage, enough) for stage in stages})
+        reached = stages[0]
+        while reached < self.now:
+            learnt = min(reached, stages[-1])
+            quiet = not (self.state.open or self.state.waiting)
+            if quiet and not self._learn_stage(usable & (end <= learnt), learnt < stages[-1]):
+                return
+            pinned = quiet and reached >= stages[-1]
+            stop = (
+                self.now
+                if pinned
+                else min([self.now, *(s for s in (*stages, reached + 7 * DAY) if s > reached)])
+            )
+            if quiet:
+                self._follow(usable & (end <= learnt), usable & (end > learnt), stop, after=reached)
+            else:
+                self._run(reached, stop)
+            reached = stop
+
+    def _learn_stage(self, chosen: Mask, provisional: bool) -> bool:
+        for incident in self.state.incidents:
+            if incident.accepted:
+                chosen = chosen & (self.table.end > incident.timed.latest)
+            else:
+                chosen = chosen & (
+                    (self.table.end < incident.timed.earliest) | (self.table.end > (incident.closed or 0))
+                )
+        if baseline := self.learn(chosen):
+            baseline.provisional = provisional
+            kept = {
+                metric: each for metric, each in self.state.references.items() if each.start > baseline.end
+            }
+            self.state = self.state._replace(references=kept)
+        return self.baseline is not None
+
+    def compare(self, before: Mask) -> None:
+        """Judge the other runs against a batch, whatever its dates."""
+        if not self.learn(before, in_time_order=False) or before.all():
+            return
+        assert self.baseline is not None
+        start, end = int(self.table.start[~before].min()), int(self.table.end[~before].max())
+        if _LONG_BATCH <= end - start <= MAX_DAYS * DAY:  # Long enough for the fault to have begun inside it.
+            self._follow(before, ~before, next_hour(end))
+            if self.state.incidents or self.state.waiting:
+                return
+        clock = Clock(start, 1, max(1.0, (end - start) / HOUR))
+        self._watch(Watch(self.table, self.baseline, clock, np.where(before, REFERENCE, 0)))
+        assert self.data is not None
+        self.state, self.effects = tick(State(), self.data, next_hour(end))
+
+    def _follow(self, reference: Mask, judged: Mask, stop: int, after: int = 0) -> None:
+        if not judged.any():
+            return
+        assert self.baseline is not None
+        end = self.table.end
+        origin = (int(end[judged].min()) - 1) // HOUR * HOUR
+        hour = np.where(judged, (end - 1 - origin) // HOUR, np.where(reference, REFERENCE, IGNORED))
+        last = max(self.now, next_hour(int(end[judged].max())))
+        self._watch(Watch(self.table, self.baseline, Clock(origin, (last - origin) // HOUR), hour))
+        self._run(max(origin, after), stop)
+
+    def _watch(self, watch: Watch) -> None:
+        self.data = Data(watch, self.settings, self.changes, self.acceptances)
+
+    def _run(self, start: int, stop: int) -> None:
+        if self.data:
+            for now in range(max(start, self.data.watch.clock.origin) + HOUR, stop + 1, HOUR):
+                self.state, effects = tick(self.state, self.data, now)
+                self.effects += effects
+                self._opened_on |= {effect.incident: self.data for effect in effects if effect.incident}

@@ -1,0 +1,197 @@
+"""A workflow's part of the report, apart from its incidents."""
+
+from collections.abc import Iterator
+from typing import Final, Literal
+
+import numpy as np
+
+from whobroke.debug import figures
+from whobroke.loop.histories import History
+from whobroke.loop.replay import MAX_DAYS, Replay
+from whobroke.loop.tick import Data
+from whobroke.measure.table import Table
+from whobroke.model.clock import DAY, iso
+from whobroke.model.metric import Metric
+from whobroke.model.text import listing, plural
+from whobroke.model.verdict import (
+    BaselineUsed,
+    Chart,
+    Estimate,
+    IncidentReport,
+    MetricState,
+    Notice,
+    Status,
+    WaitingBreach,
+    WorkflowReport,
+)
+from whobroke.monitor.baseline import MIN_RUNS, shown
+from whobroke.monitor.health import baseline_warnings
+from whobroke.monitor.notices import notices
+from whobroke.monitor.rules import MIN_WINDOW_RUNS, rule_for
+from whobroke.monitor.sensitivity import firing_level
+from whobroke.stats.intervals import of_mean
+
+MIN_JUDGED: Final = 30
+_RECENT: Final = 72
+
+
+def workflow_report(
+    history: History,
+    replay: Replay,
+    incidents: list[IncidentReport],
+    waiting: list[WaitingBreach],
+    *,
+    chosen: bool,
+) -> WorkflowReport:
+    """`chosen` says whether the user picked the baseline."""
+    table, baseline, data = history.table, replay.baseline, replay.data
+    judged = int(data.watch.runs.sum()) if data else 0
+    troubled = {
+        each.metric: i.severity for i in incidents if i.is_open for each in i.evidence if each.breached
+    }
+    troubled |= {breach.evidence.metric: breach.severity for breach in waiting}
+    severities = {*troubled.values(), *(incident.severity for incident in incidents if incident.is_open)}
+    lacking = None if severities else _lacking(replay, judged, chosen)
+    status: Status = (
+        "critical"
+        if "critical" in severities
+        else "degraded"
+        if severities
+        else "unknown"
+        if lacking
+        else "nominal"
+    )
+    everyone = np.ones(len(table.ids), np.bool_)
+    watched = data.watch.hour >= 0 if data else everyone
+    return WorkflowReport(
+        name=table.workflow,
+        status=status,
+        runs=len(table.ids),
+        start=iso(int(table.start.min())),
+        end=iso(int(table.end.max())),
+        baseline=BaselineUsed(iso(baseline.start), iso(baseline.end), baseline.runs, baseline.provisional) if baseline else None,
+        runs_judged=judged,
+        lacking=lacking,
+        metrics=list(_metric_states(data, troubled)) if data else [],
+        cost_per_successful_run=_cost_per_success(table, watched),
+        routing=figures.routing(table, None, ~watched, watched),
+        errors=figures.commonest_errors(table, everyone, 5),
+        agents=history.survey.agents(),
+        edges=history.survey.edges(),
+        changes=[figures.change_seen(change) for change in replay.changes[-200:]],
+    )
+
+
+def _lacking(replay: Replay, judged: int, chosen: bool) -> str | None:
+    table = replay.table
+    if replay.baseline is None:
+        if chosen:
+            return f"The baseline has {plural(replay.baseline_runs, 'run')} of this workflow, and needs at least {MIN_RUNS}."
+        days = float(table.end.max() - table.start.min()) / DAY
+        span = f"{days:.1f} days" if days >= 0.1 else "less than 3 hours"
+        return (
+            f"There {'is' if len(table.ids) == 1 else 'are'} {plural(len(table.ids), 'run')}, over {span}. A baseline needs {MIN_RUNS} runs "
+            f"over 2 days, then {MIN_JUDGED} more to judge. To compare two batches instead, give --before."
+        )
+    if judged < MIN_JUDGED:
+        return f"Only {plural(judged, 'run')} came after the baseline, and {MIN_JUDGED} are needed to judge."
+    if replay.data and any(kind == "traffic_stopped" for kind, _ in notices(replay.data.watch)):
+        return f"Nothing breached while runs came, but the last one ended at {iso(int(table.end.max()))}."
+    return None
+
+
+def _metric_states(data: Data, troubled: dict[str, Literal["degraded", "critical"]]) -> Iterator[MetricState]:
+    watch = data.watch
+    recent = watch.hour >= max(0, watch.clock.hours - _RECENT)
+    for metric, series in watch.series.items():
+        if series.norm.worse and series.norm.rule.method != "off":
+            lately = figures.estimate(watch, metric, recent)
+            enough = lately is not None and lately.n >= MIN_WINDOW_RUNS
+            state = troubled.get(metric.name) or ("nominal" if enough else "no_data")
+            normal, unit = shown(metric, series.norm.mean[0]), figures.unit(watch, metric)
+            yield MetricState(
+                metric.name, metric.level, state, unit, normal, lately, _threshold(data, metric)
+            )
+
+
+def _threshold(data: Data, metric: Metric) -> float | None:
+    level = firing_level(data.scanner, metric, None, _RECENT)
+    return None if level is None else shown(metric, level)
+
+
+def _cost_per_success(table: Table, among: np.ndarray) -> Estimate | None:
+    """What all priced runs cost, over those of them that did not fail. The interval is the delta method's."""
+    column = table.columns.get(Metric("cost", "run", "", "", ""))
+    if column is None:
+        return None
+    costs = np.exp(column.values[among[column.rows]])
+    succeeded = 1 - table.columns[Metric("error", "run", "", "", "")].values[column.rows[among[column.rows]]]
+    if not succeeded.any():
+        return None
+    ratio = float(costs.sum() / succeeded.sum())
+    return Estimate(
+        ratio,
+        len(costs),
+        of_mean(ratio, float((costs - ratio * succeeded).std() / succeeded.mean()), len(costs)),
+    )
+
+
+def waiting_breaches(replay: Replay) -> list[WaitingBreach]:
+    found = []
+    for breach in replay.state.waiting if replay.data else ():
+        assert replay.data
+        watch, finding = replay.data.watch, breach.finding
+        among, onset = watch.members(finding.segment), watch.clock.hour(breach.diagnosis.onset)
+        before, after = among & (watch.hour >= -1) & (watch.hour < onset), among & (watch.hour >= onset)
+        if evidence := figures.evidence(watch, finding.metric, before, after):
+            evidence.breached, segment = True, finding.segment and dict([finding.segment])
+            severity: Literal["degraded", "critical"] = "critical" if finding.critical else "degraded"
+            found.append(
+                WaitingBreach(replay.table.workflow, iso(breach.diagnosis.onset), severity, segment, evidence)
+            )
+    return found
+
+
+def workflow_notices(replay: Replay) -> list[Notice]:
+    found: list[tuple[str, str]] = []
+    if stray := int((~replay.usable).sum()):
+        found.append(
+            (
+                "out_of_range",
+                f"{plural(stray, 'run')} left out: dated far in the future, or over {MAX_DAYS} days before the rest.",
+            )
+        )
+    if replay.data:
+        watch = replay.data.watch
+        found += [("baseline", warning) for warning in watch.baseline.warnings or baseline_warnings(watch)]
+        found += notices(watch)
+        if any(
+            norm.rule.method != "off" and rule_for(norm, replay.settings) != norm.rule
+            for norm in watch.baseline.norms
+        ):
+            found.append(
+                (
+                    "recalibrate",
+                    "[thresholds] in the settings differs from the thresholds file. Run `whobroke baseline` to apply it.",
+                )
+            )
+    texts = {
+        "improved": "Clearly better for a week, and now held to that level: {}.",
+        "passed": "Breached, and recovered before a cause was clear: {}.",
+    }
+    for kind, text in texts.items():
+        if names := [
+            effect.metric.name for effect in replay.effects if effect.kind == kind and effect.metric
+        ]:
+            found.append((kind, text.format(listing(list(dict.fromkeys(names)), 4))))
+    return [Notice(replay.table.workflow, kind, text) for kind, text in found]
+
+
+def workflow_charts(replay: Replay) -> Iterator[tuple[str, Chart]]:
+    if data := replay.data:
+        for metric, segment in data.scanner.rollup.lines:
+            if segment is None:
+                yield (
+                    metric.name,
+                    figures.chart(data.watch, metric, data.watch.members(None), _threshold(data, metric), []),
+                )

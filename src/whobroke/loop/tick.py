@@ -1,0 +1,200 @@
+"""One hour of the loop for one workflow: a pure function from state, data and time to the next state."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Final
+
+from whobroke.debug.blame import Debugger, Diagnosis
+from whobroke.debug.confidence import confidences
+from whobroke.debug.incident import Breach, Incident
+from whobroke.loop.accepting import accept_decided, accept_expected, settle
+from whobroke.loop.state import Effect, State
+from whobroke.model.change import Acceptance, Change
+from whobroke.model.clock import HOUR, LATEST
+from whobroke.model.metric import Metric
+from whobroke.model.settings import Settings
+from whobroke.monitor.scan import Finding, Reference, Scanner
+from whobroke.monitor.series import Watch
+
+_LOOK_AGAIN: Final = (2, 4, 6, 12, 18, 24, 36, 48)
+"""A waiting breach is diagnosed again at these ages, in hours."""
+_RERANK: Final = (6, 24, 48, 96, 168, 336)
+_RERANKED_BREACHES: Final = 6
+_EXPLAINED: Final = 0.25
+"""A breach joins an open incident whose culprit has this share of its blame."""
+
+
+class Data:
+    """The runs as Monitor and Debug read them. A tick sees only what was known before its `now`."""
+
+    def __init__(
+        self, watch: Watch, settings: Settings, changes: Sequence[Change], acceptances: Sequence[Acceptance]
+    ) -> None:
+        self.watch, self.changes, self.acceptances = watch, changes, acceptances
+        self.scanner = Scanner(watch, settings.monitor.false_alarms_per_month)
+        self.debugger = Debugger(watch, changes)
+
+    def hour(self, now: int) -> int:
+        return 1 if self.watch.clock.batch_hours else self.watch.clock.hour(now)
+
+
+def tick(state: State, data: Data, now: int) -> tuple[State, list[Effect]]:
+    effects: list[Effect] = []
+    hour, batch = data.hour(now), bool(data.watch.clock.batch_hours)
+    if hour % 3 == 0 and (state.waiting or state.open):
+        state = _recover(state, data, now, effects)
+    if hour % 24 == 0:
+        state = settle(state, now)
+        if not (state.waiting or state.open) and (better := data.scanner.improved(hour, state.references)):
+            state = state._replace(references={**state.references, **better})
+            effects += [Effect("improved", now, metric=metric) for metric in better]
+    references = _references(state, now)
+    findings = data.scanner.scan(hour, references)
+    due = [breach for breach in state.waiting if (now - breach.opened) // HOUR in _LOOK_AGAIN]
+    due = [_diagnosed(breach.finding, breach.reference, breach.opened, state, data, now) for breach in due]
+    due += [
+        _diagnosed(each, references.get(each.metric, Reference()), now, state, data, now) for each in findings
+    ]
+    if due:
+        state = _attribute(state, due, data, now, batch, effects)
+    for incident in state.open:
+        if (now - incident.detected) // HOUR in _RERANK:
+            state = _rerank(state, incident, data, now)
+    if state.open:
+        state = accept_expected(
+            accept_decided(state, data.acceptances, now, effects), data.changes, now, effects
+        )
+    return state, effects
+
+
+def _references(state: State, now: int) -> dict[Metric, Reference]:
+    """A metric in breach is judged against its new level, so that a second fault can still show in it."""
+    references = dict(state.references)
+    for breach in (
+        breach for incident in state.open for breach in incident.breaches if breach.recovered is None
+    ):
+        end = breach.opened + 24 * HOUR
+        start = min(breach.diagnosis.latest, breach.opened)
+        references[breach.finding.metric] = Reference(end, start, end) if now >= end else Reference(LATEST)
+    return references | {breach.finding.metric: Reference(LATEST) for breach in state.waiting}
+
+
+def _diagnosed(
+    finding: Finding, reference: Reference, opened: int, state: State, data: Data, now: int
+) -> Breach:
+    known = [incident.culprit for incident in state.open if incident.detected < opened]
+    diagnosis = data.debugger.diagnose(finding, reference, data.hour(opened), data.hour(now), known)
+    return Breach(finding, reference, opened, diagnosis)
+
+
+def _attribute(
+    state: State, due: list[Breach], data: Data, now: int, batch: bool, effects: list[Effect]
+) -> State:
+    """Join each breach to the incident that explains it, open one for it, or let it wait for more runs."""
+    fresh = {breach.finding.metric for breach in due}
+    queue = [*due, *(breach for breach in state.waiting if breach.finding.metric not in fresh)]
+    state = state._replace(waiting=())
+    for breach in sorted(queue, key=lambda breach: -breach.diagnosis.suspects[0].share):
+        if home := _home(breach, state):
+            state = state.replacing(home, _joined(home, breach))
+            if home.closed is not None:
+                state = _rewatch(state, breach, now)
+        elif batch or _ready(breach, now):
+            seed = f"{data.watch.table.workflow}\n{breach.finding.metric.name}\n{now}"
+            incident = Incident(hashlib.sha256(seed.encode(errors="replace")).hexdigest()[:8], now, (breach,))
+            earlier = state.open
+            state = state._replace(incidents=(*state.incidents, incident))
+            for other in earlier:  # What is known now may show that an earlier verdict named a victim.
+                if other.detected < now and any(each is other for each in state.incidents):
+                    state = _rerank(state, other, data, now)
+            if any(each.id == incident.id for each in state.incidents):
+                effects.append(Effect("opened", now, incident.id, suspect=incident.suspects[0]))
+        else:
+            state = state._replace(waiting=(*state.waiting, breach))
+    return state
+
+
+def _ready(breach: Breach, now: int) -> bool:
+    """A confident wrong name is worse than a short wait, and a long wait is worse than "not sure"."""
+    confidence = confidences([suspect.share for suspect in breach.diagnosis.suspects])[0]
+    waited = (now - breach.opened) // HOUR
+    return confidence >= 0.85 or waited >= (6 if confidence >= 0.6 or breach.finding.critical else 24)
+
+
+def _home(breach: Breach, state: State) -> Incident | None:
+    shares = {suspect.component: suspect.share for suspect in breach.diagnosis.suspects}
+
+    def claim(incident: Incident) -> float:
+        if incident.closed is not None:
+            late_echo = breach.diagnosis.latest < incident.closed and incident.accepted is None
+            return shares.get(incident.culprit, 0) * late_echo
+        share = shares.get(incident.culprit, 0)
+        if any(each.finding.metric == breach.finding.metric for each in incident.breaches):
+            share *= 2  # More of the same, unless something else is clearly to blame.
+        if _overlap(breach.diagnosis, incident.timed):
+            share = max(
+                share, sum(min(each.share, shares.get(each.component, 0)) for each in incident.suspects)
+            )
+        return share
+
+    home = max(state.incidents, key=claim, default=None)
+    return home if home and claim(home) >= _EXPLAINED else None
+
+
+def _overlap(one: Diagnosis, other: Diagnosis) -> bool:
+    return one.earliest - 6 * HOUR <= other.latest and other.earliest - 6 * HOUR <= one.latest
+
+
+def _joined(incident: Incident, breach: Breach) -> Incident:
+    breach = breach if incident.closed is None else breach._replace(recovered=incident.closed)
+    return incident._replace(breaches=(*incident.breaches, breach))
+
+
+def _rerank(state: State, incident: Incident, data: Data, now: int) -> State:
+    """Diagnose again with the runs that have come since. Incidents that come to one culprit become one."""
+    others = state.replacing(incident, None)
+    breaches = tuple(
+        _diagnosed(breach.finding, breach.reference, breach.opened, others, data, now)
+        if number < _RERANKED_BREACHES
+        and breach.recovered is None
+        and breach.finding.metric in data.watch.series
+        else breach
+        for number, breach in enumerate(incident.breaches)
+    )
+    ranked = incident._replace(breaches=breaches)
+    twin = next((other for other in others.open if other.culprit == ranked.culprit), None)
+    if twin is None:
+        return state.replacing(incident, ranked)
+    older, newer = sorted((twin, ranked), key=lambda each: each.detected)
+    return others.replacing(twin, older._replace(breaches=(*older.breaches, *newer.breaches)))
+
+
+def _recover(state: State, data: Data, now: int, effects: list[Effect]) -> State:
+    def checked(breach: Breach) -> Breach:
+        nonlocal state
+        if breach.recovered is None:
+            onset = max(0, data.watch.clock.hour(breach.diagnosis.onset))
+            if (
+                back := data.scanner.recovery(breach.finding, onset, data.hour(now), breach.reference)
+            ) is not None:
+                state = _rewatch(state, breach, now) if breach.reference.watch_from < breach.opened else state
+                return breach._replace(recovered=data.watch.clock.time(back))
+        return breach
+
+    waiting = [checked(breach) for breach in state.waiting]
+    effects += [Effect("passed", now, metric=breach.finding.metric) for breach in waiting if breach.recovered]
+    state = state._replace(waiting=tuple(breach for breach in waiting if not breach.recovered))
+    for incident in state.open:
+        after = incident._replace(breaches=tuple(map(checked, incident.breaches)))
+        if all(breach.recovered for breach in after.breaches):
+            after = after._replace(closed=max(breach.recovered or 0 for breach in after.breaches))
+            effects.append(Effect("resolved", now, incident.id))
+        state = state.replacing(incident, after)
+    return state
+
+
+def _rewatch(state: State, breach: Breach, now: int) -> State:
+    """Judge the metric afresh from `now`, against the level that it had before any incident."""
+    metric = breach.finding.metric
+    reference = state.references.get(metric, Reference())._replace(watch_from=now)
+    return state._replace(references={**state.references, metric: reference})

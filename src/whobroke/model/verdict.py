@@ -1,0 +1,183 @@
+"""What `check` concludes. These types are its JSON: times are ISO 8601 in UTC, intervals 95% unless said."""
+
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from whobroke.model.errors import Skipped
+
+Status: TypeAlias = Literal["nominal", "degraded", "critical", "unknown"]
+
+
+class Estimate(Struct):
+    value: float
+    n: int
+    interval: tuple[float, float] | None
+
+
+class Chart(Struct):
+    """For drawing only, and so left out of the JSON. Times are nanoseconds."""
+
+    points: list[tuple[int, float, int]]
+    """Each bucket's time, mean and number of runs."""
+    normal: float
+    threshold: float | None
+    marks: list[tuple[int, str]]
+
+
+class Evidence(Struct):
+    metric: str
+    where: str
+    what: str
+    unit: str
+    before: Estimate | None
+    """None for a component that did not exist before."""
+    after: Estimate
+    breached: bool = False
+    threshold: float | None = None
+
+
+class Cause(Struct):
+    component: str
+    kind: str
+    confidence: float
+    segment: dict[str, str] | None
+
+
+class ChangeSeen(Struct):
+    time: str
+    component: str | None
+    kind: str
+    summary: str
+    diff: list[str]
+    hours_from_onset: float | None = None
+
+
+class Cleared(Struct):
+    component: str
+    kind: str
+    why: str
+
+
+class ErrorCount(Struct):
+    component: str | None
+    message: str
+    runs: Estimate
+    """The share of runs with this error."""
+    count: int
+
+
+class Routing(Struct):
+    """Runs by true route, and then by the route taken."""
+
+    router: str
+    before: dict[str, dict[str, int]]
+    after: dict[str, dict[str, int]]
+
+
+class IncidentReport(Struct, kw_only=True):
+    id: str
+    workflow: str
+    state: Literal["investigating", "diagnosed", "resolved", "accepted"]
+    severity: Literal["degraded", "critical"]
+    summary: str
+    fault: str
+    causes: list[Cause]
+    onset: str
+    onset_interval: tuple[str, str]
+    """An 80% range."""
+    detected_at: str
+    closed_at: str | None
+    accepted_because: str | None
+    victims: list[str]
+    evidence: list[Evidence]
+    other_differences: list[Evidence]
+    errors: list[ErrorCount]
+    routing: Routing | None
+    examples: dict[str, list[str]]
+    changes: list[ChangeSeen]
+    cleared: list[Cleared]
+    would_settle: list[str]
+    next_step: str
+
+    @property
+    def is_open(self) -> bool:
+        return self.closed_at is None
+
+
+class WaitingBreach(Struct):
+    workflow: str
+    since: str
+    severity: Literal["degraded", "critical"]
+    segment: dict[str, str] | None
+    evidence: Evidence
+
+
+class Notice(Struct):
+    workflow: str
+    kind: str
+    text: str
+
+
+class MetricState(Struct):
+    metric: str
+    level: str
+    state: Literal["nominal", "degraded", "critical", "no_data"]
+    unit: str
+    normal: float
+    recent: Estimate | None
+    threshold: float | None
+
+
+class AgentUse(Struct):
+    agent: str
+    runs: int
+    median_seconds: float
+    p95_seconds: float
+    mean_cost_usd: float | None
+
+
+class Edge(Struct):
+    sender: str
+    receiver: str
+    per_run: float
+
+
+class BaselineUsed(Struct):
+    start: str
+    end: str
+    runs: int
+    provisional: bool
+
+
+class WorkflowReport(Struct, kw_only=True):
+    name: str
+    status: Status
+    runs: int
+    start: str
+    end: str
+    baseline: BaselineUsed | None
+    runs_judged: int
+    lacking: str | None
+    """Why the status is unknown, and what would do."""
+    metrics: list[MetricState]
+    cost_per_successful_run: Estimate | None
+    routing: Routing | None
+    errors: list[ErrorCount]
+    agents: list[AgentUse]
+    edges: list[Edge]
+    changes: list[ChangeSeen]
+
+
+class Report(Struct, kw_only=True):
+    schema_version: int = 1
+    runs: int
+    status: Status
+    now: str | None
+    incidents: list[IncidentReport]
+    breaches: list[WaitingBreach]
+    notices: list[Notice]
+    workflows: list[WorkflowReport]
+    skipped: Skipped
+    charts: dict[tuple[str, str], Chart] = {}
+    """By the incident's id, or else the workflow's name, and the metric."""

@@ -1,0 +1,98 @@
+"""What is worth knowing about a workflow, but has no root cause."""
+
+from collections.abc import Iterator
+from typing import Final
+
+import numpy as np
+
+from whobroke.model.clock import HOUR, iso
+from whobroke.model.metric import Metric
+from whobroke.model.text import listing, plural
+from whobroke.monitor.series import Watch
+
+_RECENT: Final = 72
+_NEW: Final = {
+    "error": "agent {0.owner}",
+    "call_error": "{0.owner_kind} {0.owner}",
+    "score": "score {0.detail}",
+    **dict.fromkeys(("route", "delegates"), "hand-off {0.owner} → {0.detail}"),
+}
+
+
+def notices(watch: Watch) -> Iterator[tuple[str, str]]:
+    """Each notice's kind and text, as of the last hour."""
+    yield from _traffic(watch)
+    yield from _mix(watch)
+    if new := _newcomers(watch):
+        text = "Their failures, and their effect on the rest, are watched; run `whobroke baseline` on newer runs for more."
+        yield "recalibrate", f"Not in the baseline: {listing(new)}. {text}"
+    if count := int(watch.unfamiliar.sum()):
+        known = watch.baseline.covariates.labels
+        values = [
+            f"{name}={label.values[code]}"
+            for name, label in watch.table.labels.items()
+            for code in np.unique(label.codes[watch.unfamiliar])
+            if name in known and code >= 0 and label.values[code] not in known[name]
+        ]
+        yield (
+            "unfamiliar_runs",
+            f"{plural(count, 'run')} with {listing(values, 4)} could not be judged: the baseline has too few like them.",
+        )
+
+
+def _traffic(watch: Watch) -> Iterator[tuple[str, str]]:
+    if watch.clock.batch_hours or not watch.runs.any():
+        return
+    per_hour, last = watch.baseline.runs / max(watch.baseline.hours, 1), int(watch.table.end.max())
+    silent = (watch.clock.time(watch.clock.hours) - last) / HOUR
+    longest_usual = np.diff(np.sort(watch.table.end[watch.hour < 0])).max(initial=0) / HOUR
+    if silent * per_hour > 30 and silent > 1.5 * longest_usual + 2:
+        yield "traffic_stopped", f"No run has come since {iso(last)}. Silence is not health."
+    elif len(week := watch.runs[-168:]) == 168 and not 0.5 < week.mean() / per_hour < 2:
+        yield (
+            "traffic_volume",
+            f"{week.mean() * 24:,.0f} runs a day in the last week, against {per_hour * 24:,.0f} in the baseline.",
+        )
+    recent = slice(max(0, watch.clock.hours - _RECENT), None)
+    for metric, series in watch.series.items():
+        expected = series.norm.n[0] / watch.baseline.runs * watch.runs[recent].sum()
+        if metric.kind == "score" and expected > 30 and not (series.hour >= recent.start).any():
+            yield "scores_stopped", f"No run of the last three days has the score {metric.name}."
+
+
+def _mix(watch: Watch) -> Iterator[tuple[str, str]]:
+    """Of each label, and of the length of inputs and conversations, the largest clear shift."""
+    largest: dict[str, tuple[float, str]] = {}
+    for metric, series in watch.series.items():
+        recent = series.values[series.hour >= max(0, watch.clock.hours - _RECENT)]
+        if metric.owner_kind != "traffic" or len(recent) < 50 or not series.norm.sd:
+            continue
+        before, now = series.norm.mean[0], float(recent.mean())
+        z = abs(now - before) / max(series.norm.sd[0], 1e-3) / (2 / len(recent) + 2 / series.norm.n[0]) ** 0.5
+        if z > 4 and (text := _shifted(metric, before, now)):
+            topic = metric.kind + metric.detail.partition("=")[0]
+            largest[topic] = max(
+                largest.get(topic, (0, "")), (z, f"{text} (over {len(recent):,} recent runs).")
+            )
+    return (("traffic_mix", text) for _, text in largest.values())
+
+
+def _shifted(metric: Metric, before: float, now: float) -> str | None:
+    if metric.kind == "label" and abs(now - before) >= 0.1:
+        return f"Runs with {metric.detail} went from {before:.0%} to {now:.0%} of the traffic"
+    if metric.kind == "conversation_turn" and abs(now / before - 1) >= 0.25:
+        return f"The average run is now turn {now:.1f} of its conversation, against {before:.1f}"
+    if metric.kind == "size" and not metric.detail and abs(now - before) >= 0.25:
+        return f"Inputs are {np.exp(now - before):.1f} times as long as in the baseline"
+    return None
+
+
+def _newcomers(watch: Watch) -> list[str]:
+    known = {_NEW[n.metric.kind].format(n.metric) for n in watch.baseline.norms if n.metric.kind in _NEW}
+    found = []
+    for metric, column in watch.table.columns.items():
+        if metric.kind in _NEW and (metric.owner or metric.kind == "score"):
+            hours = watch.hour[column.rows[column.values > 0] if metric.family == "choice" else column.rows]
+            if (hours >= 0).sum() >= 5 and not (hours == -1).any():
+                found.append(_NEW[metric.kind].format(metric))
+    return [name for name in dict.fromkeys(found) if name not in known]

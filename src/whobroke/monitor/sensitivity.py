@@ -1,0 +1,52 @@
+"""What a threshold comes to in a metric's own units, and what it would have fired on."""
+
+import numpy as np
+
+from whobroke.model.metric import Metric
+from whobroke.monitor.baseline import Segment
+from whobroke.monitor.scan import Scanner
+from whobroke.stats.shift import Comparison, smallest_shift
+
+
+def firing_level(scanner: Scanner, metric: Metric, segment: Segment, hours: int) -> float | None:
+    """The level that breaches if it holds for `hours` at the baseline's traffic, in the units of testing.
+
+    None if no level would, for want of runs.
+    """
+    watch, line = scanner.watch, scanner.rollup.index.get((metric, segment))
+    if line is None:
+        return None
+    norm, baseline_hours = watch.series[metric].norm, max(watch.baseline.hours, 1)
+    if norm.limit is not None:
+        return norm.limit
+    normal, n = float(scanner.rollup.baseline_mean[line]), float(scanner.rollup.baseline_n[line])
+    window = min(int(np.searchsorted(scanner.windows, hours)), len(scanner.windows) - 1)
+    runs = (
+        float(watch.runs.sum()) * n / watch.baseline.runs
+        if watch.clock.batch_hours
+        else n * hours / baseline_hours
+    )
+    seen = Comparison(
+        normal,
+        0.0,
+        runs,
+        watch.clock.batch_hours or hours,
+        n,
+        baseline_hours,
+        watch.cluster_size(watch.clock.hours),
+    )
+    shift = smallest_shift(scanner.rollup.noise.pick(line), seen, norm.worse, scanner.bar(line, window))
+    return None if shift is None else normal + norm.worse * max(shift, norm.least)
+
+
+def alarms(scanner: Scanner) -> dict[Metric, int]:
+    """How often each metric would have begun to breach. Breaches less than a day apart count once."""
+    last: dict[Metric, int] = {}
+    counts: dict[Metric, int] = {}
+    for now in range(1, scanner.watch.clock.hours + 1):
+        for finding in scanner.scan(now, {}):
+            counts[finding.metric] = counts.get(finding.metric, 0) + (
+                now - last.get(finding.metric, -24) >= 24
+            )
+            last[finding.metric] = now
+    return counts

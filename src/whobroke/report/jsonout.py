@@ -1,0 +1,22 @@
+"""JSON that is safe to print: nothing but ASCII, with no control character left as it is."""
+
+import json
+from typing import Any
+
+import msgspec
+
+from whobroke.model.verdict import Report
+
+
+def to_json(value: Any, *, indent: bool = True) -> str:
+    try:
+        encoded = msgspec.json.encode(value)
+    except UnicodeEncodeError:  # Half of a surrogate pair.
+        return json.dumps(msgspec.to_builtins(value), indent=2 if indent else None)
+    if indent or not encoded.isascii() or b"\x7f" in encoded:
+        return json.dumps(json.loads(encoded), indent=2 if indent else None)
+    return encoded.decode()
+
+
+def report_json(report: Report) -> str:
+    return to_json({key: value for key, value in msgspec.structs.asdict(report).items() if key != "charts"})

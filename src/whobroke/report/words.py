@@ -1,0 +1,88 @@
+"""Figures and times as a person would write them."""
+
+from datetime import datetime
+
+from whobroke.model.verdict import Cause, ChangeSeen, Estimate, Evidence, IncidentReport
+
+
+def amount(value: float | None, unit: str) -> str:
+    if value is None:
+        return "unknown"
+    match unit:
+        case "share":
+            return f"{value:.1%}" if 0 < value < 0.1 or 0.9 < value < 1 else f"{value:.0%}"
+        case "seconds":
+            return f"{value:.2f} s" if value < 10 else f"{value:,.0f} s"
+        case "usd":
+            return (
+                f"${value:,.2f}" if value >= 0.1 or not value else f"${float(f'{value:.2g}'):.8f}".rstrip("0")
+            )
+        case "tokens" | "size" if value >= 10:
+            return f"{value:,.0f}"
+        case _:
+            return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+
+
+def estimate(figure: Estimate | None, unit: str) -> tuple[str, str]:
+    """The level with its count, and the range in which it likely lies."""
+    if figure is None:
+        return "not there yet", ""
+    level = f"{amount(figure.value, unit)} {'of' if unit == 'share' else 'in'} {figure.n:,}"
+    if figure.interval is None:
+        return level, ""
+    low, high = (amount(max(0.0, end) if unit != "score" else end, unit) for end in figure.interval)
+    return level, f"{low.removesuffix('%').removesuffix(' s')}\u2013{high}"
+
+
+def difference(evidence: Evidence) -> str:
+    before = amount(evidence.before.value if evidence.before else None, evidence.unit)
+    return f"{evidence.where}: {evidence.what}, {before} → {amount(evidence.after.value, evidence.unit)}"
+
+
+def moment(time: str) -> str:
+    return f"{time[:10]} {time[11:16]} UTC"
+
+
+def sureness(cause: Cause) -> str:
+    words = "very likely" if cause.confidence >= 0.9 else "likely" if cause.confidence >= 0.7 else "not sure"
+    return f"confidence {cause.confidence:.2f} ({words})"
+
+
+def component(cause: Cause) -> str:
+    return "the traffic" if cause.kind == "traffic" else f"{cause.kind} {cause.component}"
+
+
+def since(incident: IncidentReport) -> str:
+    low, high = incident.onset_interval
+    if low == high:
+        return f"somewhere between the two batches; the later one begins at {moment(incident.onset)}"
+    onset, detected = datetime.fromisoformat(incident.onset), datetime.fromisoformat(incident.detected_at)
+    spread = (datetime.fromisoformat(high) - datetime.fromisoformat(low)).total_seconds() / 7200
+    delay = (detected - onset).total_seconds() / 3600
+    text = f"{moment(incident.onset)}, give or take {_hours(spread)}; detected {_hours(delay)} later"
+    if incident.closed_at:
+        text += (
+            f"; {'accepted' if incident.accepted_because else 'recovered'} at {moment(incident.closed_at)}"
+        )
+    return text
+
+
+def affected(segment: dict[str, str] | None) -> str:
+    pairs = " and ".join(f"{name} = {value}" for name, value in (segment or {}).items())
+    return f"only runs with {pairs}" if pairs else "no one kind of run in particular"
+
+
+def change(seen: ChangeSeen) -> str:
+    hours = seen.hours_from_onset
+    when = (
+        ""
+        if hours is None
+        else " (at the onset)"
+        if abs(hours) <= 2
+        else f" ({_hours(abs(hours))} {'after' if hours > 0 else 'before'} the onset)"
+    )
+    return f"{moment(seen.time)}{when}  {seen.component or 'whole workflow'}: {seen.summary}"
+
+
+def _hours(hours: float) -> str:
+    return f"{max(1, round(hours))} h" if hours < 72 else f"{hours / 24:.0f} days"

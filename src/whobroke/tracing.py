@@ -1,0 +1,211 @@
+"""Standard GenAI spans and events for applications with no framework. A fault here never reaches the app."""
+
+import dataclasses
+import functools
+import inspect
+import json
+import logging
+import os
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AbstractContextManager, aclosing, closing, contextmanager
+from typing import Any, Final, Self, TypeVar, cast, overload
+
+from opentelemetry import trace
+
+F = TypeVar("F", bound=Callable[..., Any])
+_log: Final = logging.getLogger("whobroke")
+_UNSET: Final[Any] = object()
+_CAPTURE: Final = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+
+
+class Step:
+    """An agent's turn or a tool call: a decorator, or a context manager on which to set `output`."""
+
+    def __init__(self, kind: str, name: str | None, given: Any, version: str | None, content: bool) -> None:
+        self.output: Any = _UNSET
+        self._kind, self._name, self._input, self._version, self._content = (
+            kind,
+            name,
+            given,
+            version,
+            content,
+        )
+        self._span: trace.Span = trace.INVALID_SPAN
+        self._current: AbstractContextManager[object]
+
+    def __enter__(self) -> Self:
+        self._start()
+        self._current = trace.use_span(self._span)
+        self._current.__enter__()
+        return self
+
+    def __exit__(self, *raised: Any) -> None:
+        self._current.__exit__(*raised)
+        self._end(raised[1])
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, *raised: Any) -> None:
+        self.__exit__(*raised)
+
+    def __call__(self, function: F) -> F:
+        name = self._name or getattr(function, "__name__", type(function).__name__)
+
+        def step(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Step:
+            given = _arguments(function, args, kwargs, unwrap=self._kind == "agent")
+            return Step(self._kind, name, given, self._version, self._content)
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with step(args, kwargs) as each:
+                each.output = function(*args, **kwargs)
+                return each.output
+
+        async def awaited(*args: Any, **kwargs: Any) -> Any:
+            with step(args, kwargs) as each:
+                each.output = await function(*args, **kwargs)
+                return each.output
+
+        # A generator's span is current only while its own code runs, never in the code that consumes it.
+        def stream(*args: Any, **kwargs: Any) -> Iterator[Any]:
+            with (
+                step(args, kwargs)._streaming() as (span, parts),
+                closing(function(*args, **kwargs)) as source,
+            ):
+                sent = None
+                while True:
+                    with trace.use_span(span):
+                        try:
+                            parts.append(source.send(sent))
+                        except StopIteration as done:
+                            return done.value  # type: ignore[no-any-return]
+                    sent = yield parts[-1]
+
+        async def async_stream(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+            with step(args, kwargs)._streaming() as (span, parts):
+                async with aclosing(function(*args, **kwargs)) as source:
+                    sent = None
+                    while True:
+                        with trace.use_span(span):
+                            try:
+                                parts.append(await source.asend(sent))
+                            except StopAsyncIteration:
+                                return
+                        sent = yield parts[-1]
+
+        wrappers: tuple[tuple[Callable[[Any], bool], Callable[..., Any]], ...] = (
+            (inspect.isasyncgenfunction, async_stream),
+            (inspect.isgeneratorfunction, stream),
+            (inspect.iscoroutinefunction, awaited),
+        )
+        return cast(
+            F, functools.wraps(function)(next((each for fits, each in wrappers if fits(function)), call))
+        )
+
+    @contextmanager
+    def _streaming(self) -> Iterator[tuple[trace.Span, list[Any]]]:
+        parts: list[Any] = []
+        error = None
+        self._start()
+        try:
+            yield self._span, parts
+        except Exception as raised:
+            error = raised
+            raise
+        finally:
+            self.output = "".join(parts) if all(isinstance(part, str) for part in parts) else parts
+            self._end(error)
+
+    def _start(self) -> None:
+        with _harmless():
+            operation, name = (
+                "invoke_agent" if self._kind == "agent" else "execute_tool",
+                self._name or self._kind,
+            )
+            attributes = {"gen_ai.operation.name": operation, f"gen_ai.{self._kind}.name": name}
+            attributes |= {"gen_ai.agent.version": str(self._version)} if self._version is not None else {}
+            self._span = trace.get_tracer("whobroke").start_span(f"{operation} {name}", attributes=attributes)
+            self._record(self._input, "gen_ai.input.messages", "user", "gen_ai.tool.call.arguments")
+
+    def _end(self, error: BaseException | None) -> None:
+        with _harmless():
+            if isinstance(error, Exception):
+                self._span.set_attribute("error.type", type(error).__qualname__)
+            elif error is None:
+                self._record(self.output, "gen_ai.output.messages", "assistant", "gen_ai.tool.call.result")
+        with _harmless():
+            self._span.end()
+
+    def _record(self, value: Any, agent_key: str, role: str, tool_key: str) -> None:
+        allowed = self._content and os.environ.get(_CAPTURE, "").lower() not in ("false", "no_content")
+        if value is _UNSET or not (allowed and self._span.is_recording()):
+            return
+        text = value if isinstance(value, str) else json.dumps(value, default=_plain, ensure_ascii=False)
+        if self._kind == "tool":
+            self._span.set_attribute(tool_key, text)
+        else:
+            message = {"role": role, "parts": [{"type": "text", "content": "" if value is None else text}]}
+            message |= {"finish_reason": "stop"} if role == "assistant" else {}
+            self._span.set_attribute(agent_key, json.dumps([message], ensure_ascii=False))
+
+
+@overload
+def agent(name: F, /) -> F: ...
+@overload
+def agent(
+    name: str | None = None, /, *, input: Any = ..., version: str | None = None, content: bool = True
+) -> Step: ...
+def agent(
+    name: Any = None, /, *, input: Any = _UNSET, version: str | None = None, content: bool = True
+) -> Any:
+    """Record an agent's turn, with what it was given and what it gave unless `content` is false."""
+    return agent()(name) if callable(name) else Step("agent", name, input, version, content)
+
+
+@overload
+def tool(name: F, /) -> F: ...
+@overload
+def tool(name: str | None = None, /, *, input: Any = ..., content: bool = True) -> Step: ...
+def tool(name: Any = None, /, *, input: Any = _UNSET, content: bool = True) -> Any:
+    """Record a tool call, with its arguments and result unless `content` is false."""
+    return tool()(name) if callable(name) else Step("tool", name, input, None, content)
+
+
+def score(name: str, value: float | str, *, explanation: str | None = None) -> None:
+    """Judge the current span: an agent's turn from inside it, or the whole run from its root."""
+    with _harmless():
+        attributes: dict[str, Any] = {"gen_ai.evaluation.name": name}
+        if isinstance(value, str):
+            attributes["gen_ai.evaluation.score.label"] = value
+        else:
+            attributes["gen_ai.evaluation.score.value"] = float(value)
+        attributes |= {"gen_ai.evaluation.explanation": explanation} if explanation else {}
+        trace.get_current_span().add_event("gen_ai.evaluation.result", attributes)
+
+
+@contextmanager
+def _harmless() -> Iterator[None]:
+    try:
+        yield
+    except Exception:
+        _log.warning("whobroke could not record a step", exc_info=True)
+
+
+def _arguments(
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], *, unwrap: bool
+) -> Any:
+    """The call's arguments by name. An agent's only argument is itself the payload."""
+    try:
+        bound = inspect.signature(function).bind(*args, **kwargs).arguments
+    except (TypeError, ValueError):  # The call itself will say what is wrong with it.
+        return _UNSET
+    named = {name: value for name, value in bound.items() if name not in ("self", "cls")}
+    return next(iter(named.values())) if unwrap and len(named) == 1 else named
+
+
+def _plain(value: Any) -> Any:
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if hasattr(value, "model_dump"):
+        return value.model_dump()
+    return list(value) if isinstance(value, set | frozenset) else str(value)
