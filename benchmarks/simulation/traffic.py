@@ -41,6 +41,7 @@ class Work:
     payload: object
     right: bool = True
     whole: bool = True
+    bloat: float = 0.0
 
 
 def play(system: System, first_day: float = 0.0) -> Iterator[Run]:
@@ -176,7 +177,12 @@ class _Job:
             results.append(
                 self._turn(
                     agent,
-                    Work(state if self.system.payloads == "state" else work.payload, work.right, work.whole),
+                    Work(
+                        state if self.system.payloads == "state" else work.payload,
+                        work.right,
+                        work.whole,
+                        work.bloat,
+                    ),
                 )
             )
             ends.append(self.clock)
@@ -235,7 +241,8 @@ class _Job:
 
     def _joined(self, results: list[Work]) -> Work:
         payload = self.state if self.system.payloads == "state" else results[0].payload
-        return Work(payload, all(each.right for each in results), all(each.whole for each in results))
+        right, whole = all(each.right for each in results), all(each.whole for each in results)
+        return Work(payload, right, whole, max(each.bloat for each in results))
 
     def _turn(self, agent: Agent, given: Work, parent: int = -1, last: bool = False) -> Work:
         return self._finish(agent, self._open(agent, given, parent), given, last)
@@ -283,6 +290,7 @@ class _Job:
             * (1 + 2.5 * self._fault("verbose", agent.name))
             * self.rng.lognormvariate(0, 0.3)
         )
+        made.bloat = self._fault("verbose", agent.name)
         text = FILLER[: int(length)]
         if self.system.payloads == "prose":
             kept = made.whole and (given.whole or self.rng.random() < 0.2) and self.rng.random() < 0.97
@@ -296,14 +304,11 @@ class _Job:
 
     def _model(self, agent: Agent, index: int, given: Work) -> bool:
         rng, model = self.rng, agent.model
-        sender = self.turns[index - 1].agent if index else ""
         deploy = self.deployed.get(agent.name, (0, Deploy(0, "")))[1]
         read = (
             agent.tokens_in * deploy.tokens * (0.5 + 0.5 * self.size) * (0.7 + 0.3 * self.conversation.turn)
         )
-        read *= math.exp(0.5 * self.conversation.difficulty + rng.gauss(0, 0.2)) * (
-            1 + 1.2 * self._fault("verbose", sender)
-        )
+        read *= math.exp(0.5 * self.conversation.difficulty + rng.gauss(0, 0.2)) * (1 + 1.2 * given.bloat)
         written = (
             agent.tokens_out
             * deploy.tokens

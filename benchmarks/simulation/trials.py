@@ -71,19 +71,20 @@ def run_trial(seed: int, faulty: bool, cache: Path | None, runs_per_day: float |
 
     def true(name: str, time: int) -> bool:
         # These systems' traffic does shift, and saying so blames no component.
-        shifted = name == "traffic" and any(START + day * DAY <= time for day in system.shifts.values())
-        return time >= onsets.get(name, np.inf) or (shifted and not faulty)
+        shifted = any(START + day * DAY <= time for shift, day in system.shifts.items() if shift != "volume")
+        return bool(time >= onsets.get(name, np.inf)) or (name == "traffic" and shifted)
 
+    notices = {incident.id for incident in replay.state.incidents if incident.is_only_traffic}
     for effect in replay.effects:
-        if effect.kind == "opened" and effect.suspect:
+        if effect.kind == "opened" and effect.suspect and effect.incident not in notices:
             trial.verdicts.append(
                 Verdict(effect.suspect.share, true(effect.suspect.component.name, effect.time), "opened")
             )
-    for incident in replay.state.incidents:
+    for incident in (each for each in replay.state.incidents if each.id not in notices):
         trial.verdicts.append(
             Verdict(incident.suspects[0].share, true(incident.culprit.name, table.end.max()), "final")
         )
-        trial.false_incidents += not faulty and not true(incident.culprit.name, incident.detected)
+        trial.false_incidents += not faulty
     for name, onset in onsets.items():
         times = [
             each.detected
@@ -136,4 +137,6 @@ def compare_batches(seed: int, faulty: bool) -> tuple[System, list[str]]:
     table = builder.build()
     replay = Replay(table, SETTINGS, next_hour(int(table.end.max())), table.changes)
     replay.compare(np.arange(400) < 200)
-    return system, [incident.culprit.name for incident in replay.state.incidents]
+    return system, [
+        incident.culprit.name for incident in replay.state.incidents if not incident.is_only_traffic
+    ]

@@ -5,7 +5,7 @@ of the earlier metrics that moved with it. The weights are odds, multiplied by t
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from math import exp, log, prod
 from typing import Final, NamedTuple
 
@@ -17,7 +17,7 @@ from whobroke.debug.timing import Timing
 from whobroke.model.change import Change
 from whobroke.model.metric import TRAFFIC, Component, Metric
 from whobroke.monitor.baseline import Segment
-from whobroke.monitor.rollup import Rollup
+from whobroke.monitor.rollup import RESIDUAL, N, Rollup
 from whobroke.monitor.scan import Finding, Reference
 from whobroke.monitor.series import Watch
 
@@ -25,6 +25,9 @@ _CHANGES_PER_HOUR: Final = 1 / 240
 _MOST_FOR_A_CHANGE: Final = 10.0
 """A deploy at the onset is evidence, never proof."""
 _ALREADY_OPEN: Final = 3.0
+_MOST_MEDIATION: Final = 4.0
+_SHARED_KINDS: Final = ("score", "error", "cut_off", "tokens_in", "tokens_out", "model_calls")
+"""What one cause can do directly to several agents. An agent's time and cost only follow from these."""
 _WORTH_FOLLOWING: Final = 0.03
 
 
@@ -41,6 +44,8 @@ class Diagnosis(NamedTuple):
     earliest: int
     latest: int
     """The three are times: the likeliest start, and an 80% range for it."""
+    borrowed: bool = False
+    """The onset is that of an incident that was already open."""
 
 
 class Debugger:
@@ -56,14 +61,36 @@ class Debugger:
         return self._rollups[segment]
 
     def diagnose(
-        self, finding: Finding, reference: Reference, opened: int, now: int, known: Collection[Component]
+        self,
+        finding: Finding,
+        reference: Reference,
+        opened: int,
+        now: int,
+        known: Mapping[Component, Diagnosis],
     ) -> Diagnosis:
-        """`opened` and `now` are hours. `known` are the components that open incidents already name."""
-        timing = Timing(self.watch, self.rollup(finding.segment), finding, reference, opened, now)
-        inquiry = _Inquiry(self, timing, finding.segment, now, known)
-        suspects = sorted(inquiry.blame(finding.metric).values(), key=lambda suspect: -suspect.share)
-        times = map(self.watch.clock.time, (timing.onset, timing.earliest, timing.latest))
-        return Diagnosis(tuple(suspects), *times)
+        """`opened` and `now` are hours. `known` has the culprits of the open incidents.
+
+        A mild effect of a known fault can take days to breach, and its own onset is then mostly noise.
+        So if most of the shift has been there since that fault began, try that time first.
+        """
+        rollup, clock = self.rollup(finding.segment), self.watch.clock
+        line = rollup.index[finding.metric, finding.segment]
+        for culprit, earlier in known.items() if not reference.faulty and not clock.batch_hours else ():
+            first, last = max(0, clock.hour(earlier.earliest)), clock.hour(earlier.latest)
+            sums = rollup.hourly(line, first, opened, now).sum(axis=1)
+            lasted = sums[RESIDUAL] / max(sums[N], 1) / finding.shift > 0.5
+            if lasted and clock.hour(reference.start) <= first < opened:
+                timing = Timing(self.watch, rollup, finding, reference, opened, now, (first, last))
+                diagnosis = self._walk(timing, finding, now, known)
+                if any(each.component == culprit and each.share >= 0.25 for each in diagnosis.suspects):
+                    return diagnosis._replace(borrowed=True)
+        return self._walk(Timing(self.watch, rollup, finding, reference, opened, now), finding, now, known)
+
+    def _walk(self, timing: Timing, finding: Finding, now: int, known: Collection[Component]) -> Diagnosis:
+        blame = _Inquiry(self, timing, finding.segment, now, known).blame(finding.metric)
+        suspects = tuple(sorted(blame.values(), key=lambda suspect: -suspect.share))
+        time = self.watch.clock.time
+        return Diagnosis(suspects, time(timing.onset), time(timing.earliest), time(timing.latest))
 
 
 class _Inquiry:
@@ -101,27 +128,28 @@ class _Inquiry:
         for component, odds in self._structure.unseen(symptom):
             agent = component.name if component.kind == "agent" else None
             found.append(alone(component, odds * self._where_it_worked(agent, symptom)))
+        for owner, (odds, cause) in self._best_of_each_owner(symptom).items():
+            if owner and (owner == symptom.component or self._evidence(cause) > 0):
+                odds *= self._common_cause(owner, symptom, peers)
+            if owner and owner != symptom.component:
+                odds *= self._where_it_worked(cause.agent, symptom)
+                odds *= _ALREADY_OPEN if owner in self._known else 1
+            if odds > _WORTH_FOLLOWING and len(self._walking) < 12:
+                found += self._through(cause, symptom, odds)
+            elif owner:
+                found.append((odds, [Suspect(owner, 1.0, ())]))
+        return found
+
+    def _best_of_each_owner(self, symptom: Metric) -> dict[Component | None, tuple[float, Metric]]:
+        """One owner's metrics move together, so adding their odds up would count one event many times."""
         best: dict[Component | None, tuple[float, Metric]] = {}
         for cause, odds in self._ranked(symptom):
             held = best.get(cause.component, (0.0, cause))[0]
-            if odds * exp(4) > held:
+            if odds * exp(_MOST_MEDIATION) > held:
                 odds *= exp(self._mediation(cause, symptom)) if odds > 0.01 else 1
-                best[cause.component] = max(
-                    (odds, cause), best.get(cause.component, (0, cause)), key=lambda each: each[0]
-                )
-        for component, (odds, cause) in best.items():
-            if component and component != symptom.component:
-                odds *= self._common_cause(component, symptom, peers) * (
-                    _ALREADY_OPEN if component in self._known else 1
-                )
-                odds *= self._where_it_worked(cause.agent, symptom)
-            elif component:
-                odds *= self._common_cause(component, symptom, peers)
-            if odds > _WORTH_FOLLOWING and len(self._walking) < 12:
-                found += self._through(cause, symptom, odds)
-            elif component:
-                found.append((odds, [Suspect(component, 1.0, ())]))
-        return found
+                if odds > held:
+                    best[cause.component] = odds, cause
+        return best
 
     def _ranked(self, symptom: Metric) -> list[tuple[Metric, float]]:
         """Each owner's few likeliest causes, with their odds from the prior and the timing."""
@@ -168,7 +196,7 @@ class _Inquiry:
         ratio = log_ratio(carried, 0.85 * self._shift(symptom))
         # A size or a reworded field may mark a change without being what does the harm, run by run.
         lowest = -1.5 if not self._sample.is_binary(cause) else -3.0 if cause.family == "shape" else -8.0
-        return min(max(ratio, lowest), 4.0)
+        return min(max(ratio, lowest), _MOST_MEDIATION)
 
     def _where_it_worked(self, agent: str | None, symptom: Metric) -> float:
         """An agent cannot have harmed the runs that it took no part in."""
@@ -189,22 +217,17 @@ class _Inquiry:
 
     def _peers(self, symptom: Metric) -> dict[str, Metric]:
         """For each other agent, its likeliest metric of the same kind: would it share the same cause?"""
-        if (
-            symptom.owner_kind == "run"
-            or symptom.is_handoff
-            or symptom.family in ("shape", "choice", "input")
+        if symptom.owner_kind not in ("tool", "model") and not (
+            symptom.agent and symptom.kind in _SHARED_KINDS
         ):
             return {}
         peers: dict[str, Metric] = {}
         for metric, series in self._watch.series.items():
-            alike = (
-                metric.kind == symptom.kind
-                and metric.owner_kind == symptom.owner_kind
-                and not metric.is_handoff
+            alike = metric[:2] == symptom[:2] and (
+                symptom.owner_kind == "agent" or metric.owner == symptom.owner
             )
             if alike and metric.agent != symptom.agent and series.first_hour < self._now:
-                if symptom.owner_kind == "agent" or metric.owner == symptom.owner:
-                    peers[metric.agent] = max(metric, peers.get(metric.agent, metric), key=self._evidence)
+                peers[metric.agent] = max(metric, peers.get(metric.agent, metric), key=self._evidence)
         return peers
 
     def _evidence(self, metric: Metric) -> float:
@@ -220,6 +243,8 @@ class _Inquiry:
         if symptom.owner_kind != "agent":
             return prod(hit(peer, 0.97) for peer in peers.values()) if component == symptom.component else 1.0
         apart = {agent: peer for agent, peer in peers.items() if not structure.feeds(symptom.agent, agent)}
+        if symptom.kind == "tokens_in" and component == TRAFFIC:  # Longer requests reach every agent.
+            return prod(hit(peer, 0.7) for peer in peers.values())
         if component == TRAFFIC:
             return prod(min(hit(peer, 0.5), 3) for peer in apart.values())
         if component.kind == "agent":

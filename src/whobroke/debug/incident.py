@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from whobroke.debug.blame import Diagnosis, Suspect
-from whobroke.debug.confidence import confidences, pooled
-from whobroke.model.metric import Component
+from whobroke.debug.confidence import GATE, confidences, pooled
+from whobroke.model.metric import EXPENSE, TRAFFIC, Component
 from whobroke.monitor.scan import Finding, Reference
 
 
@@ -38,7 +38,13 @@ class Incident(NamedTuple):
         return confidences([suspect.share for suspect in self.suspects])[0]
 
     @property
+    def is_only_traffic(self) -> bool:
+        """Longer or different requests that merely cost more are worth a notice, and are nobody's fault."""
+        expense = all(breach.finding.metric.family in EXPENSE for breach in self.breaches)
+        return expense and self.culprit == TRAFFIC and self.confidence >= GATE
+
+    @property
     def timed(self) -> Diagnosis:
         """The diagnosis that dates the fault best. A later worsening of the same metric does not date it."""
         first = {breach.finding.metric: breach.diagnosis for breach in reversed(self.breaches)}
-        return min(reversed(first.values()), key=lambda diagnosis: diagnosis.latest - diagnosis.earliest)
+        return min(reversed(first.values()), key=lambda each: (each.borrowed, each.latest - each.earliest))

@@ -5,6 +5,7 @@ from functools import cache
 from typing import Final
 
 from whobroke.model.metric import TRAFFIC, Component, Family, Metric
+from whobroke.monitor.covariates import INPUT_SIZE
 from whobroke.monitor.series import Watch
 
 # The odds that a symptom (row) comes from a shift in another family (column), against its owner's own fault.
@@ -25,7 +26,12 @@ _ODDS: Final[Mapping[Family, Mapping[Family, float]]] = {
     "choice": {"input": 0.1, "quality": 0.05, "failure": 0.03, "shape": 0.03},
     "input": {},
 }
-_LOCAL: Final = ("time", "volume", "count")
+# The odds that a symptom is an agent's reaction to bad input that no metric shows, against its own fault.
+_REACTIONS: Final = {
+    **dict.fromkeys(("verdict", "rework", "refusal", "empty"), 1.0),
+    **dict.fromkeys(("score", "model_calls", "tool_calls", "value"), 0.5),
+    **dict.fromkeys(("error", "facts_kept", "fact", "misroute"), 0.05),
+}
 
 
 class Structure:
@@ -85,8 +91,9 @@ class Structure:
 
     def _unseen_for_run(self, symptom: Metric) -> Iterator[tuple[Component, float]]:
         for agent in self.agents:
-            yield Component("agent", agent), self._hidden(agent, symptom) / len(self.agents)
-        for kind, odds in (("model", 0.05), ("tool", 0.03)):
+            hidden = 0.08 if symptom.family in ("time", "volume") else self._hidden(agent)
+            yield Component("agent", agent), hidden / len(self.agents)
+        for kind, odds in (("model", 0.12), ("tool", 0.04)):
             for component in (used := self.used_by(None, kind)):
                 yield component, (odds if self.agents else 0.5) / len(used)
         yield TRAFFIC, 0.04
@@ -94,30 +101,38 @@ class Structure:
     def _unseen_for_part(self, symptom: Metric) -> Iterator[tuple[Component, float]]:
         if symptom.owner_kind != "agent":
             if symptom.agent:  # The caller may be asking for the wrong thing.
-                yield Component("agent", symptom.agent), 0.3 if symptom.spec.stage == 2 else 0.06
+                yield Component("agent", symptom.agent), 0.12 if symptom.spec.stage == 2 else 0.04
             return
-        judging = symptom.kind in ("verdict", "rework")
-        if symptom.family in ("quality", "failure") or judging:
-            others = self.upstream(symptom.owner)
-            for agent in others:
-                nested = agent in self._inside.get(symptom.owner, ())
-                odds = 0.7 if judging or nested else 0.3 if symptom.kind == "score" else 0.05
-                yield Component("agent", agent), odds * self._hidden(agent, symptom) / len(others) ** 0.5
-        if symptom.family in ("quality", "shape") or symptom.kind == "tokens_out":
-            for component in self.used_by(symptom.owner, "model"):
-                yield component, 0.05
-        if symptom.kind == "score":
+        reaction = _REACTIONS.get(symptom.kind, 0.0)
+        others = self.upstream(symptom.owner)
+        for agent in others if reaction else ():
+            nested = agent in self._inside.get(symptom.owner, ())
+            yield (
+                Component("agent", agent),
+                reaction * (1 + nested) * self._hidden(agent) / len(others) ** 0.5,
+            )
+        if symptom.family in ("quality", "shape") or symptom.kind in ("tokens_out", "rework"):
+            for component in self.used_by(None if reaction > 0.3 else symptom.owner, "model"):
+                yield (
+                    component,
+                    (0.04 + 0.1 * reaction) / (1 if component in self.used_by(symptom.owner, "model") else 2),
+                )
+        if reaction > 0.3:
             for component in self.used_by(symptom.owner, "tool"):
-                yield component, 0.03
+                yield component, 0.03 if self._measured("no_result", component.name) else 0.15
+        if symptom.kind == "tokens_in":
+            yield TRAFFIC, 0.1 if INPUT_SIZE in self._watch.series else 0.8
         if symptom.family in ("choice", "quality"):
             yield TRAFFIC, 0.1 if symptom.kind in ("route", "delegates") else 0.02
 
-    def _hidden(self, agent: str, symptom: Metric) -> float:
-        """How easily a fault in this agent would go unmeasured."""
-        own = {metric.kind for metric in self._learnt if metric.owner == agent == metric.agent}
-        if "score" in own or (symptom.family in _LOCAL and symptom.kind not in ("rework", "hops")):
-            return 0.08
-        return 0.7 if "type" in own else 1.0
+    def _hidden(self, agent: str) -> float:
+        """How easily worse output from this agent would go unmeasured."""
+        return (0.15 if self._measured("score", agent) else 1.0) * (
+            0.7 if self._measured("type", agent) else 1.0
+        )
+
+    def _measured(self, kind: str, owner: str) -> bool:
+        return any(metric.kind == kind and metric.owner == owner for metric in self._learnt)
 
 
 def _reach(agent: str, delegates: Mapping[str, list[str]]) -> list[str]:

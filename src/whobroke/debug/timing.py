@@ -24,8 +24,16 @@ class Timing:
     """`evidence[line]` is the log Bayes factor for "it moved with the symptom" against "it did not"."""
 
     def __init__(
-        self, watch: Watch, rollup: Rollup, finding: Finding, reference: Reference, opened: int, now: int
+        self,
+        watch: Watch,
+        rollup: Rollup,
+        finding: Finding,
+        reference: Reference,
+        opened: int,
+        now: int,
+        began: tuple[int, int] | None = None,
     ) -> None:
+        """`began` is the first and last hour of the onset, if that is to be assumed."""
         self._watch, self._rollup, self._now = watch, rollup, now
         self._segment, self._cluster = finding.segment, watch.cluster_size(now)
         clock, line = watch.clock, self.line(finding.metric)
@@ -37,6 +45,9 @@ class Timing:
         self.posterior = np.zeros(now)
         self.posterior[start:] = self._profile(line, start, now, self._worse[line], not own_level)[0]
         self.posterior[: min(max(first, clock.hour(reference.watch_from)), now - 1)] = 0
+        if began:
+            self.posterior[:] = 0
+            self.posterior[began[0] : max(began) + 1] = 1
         self.posterior /= self.posterior.sum()
         self.earliest, self.onset, self.latest = self._quantiles([0.1, 0.5, 0.9]).tolist()
         self.start = max(floor if own_level else 0, self.earliest - max(120, now - self.onset))

@@ -91,7 +91,12 @@ class Grouper(ExitStack):
     def stray_remarks(self) -> int:
         """Once every group is taken: the log records and scores whose trace never came."""
         spooled = sum(len(self._load(*part)) for parts in self._spooled.values() for part in parts)
-        return self._unplaced + spooled + sum(map(len, self._held.values())) + sum(map(len, self._by_response.values()))
+        return (
+            self._unplaced
+            + spooled
+            + sum(map(len, self._held.values()))
+            + sum(map(len, self._by_response.values()))
+        )
 
     def _spill(self) -> None:
         import zstandard

@@ -7,14 +7,13 @@ from whobroke.debug.incident import Breach, Incident
 from whobroke.loop.state import Effect, State
 from whobroke.model.change import Acceptance, Change
 from whobroke.model.clock import DAY, HOUR, from_datetime, to_datetime
-from whobroke.model.metric import Family, kind_of
+from whobroke.model.metric import EXPENSE, kind_of
 from whobroke.monitor.rules import matches
 from whobroke.monitor.scan import Reference
 
 _SETTLED: Final = 3 * DAY
 """A new level is learnt from this long a period, as it becomes available."""
 _ROLLOUT: Final = DAY
-_EXPENSE: Final[set[Family]] = {"time", "volume", "count"}
 
 
 def acceptance(incident: Incident, workflow: str, now: int, reason: str) -> Acceptance:
@@ -27,7 +26,7 @@ def accept_decided(state: State, acceptances: Sequence[Acceptance], now: int, ef
     """A metric that breaches later is covered too, if it is more of the same expense from the same onset."""
     for accepted in acceptances:
         since, at = from_datetime(accepted.since), from_datetime(accepted.at)
-        expense = any(kind and kind.family in _EXPENSE for kind in map(kind_of, accepted.metrics))
+        expense = any(kind and kind.family in EXPENSE for kind in map(kind_of, accepted.metrics))
         for incident in state.open if now >= at else ():
             timed = incident.timed
             same_fault = (
@@ -39,7 +38,7 @@ def accept_decided(state: State, acceptances: Sequence[Acceptance], now: int, ef
                     breach
                     for breach in incident.breaches
                     if breach.finding.metric.name in accepted.metrics
-                    or (expense and breach.finding.metric.family in _EXPENSE)
+                    or (expense and breach.finding.metric.family in EXPENSE)
                 ]
                 state = _accept(state, incident, covered, accepted.reason, now, effects)
     return state

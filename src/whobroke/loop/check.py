@@ -85,7 +85,7 @@ def build_report(
     )
     for history, replay in zip(histories.workflows, replays, strict=True):
         incidents = []
-        for incident in replay.state.incidents:
+        for incident in (each for each in replay.state.incidents if not each.is_only_traffic):
             data = replay.data_of(incident)
             dossier = Dossier(incident, data.debugger, data.scanner)
             incidents.append(dossier.report())
@@ -128,4 +128,5 @@ def fails_gate(
         )
         for replay in replays
         for incident in replay.state.open
+        if incident.id in severity
     )

@@ -69,7 +69,9 @@ def workflow_report(
         runs=len(table.ids),
         start=iso(int(table.start.min())),
         end=iso(int(table.end.max())),
-        baseline=BaselineUsed(iso(baseline.start), iso(baseline.end), baseline.runs, baseline.provisional) if baseline else None,
+        baseline=BaselineUsed(iso(baseline.start), iso(baseline.end), baseline.runs, baseline.provisional)
+        if baseline
+        else None,
         runs_judged=judged,
         lacking=lacking,
         metrics=list(_metric_states(data, troubled)) if data else [],
@@ -175,6 +177,11 @@ def workflow_notices(replay: Replay) -> list[Notice]:
                     "[thresholds] in the settings differs from the thresholds file. Run `whobroke baseline` to apply it.",
                 )
             )
+    for incident in replay.state.open:
+        if incident.is_only_traffic:
+            names = listing(list(dict.fromkeys(each.finding.metric.name for each in incident.breaches)), 3)
+            since = iso(incident.timed.onset)
+            found.append(("traffic_mix", f"Since {since} the requests have changed, which raises {names}."))
     texts = {
         "improved": "Clearly better for a week, and now held to that level: {}.",
         "passed": "Breached, and recovered before a cause was clear: {}.",

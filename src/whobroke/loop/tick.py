@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Final
 
 from whobroke.debug.blame import Debugger, Diagnosis
-from whobroke.debug.confidence import confidences
 from whobroke.debug.incident import Breach, Incident
 from whobroke.loop.accepting import accept_decided, accept_expected, settle
 from whobroke.loop.state import Effect, State
@@ -75,14 +74,16 @@ def _references(state: State, now: int) -> dict[Metric, Reference]:
     ):
         end = breach.opened + 24 * HOUR
         start = min(breach.diagnosis.latest, breach.opened)
-        references[breach.finding.metric] = Reference(end, start, end) if now >= end else Reference(LATEST)
+        references[breach.finding.metric] = (
+            Reference(end, start, end, True) if now >= end else Reference(LATEST)
+        )
     return references | {breach.finding.metric: Reference(LATEST) for breach in state.waiting}
 
 
 def _diagnosed(
     finding: Finding, reference: Reference, opened: int, state: State, data: Data, now: int
 ) -> Breach:
-    known = [incident.culprit for incident in state.open if incident.detected < opened]
+    known = {incident.culprit: incident.timed for incident in state.open if incident.detected < opened}
     diagnosis = data.debugger.diagnose(finding, reference, data.hour(opened), data.hour(now), known)
     return Breach(finding, reference, opened, diagnosis)
 
@@ -116,9 +117,8 @@ def _attribute(
 
 def _ready(breach: Breach, now: int) -> bool:
     """A confident wrong name is worse than a short wait, and a long wait is worse than "not sure"."""
-    confidence = confidences([suspect.share for suspect in breach.diagnosis.suspects])[0]
-    waited = (now - breach.opened) // HOUR
-    return confidence >= 0.85 or waited >= (6 if confidence >= 0.6 or breach.finding.critical else 24)
+    share, waited = breach.diagnosis.suspects[0].share, (now - breach.opened) // HOUR
+    return share >= 0.85 or waited >= (2 if share >= 0.55 else 6 if breach.finding.critical else 24)
 
 
 def _home(breach: Breach, state: State) -> Incident | None:
@@ -153,14 +153,13 @@ def _joined(incident: Incident, breach: Breach) -> Incident:
 def _rerank(state: State, incident: Incident, data: Data, now: int) -> State:
     """Diagnose again with the runs that have come since. Incidents that come to one culprit become one."""
     others = state.replacing(incident, None)
-    breaches = tuple(
-        _diagnosed(breach.finding, breach.reference, breach.opened, others, data, now)
-        if number < _RERANKED_BREACHES
-        and breach.recovered is None
-        and breach.finding.metric in data.watch.series
-        else breach
-        for number, breach in enumerate(incident.breaches)
-    )
+
+    def again(breach: Breach) -> Breach:
+        if breach.recovered or breach.diagnosis.borrowed or breach.finding.metric not in data.watch.series:
+            return breach
+        return _diagnosed(breach.finding, breach.reference, breach.opened, others, data, now)
+
+    breaches = (*map(again, incident.breaches[:_RERANKED_BREACHES]), *incident.breaches[_RERANKED_BREACHES:])
     ranked = incident._replace(breaches=breaches)
     twin = next((other for other in others.open if other.culprit == ranked.culprit), None)
     if twin is None:

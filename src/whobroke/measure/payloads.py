@@ -42,9 +42,10 @@ def describe(
         values["size", kind, owner, agent, path] = log1p(len(payload))
     if form is bool or (form is str and len(payload) <= 24 and payload.count(" ") < 2):
         shown = str(payload).lower()
-        values["value", kind, owner, agent, f"{path}={shown}"] = 1
         if kind == "agent" and owner == agent and (bad := _unfavourable(path, shown)) is not None:
             values["verdict", kind, owner, agent, path or "answer"] = bad
+        else:
+            values["value", kind, owner, agent, f"{path}={shown}"] = 1
     elif path.count(".") < MAX_DEPTH - 1:
         if form is list and payload and type(payload[0]) is dict:
             # A field of the items counts as filled only if all of the first few have it.

@@ -69,6 +69,8 @@ KINDS: Final[Mapping[str, Kind]] = {
 }
 TAILS: Final = {"call_latency": "slow_calls", "latency": "slow", "cost": "costly"}
 """Each of these also has the share of runs far above what is expected, which shows a second mode."""
+EXPENSE: Final = ("time", "volume", "count")
+"""The families that say what a run takes, and not what its user gets."""
 _LOGARITHMIC: Final = ("seconds", "tokens", "usd", "size")
 _COORDINATION: Final = frozenset(
     {

@@ -17,8 +17,6 @@ MAX_VALUES: Final = 24
 MAX_SEGMENTS: Final = 80
 _MAX_PAIR_COLUMNS: Final = 60
 _MIN_SEGMENT: Final = 15
-CYCLE_COLUMNS: Final = 4
-"""The design starts with the intercept, the time of day (two columns) and the weekend."""
 INPUT_SIZE: Final = Metric("size", "traffic", "traffic", "", "")
 # Adjusting for what the system did, or for which build did it, would explain a fault away.
 _NOT_TRAFFIC: Final = re.compile(
@@ -74,7 +72,7 @@ def in_segment(table: Table, segment: Segment) -> Mask:
 
 
 def design(table: Table, covariates: Covariates, rows: Ints) -> Floats:
-    """Columns: intercept and cycles, the conversation's turn, the input's size, label values, their pairs."""
+    """Columns: intercept, time of day, weekend, the conversation's turn, the input's size, label values, their pairs."""
     days = table.start[rows] / DAY
     turn = np.minimum(table.turn[rows], 200)
     size = np.nan_to_num(_input_sizes(table)[rows] - covariates.input_size) * bool(covariates.input_size)
@@ -96,9 +94,13 @@ def design(table: Table, covariates: Covariates, rows: Ints) -> Floats:
     return np.array(columns, np.float64).T
 
 
-def main_columns(covariates: Covariates) -> int:
-    """How many columns come before the pairs."""
-    return CYCLE_COLUMNS + 3 + len(covariates.segments) - 1
+def terms(covariates: Covariates, columns: int, *, of_traffic: bool) -> tuple[list[int], list[list[int]]]:
+    """The columns of `design` that are always used, and the groups that must earn their place."""
+    if of_traffic:
+        return [0], [[1, 2], [3]]
+    pairs = 7 + len(covariates.segments) - 1
+    groups = [[4, 5], [6], [1, 2], [3], list(range(pairs, columns))]
+    return [0, *range(7, pairs)], [group for group in groups if group]
 
 
 def unfamiliar(table: Table, covariates: Covariates) -> Mask:

@@ -4,7 +4,7 @@ import re
 from math import log
 from typing import Final
 
-from whobroke.model.metric import Metric
+from whobroke.model.metric import EXPENSE, Metric
 from whobroke.model.settings import Settings
 
 _ALWAYS: Final = 0.98
@@ -52,10 +52,15 @@ def least(metric: Metric, mean: float, sd: float, span: float) -> float:
             return max(0.01, min(mean, 0.1) / 2)
 
 
+def allowance(metric: Metric, least_harm: float) -> float:
+    """Ordinary deploys keep nudging times, tokens and counts, so a shift must be surely more than a nudge."""
+    return least_harm / 2 if metric.family in (*EXPENSE, "shape") else 0.0
+
+
 def is_critical(metric: Metric, shift: float, least_harm: float) -> bool:
     """Three times as slow or costly; or, for what users get, three times the least harm and a tenth of runs."""
     if metric.logarithmic:
         return abs(shift) >= log(3)
-    if metric.family in ("time", "volume", "count"):
+    if metric.family in EXPENSE:
         return False
     return abs(shift) >= max(3 * least_harm, 0.1 if metric.spec.unit == "share" else 0)

@@ -127,24 +127,28 @@ class _Learner:
         return norm, residuals
 
     def _regress(self, metric: Metric, design: Floats, gram: Floats, values: Floats) -> Floats:
-        """Ridge regression. Label pairs are kept only where they clearly matter."""
+        """Ridge regression. Labels are always allowed for, and other terms only where they clearly matter.
+
+        A weight that is only noise would, once the traffic shifts, make a healthy metric look shifted.
+        """
         if np.ptp(values) == 0:
             return values[:1]
-        moment = design.T @ values
+        moment, total = design.T @ values, float(values @ values)
 
-        def fit(columns: int) -> tuple[Floats, float]:
-            penalty = np.diag(
-                [1e-9, *[30.0] * (traffic.CYCLE_COLUMNS - 1), *[1.0] * (columns - traffic.CYCLE_COLUMNS)]
-            )
-            weights: Floats = np.linalg.solve(gram[:columns, :columns] + penalty, moment[:columns])
-            return weights, float(np.sum((values - design[:, :columns] @ weights) ** 2))
+        def fit(used: list[int]) -> tuple[Floats, float]:
+            weights = np.zeros(max(used) + 1)
+            penalty = np.diag([1e-9, *[1.0] * (len(used) - 1)])
+            weights[used] = found = np.linalg.solve(gram[np.ix_(used, used)] + penalty, moment[used])
+            return weights, total - 2 * found @ moment[used] + found @ gram[np.ix_(used, used)] @ found
 
-        mains = traffic.main_columns(self._covariates)
-        weights, loss = fit(traffic.CYCLE_COLUMNS if metric.owner_kind == "traffic" else mains)
-        if metric.owner_kind != "traffic" and (extra := len(gram) - mains):
-            with_pairs, smaller = fit(len(gram))
-            if (loss - smaller) * len(values) > (2 * extra + 10) * smaller:
-                return with_pairs
+        always, optional = traffic.terms(
+            self._covariates, len(gram), of_traffic=metric.owner_kind == "traffic"
+        )
+        weights, loss = fit(always)
+        for group in optional:
+            more, smaller = fit(always + group)
+            if (loss - smaller) * len(values) > (2 * len(group) + 9) * max(smaller, 1e-9):
+                always, weights, loss = always + group, more, smaller
         return weights
 
     def _noise(
@@ -176,7 +180,7 @@ class _Learner:
 def _range(metric: Metric, values: Floats) -> tuple[float, float]:
     """The lowest value and the width of the scale. Beyond it, a value counts as if it were at the edge."""
     if metric.spec.unit == "count":
-        return 0.0, 4 * max(2.0, float(np.quantile(values, 0.995)))
+        return float(values.min()), 4 * max(2.0, float(np.quantile(values, 0.995)))
     low, high = float(values.min()), float(values.max())
     if metric.spec.unit != "score" or 0 <= low <= high <= 1:
         return 0.0, 1.0

@@ -18,7 +18,7 @@ from whobroke.monitor.series import REFERENCE, Clock, Watch
 WINDOWS: Final = (4, 6, 9, 12, 18, 24, 36, 48, 72, 120, 168, 240, 336, 480, 720)
 SHORTEST_WINDOW: Final = {"agent": 4, "coordination": 6, "outcome": 24}
 MIN_WINDOW_RUNS: Final = 10
-_LOOKS: Final = 15.0
+_LOOKS: Final = 20.0
 """Sliding windows overlap. All of them together err about as often as this many separate tests a month,
 times the scaling in `bars`; benchmarks/calibration.py measures the rate that results."""
 _BATCH_ALARMS: Final = 0.03
@@ -48,7 +48,7 @@ def shortest_window(norm: Norm) -> int:
 def budget_share(norm: Norm, segment: Segment) -> float:
     """False alarms are best spent where harm to users would show, and on the whole before its parts."""
     if norm.metric.kind == "score":
-        weight = 4.0
+        weight = 16.0
     else:
         weight = 1.0 if norm.metric.family in ("quality", "failure") and norm.sd and norm.sd[0] > 0 else 0.2
     return weight * (0.5 if segment else 1.0)
@@ -56,7 +56,7 @@ def budget_share(norm: Norm, segment: Segment) -> float:
 
 def bars(shares: Floats, windows: Floats, per_month: float) -> Floats:
     """The z that each line (columns) must reach in each window (rows), given its share of the budget."""
-    looks = _LOOKS * (720 / windows) ** 0.6
+    looks = _LOOKS * (720 / windows) ** 0.85
     distinct, back = np.unique(shares, return_inverse=True)
     table = [[-_NORMAL.inv_cdf(min(0.05, per_month * share / each)) for share in distinct] for each in looks]
     return np.array(table).reshape(len(looks), -1)[:, back]

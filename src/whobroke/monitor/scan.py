@@ -5,18 +5,18 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from whobroke.measure.table import Floats, Ints
+from whobroke.measure.table import Floats, Ints, Mask
 from whobroke.model.clock import HOUR
 from whobroke.model.metric import Metric
 from whobroke.monitor import harms, rules
 from whobroke.monitor.baseline import Segment
 from whobroke.monitor.rollup import RESIDUAL, VALUE, N, Rollup
 from whobroke.monitor.series import Watch
-from whobroke.stats.shift import Comparison, run_variance, z_score
+from whobroke.stats.shift import Comparison, Noise, run_variance, z_score
 
 _MIX_MARGIN: Final = 0.3
 """Labels describe the traffic only roughly, so allow this much more than they explain."""
-_HICCUP_WINDOW: Final = 72
+_MIN_SEGMENT: Final = 30
 _IMPROVED_FOR: Final = 168
 _RECOVERY_WINDOWS: Final = np.array([12, 24, 48, 96, 192, 384])
 
@@ -30,6 +30,8 @@ class Reference(NamedTuple):
     watch_from: int = 0
     start: int = 0
     end: int = 0
+    faulty: bool = False
+    """The level is that of an open breach, so only a clear further step counts."""
 
 
 class Finding(NamedTuple):
@@ -46,6 +48,8 @@ class _Levels(NamedTuple):
     n: Floats
     hours: Floats
     first: Ints
+    allowance: Floats
+    """A shift that is taken as noise, however many runs show it."""
 
 
 class Scanner:
@@ -57,12 +61,13 @@ class Scanner:
             if series.norm.worse and series.norm.rule.method != "off"
             for segment, n in zip(watch.segments, series.norm.n, strict=True)
             # A segment that holds nearly all of a metric's runs says nothing new.
-            if segment is None or (series.norm.limit is None and 15 <= n <= 0.97 * series.norm.n[0])
+            if segment is None or (series.norm.limit is None and _MIN_SEGMENT <= n <= 0.97 * series.norm.n[0])
         ]
         self.rollup = Rollup(watch, lines)
         norms = [watch.series[metric].norm for metric, _ in lines]
         self._worse = np.array([norm.worse for norm in norms], np.float64)
         self._least = np.array([norm.least for norm in norms], np.float64)
+        self.allowance = self._worse * np.array([harms.allowance(norm.metric, norm.least) for norm in norms])
         self._shortest = np.array([rules.shortest_window(norm) for norm in norms], np.int64)
         self._limit = np.array([np.nan if norm.limit is None else norm.limit for norm in norms], np.float64)
         self._whole = np.array([self.rollup.index[metric, None] for metric, _ in lines], np.int64)
@@ -159,14 +164,19 @@ class Scanner:
         hourly = self.rollup.hourly(line, start, now, now)
         excess = self._worse[line] * (hourly[RESIDUAL] - levels.offset[line] * hourly[N])
         hours = now - start
-        if hours <= 4:  # Too short to leave hours out, so each must show it by itself.
-            z = float(self._z(line, hourly, 1, levels, now).min())
-            sums, z = hourly.sum(axis=1), (bar + z if z >= 0.55 * bar else 0.0)
+        if hours <= 4:  # Too short to leave pairs of hours out, so each hour must show it by itself.
+            if self._z(line, hourly, 1, levels, now).min() < 0.55 * bar:
+                return None
+            sums = hourly.sum(axis=1) - hourly[:, np.argmax(excess / np.maximum(hourly[N], 1))] * (hours > 1)
         else:
-            sums = hourly[
-                :, _without_hiccups(excess, hourly[N], self._sd[line], hours <= _HICCUP_WINDOW)
-            ].sum(axis=1)
-            z = float(self._z(line, sums, hours, levels, now))
+            prone = self.rollup.lines[line][0].kind != "score"
+            kept = _without_hiccups(hourly, self._worse[line], self.rollup.noise.pick(line), prone)
+            if (
+                np.count_nonzero(hourly[N, kept] > 0.5) < 2
+            ):  # A burst of runs has not lasted, however long the window.
+                return None
+            sums = hourly[:, kept].sum(axis=1)
+        z = float(self._z(line, sums, hours, levels, now))
         late = np.cumsum(hourly[N]) > hourly[N].sum() * 2 / 3
         still = excess[late].sum() / hourly[N, late].sum() > 0.35 * excess.sum() / hourly[N].sum()
         if z < bar or sums[N] < rules.MIN_WINDOW_RUNS or not still:
@@ -192,8 +202,8 @@ class Scanner:
     def _z(
         self, lines: Ints | int, sums: Floats, hours: Ints | float | None, levels: _Levels, now: int
     ) -> Floats:
-        """Positive in the direction of harm."""
-        n, offset = np.maximum(sums[N], 1e-9), levels.offset[lines]
+        """How surely the shift is past its allowance. Positive in the direction of harm."""
+        n, offset = np.maximum(sums[N], 1e-9), levels.offset[lines] + levels.allowance[lines]
         seen = Comparison(
             (sums[VALUE] - sums[RESIDUAL]) / n + offset,
             sums[RESIDUAL] / n - offset,
@@ -211,7 +221,13 @@ class Scanner:
             return self._cached[1]
         count, clock = len(self._worse), self.watch.clock
         hours = np.full(count, self.watch.baseline.hours)
-        levels = _Levels(np.zeros(count), self.rollup.baseline_n.copy(), hours, np.zeros(count, np.int64))
+        levels = _Levels(
+            np.zeros(count),
+            self.rollup.baseline_n.copy(),
+            hours,
+            np.zeros(count, np.int64),
+            self.allowance.copy(),
+        )
         for metric, reference in references.items():
             lines = self._lines_of.get(metric, [])
             levels.first[lines] = max(0, clock.hour(reference.watch_from))
@@ -220,6 +236,9 @@ class Scanner:
                 sums = -np.diff(self.rollup.since(np.array([start, end]), now), axis=1)[:, 0, lines]
                 levels.offset[lines], levels.n[lines] = sums[RESIDUAL] / np.maximum(sums[N], 1), sums[N]
                 levels.hours[lines] = end - start
+                if reference.faulty:  # A fault's own effect varies with the traffic and from day to day.
+                    more = 0.5 * self._least[lines] + 0.35 * np.abs(levels.offset[lines])
+                    levels.allowance[lines] += self._worse[lines] * more
         self._cached = references, levels
         return levels
 
@@ -257,31 +276,33 @@ class Scanner:
             late, early = total[window - 1] / max(n[window - 1], 1), abs(finding.shift)
             if n[window - 1] < rules.MIN_WINDOW_RUNS or late > min(0.6 * self._least[line], 0.3 * early):
                 continue
-            # Test against what is left if half of the harm remains.
-            half = self._worse[line] * max(early / 2, self._least[line])
+            # It must be surely better than a small harm. The shift that was found overstates a mild fault.
+            half = self._worse[line] * np.clip(early / 2, self._least[line], 2 * self._least[line])
             sums = hourly[:, -window:].sum(axis=1)
             level = sums[VALUE] / sums[N] - self._worse[line] * late + half
             seen = Comparison(level, self._worse[line] * late - half, sums[N], window, 1e9, 1e9)
-            if self._worse[line] * z_score(self.rollup.noise.pick(line), seen) < -2.5:
+            if self._worse[line] * z_score(self.rollup.noise.pick(line), seen) < -2.8:
                 return now - 1 - int(np.argmin(total - n * early / 2))
         return None
 
 
-def _without_hiccups(excess: Floats, n: Floats, sd: float, always: bool) -> np.ndarray:
-    """Leave out the two worst pairs of hours, and any further pairs that stand far above the rest.
+def _without_hiccups(hourly: Floats, worse: float, noise: Noise, prone: bool) -> Mask:
+    """Which hours to keep. Pairs of hours that stand far above the rest go, and if `prone` the worst two always.
 
-    In a long window the first two go only if they stand out too, which keeps a slow drift visible.
+    Scores are not prone: they are sparse, and leaving their worst hours out would hide a mild fault.
     """
-    keep = np.ones(len(n), np.bool_)
-    for dropped in range(2 + min(len(n) // 16, 8)):
-        runs, total = n * keep, excess * keep
-        above = total - runs * total.sum() / max(runs.sum(), 1)
-        pairs = above[1:] + above[:-1]
-        worst = int(pairs.argmax())
-        spread = max(sd, np.sqrt(above @ above / max(runs.sum(), 1)))
-        if not (always and dropped < 2) and pairs[worst] <= 4 * spread * np.sqrt(
-            runs[worst : worst + 2].sum()
-        ):
+    keep = np.ones(hourly.shape[1], np.bool_)
+    stands_out = np.sqrt(2 * np.log(len(keep))) + 0.5
+    for dropped in range(2 + min(len(keep) // 16, 10)):
+        kept = hourly * keep
+        pairs = kept[:, 1:] + kept[:, :-1]
+        rest = kept.sum(axis=1)[:, None] - pairs
+        n, m = np.maximum(pairs[N], 1e-9), np.maximum(rest[N], 1e-9)
+        shift = pairs[RESIDUAL] / n - rest[RESIDUAL] / m
+        seen = Comparison(pairs[VALUE] / n - shift, shift, pairs[N], 2, rest[N], len(keep))
+        z = np.where(pairs[N] > 0.5, worse * z_score(noise._replace(day_variance=0.0), seen), -np.inf)
+        worst = int(z.argmax())
+        if z[worst] < stands_out and not (prone and dropped < 2):
             break
         keep[worst : worst + 2] = False
     return keep

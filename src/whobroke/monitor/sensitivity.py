@@ -27,7 +27,7 @@ def firing_level(scanner: Scanner, metric: Metric, segment: Segment, hours: int)
         else n * hours / baseline_hours
     )
     seen = Comparison(
-        normal,
+        normal + scanner.allowance[line],
         0.0,
         runs,
         watch.clock.batch_hours or hours,
@@ -36,7 +36,11 @@ def firing_level(scanner: Scanner, metric: Metric, segment: Segment, hours: int)
         watch.cluster_size(watch.clock.hours),
     )
     shift = smallest_shift(scanner.rollup.noise.pick(line), seen, norm.worse, scanner.bar(line, window))
-    return None if shift is None else normal + norm.worse * max(shift, norm.least)
+    return (
+        None
+        if shift is None
+        else normal + norm.worse * max(shift + abs(float(scanner.allowance[line])), norm.least)
+    )
 
 
 def alarms(scanner: Scanner) -> dict[Metric, int]:

@@ -85,6 +85,7 @@ class Watch:
             column = columns[norm.metric]
             if not norm.metric.logarithmic:
                 low, high = norm.noise.low, norm.noise.low + norm.noise.span
+                low = 0.0 if norm.metric.spec.unit == "count" else low
                 column = column._replace(values=np.clip(column.values, low, high))
             if norm.pace and (terms := pace_terms(self.table, norm.metric)) is not None:
                 expected += np.log(terms @ norm.pace)

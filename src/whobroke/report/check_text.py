@@ -155,7 +155,9 @@ def _workflow(workflow: WorkflowReport, report: Report) -> Iterator[RenderableTy
         workflow.baseline,
         Counter(metric.state.replace("no_data", "lack data") for metric in workflow.metrics),
     )
-    learnt = f"{plural(baseline.runs, 'run')}, {baseline.start[:10]} to {baseline.end[:10]}" if baseline else None
+    learnt = (
+        f"{plural(baseline.runs, 'run')}, {baseline.start[:10]} to {baseline.end[:10]}" if baseline else None
+    )
     cost = (
         words.estimate(workflow.cost_per_successful_run, "usd") if workflow.cost_per_successful_run else None
     )

@@ -1,0 +1,104 @@
+"""Writes simulated runs as gzipped OTLP JSON Lines, with small spans or with real-sized prompts."""
+
+import gzip
+import json
+import random
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from benchmarks.simulation.traffic import WORDS
+from whobroke.model.run import Run
+
+
+def write_history(path: Path, runs: Iterable[Run], kilobytes_per_run: int = 0) -> int:
+    """Returns the number of spans."""
+    rng = random.Random(0)
+    prose = " ".join(rng.choices(WORDS, k=400_000))
+    batch: list[dict] = []
+    total = 0
+    with gzip.open(path, "wt", compresslevel=1, encoding="utf-8") as file:
+
+        def flush() -> None:
+            part = {
+                "resource": {"attributes": _pairs({"service.name": "simulated"})},
+                "scopeSpans": [{"spans": batch}],
+            }
+            file.write(json.dumps({"resourceSpans": [part]}, separators=(",", ":")) + "\n")
+            batch.clear()
+
+        for run in runs:
+            for span in _spans(run, rng, prose, kilobytes_per_run * 1000):
+                batch.append(span)
+                total += 1
+                if len(batch) == 512:  # As with the SDK's exporter, a run may be split between batches.
+                    flush()
+        flush()
+    return total
+
+
+def _spans(run: Run, rng: random.Random, prose: str, size: int) -> Iterator[dict]:
+    def span(number: int, parent: int, name: str, step, attributes: dict, agent: str | None = "") -> dict:
+        scores = [score for score in run.scores if score.agent == agent]
+        results = [
+            {"gen_ai.evaluation.name": s.name, "gen_ai.evaluation.score.value": s.value} for s in scores
+        ]
+        events = [
+            {"name": "gen_ai.evaluation.result", "timeUnixNano": str(step.end), "attributes": _pairs(r)}
+            for r in results
+        ]
+        return {
+            "traceId": run.id * 2,
+            "spanId": f"{number:016x}",
+            **({"parentSpanId": f"{parent:016x}"} if parent else {}),
+            "name": name,
+            "kind": 1,
+            "startTimeUnixNano": str(step.start),
+            "endTimeUnixNano": str(step.end),
+            "attributes": _pairs({"gen_ai.operation.name": name.partition(" ")[0]} | attributes),
+            **({"events": events} if events else {}),
+            "status": {"code": 2, "message": step.error} if step.error else {},
+        }
+
+    share = size // max(1, sum(call.kind == "model" for call in run.calls))
+    for index, call in enumerate(run.calls):
+        attributes = {
+            "gen_ai.tool.name": call.name,
+            "gen_ai.tool.call.arguments": json.dumps({"query": run.id}),
+        }
+        if call.kind == "model":
+            attributes = {"gen_ai.provider.name": "openai", "gen_ai.request.model": "gpt-4.1-mini"}
+            if call.usage:
+                attributes |= {
+                    "gen_ai.usage.input_tokens": call.usage.input,
+                    "gen_ai.usage.output_tokens": call.usage.output,
+                }
+            if share:
+                at = rng.randrange(len(prose) - share)
+                system = f"You are {run.agent_of(call)}, serving customer {run.id}. {prose[:3000]}"
+                attributes["gen_ai.input.messages"] = _messages(
+                    system=system, user=prose[at : at + share - 3500]
+                )
+                attributes["gen_ai.output.messages"] = _messages(assistant=prose[at : at + 500])
+        operation = "chat" if call.kind == "model" else "execute_tool"
+        yield span(1000 + index, 2 + call.turn, f"{operation} {call.name}", call, attributes)
+    for index, turn in enumerate(run.turns):
+        attributes = {"gen_ai.agent.name": turn.agent, "gen_ai.agent.version": "v1"}
+        attributes["gen_ai.input.messages"] = _messages(user=json.dumps(turn.input))
+        attributes["gen_ai.output.messages"] = _messages(assistant=json.dumps(turn.output))
+        yield span(2 + index, 2 + turn.parent, f"invoke_agent {turn.agent}", turn, attributes, turn.agent)
+    labels = {f"app.{name}": value for name, value in run.labels.items()}
+    yield span(1, 0, "invoke_workflow job", run, {"gen_ai.workflow.name": "job"} | labels, None)
+
+
+def _messages(**texts: str) -> str:
+    return json.dumps(
+        [{"role": role, "parts": [{"type": "text", "content": text}]} for role, text in texts.items()]
+    )
+
+
+def _pairs(attributes: dict) -> list[dict]:
+    keys = {str: "stringValue", int: "intValue", float: "doubleValue"}
+    return [
+        {"key": key, "value": {keys[type(v)]: str(v) if type(v) is int else v}}
+        for key, v in attributes.items()
+    ]
