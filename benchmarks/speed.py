@@ -71,7 +71,7 @@ def main() -> None:
         if options.large:
             spans = write_history(path, islice(play(system(15, 2000)), 28_000), kilobytes_per_run=150)
         else:
-            spans = write_history(path, play(system(28, 360)))
+            spans = write_history(path, play(system(28, 300)))
         print(f"{spans:,} simulated spans, {path.stat().st_size / 1e6:,.0f} MB gzipped")
         compare(path, 7 if options.large else 14, 1 if options.large else options.rounds)
 

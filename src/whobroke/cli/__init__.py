@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+import traceback
 
 import click
 
@@ -29,7 +30,7 @@ def cli() -> None:
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # The matrices are small, and idle threads spin.
-    gc.set_threshold(200_000, 50, 100)  # Spans are many, long-lived and free of cycles.
+    gc.set_threshold(2_000_000)  # Spans are many, long-lived and free of cycles.
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
         cli(prog_name="whobroke")
@@ -39,6 +40,10 @@ def main() -> None:
         _fail(
             f"{error.filename or 'error'}: {error.strerror}", "Check the path, its rights and the free space."
         )
+    except Exception:  # Python would exit with 1, which scripts read as an open incident.
+        traceback.print_exc()
+        click.echo("whobroke: this is a fault in whobroke itself, and no verdict was reached.", err=True)
+        sys.exit(3)
 
 
 def _fail(problem: str, remedy: str) -> None:

@@ -10,8 +10,8 @@ from whobroke.model.metric import Component
 GATE: Final = 0.7
 CAP: Final = 0.97
 """There are always faults of a kind that the method does not know."""
-SLOPE: Final = 1.0
-ODDS: Final = 1.0
+SLOPE: Final = 1.05
+ODDS: Final = 0.8
 """The top share's odds are raised to SLOPE and multiplied by ODDS. benchmarks/calibration.py fits both."""
 
 

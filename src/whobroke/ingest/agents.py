@@ -29,7 +29,12 @@ def find_agents(nodes: list[Node], settings: AgentSettings) -> set[str]:
     configured = bool(settings.spans or settings.ignore or settings.attribute or settings.rename)
     for node in nodes:
         above = node.parent.owner if node.parent else None
-        found = _claim(node, above, ways.get(above, "") if above else "", node in thinking)
+        plain_call = node.kind == "model" and "agent" not in node.fields
+        found = (
+            None
+            if plain_call
+            else _claim(node, above, ways.get(above, "") if above else "", node in thinking)
+        )
         if configured:
             found = _overridden(node, found, settings)
         if found and not (above and above.agent == found[0]):
@@ -133,7 +138,7 @@ def _inherit(nodes: list[Node]) -> None:
 
 def _adopt_strays(nodes: list[Node], agents: list[Node]) -> None:
     """Give a call outside every agent to the one that was at work then, or that asked for the tool."""
-    strays = [node for node in nodes if node.owner is None and node.kind in ("model", "tool")]
+    strays = [node for node in nodes if not node.owner and node.kind in ("model", "tool")]
     if not (strays and agents):
         return
     agents.sort(key=lambda node: node.span.start)

@@ -1,17 +1,19 @@
 """One run from its spans. This depends on nothing outside those spans and the settings."""
 
 import re
+from functools import lru_cache
+from operator import attrgetter
 from typing import Any, Final, Literal
 
 from whobroke.ingest import calls as call_reader
 from whobroke.ingest.agents import find_agents
 from whobroke.ingest.dialects import context
 from whobroke.ingest.dialects.content import span_input, span_output
-from whobroke.ingest.dialects.node import Node
+from whobroke.ingest.dialects.node import Node, Plan
 from whobroke.ingest.dialects.scores import read_score
 from whobroke.ingest.handoffs import credit_fields, link_turns, read_transfers
 from whobroke.ingest.tree import build_tree
-from whobroke.ingest.turns import build_turns, order_of_work
+from whobroke.ingest.turns import build_turns, by_start, order_of_work
 from whobroke.model.run import Call, Run, Score, Turn
 from whobroke.model.settings import RunSettings, Settings
 from whobroke.model.telemetry import Event, Telemetry
@@ -29,7 +31,7 @@ def assemble(items: list[Telemetry], settings: Settings) -> Run | None:
     call_reader.settle_kinds(nodes)
     ways = find_agents(nodes, settings.agents)
     call_nodes = [node for node in nodes if node.kind == "model" or node.kind == "tool"]
-    call_nodes.sort(key=lambda node: node.span.start)
+    call_nodes.sort(key=by_start)
     turns, works = build_turns(nodes, call_nodes)
     handoffs = link_turns(turns)
     if transfers := read_transfers(handoffs, turns, works):
@@ -42,9 +44,7 @@ def assemble(items: list[Telemetry], settings: Settings) -> Run | None:
 
     outer = _outer_nodes(works[0].first if works else call_nodes[0] if call_nodes else nodes[0], nodes[0])
     status, error = _status(nodes, turns, calls)
-    recognised = frozenset().union(
-        *{node.plan.recognised for node in nodes}, [("agents", way) for way in ways]
-    )
+    recognised = _recognised(frozenset([*[node.plan for node in nodes], *ways]))
     run = Run(
         id=outer[0].span.trace_id,
         trace_ids=tuple(dict.fromkeys([node.span.trace_id for node in nodes])),
@@ -64,7 +64,19 @@ def assemble(items: list[Telemetry], settings: Settings) -> Run | None:
     )
     _add_context(run, outer, nodes, settings.runs)
     _add_content(run, outer)
+    for node in nodes:
+        node.owner = None
+        for key in node.plan.facts:
+            run.facts[key.removeprefix("whobroke.fact.")] = str(node.span.attributes[key])
     return run
+
+
+@lru_cache(maxsize=256)
+def _recognised(seen: frozenset[Plan | str]) -> frozenset[tuple[str, str]]:
+    """From the plans by which the spans were read, and the ways in which agents were found."""
+    return frozenset().union(
+        *(each.recognised if isinstance(each, Plan) else [("agents", each)] for each in seen)
+    )
 
 
 def _outer_nodes(first_worker: Node, root: Node) -> list[Node]:
@@ -81,9 +93,9 @@ def _status(
     nodes: list[Node], turns: list[Turn], calls: list[Call]
 ) -> tuple[Literal["ok", "error", "paused"], str | None]:
     """A run failed if the last thing that it did failed, or its root says so."""
-    root = max((node for node in nodes if node.parent is None), key=lambda node: node.span.end)
+    root = max([node for node in nodes if not node.parent], key=attrgetter("span.end"))
     last_work = max([call.start for call in calls] + [turn.start for turn in turns], default=0)
-    if any(node.paused and node.span.end >= last_work for node in nodes):
+    if [node for node in nodes if node.paused and node.span.end >= last_work]:
         return "paused", None
     error = root.error
     if not error and turns and turns[-1].parent < 0:
@@ -125,9 +137,6 @@ def _add_context(run: Run, outer: list[Node], nodes: list[Node], settings: RunSe
         run.labels = {name: value for name, value in run.attributes.items() if context.is_label(name, value)}
     else:
         run.labels = {name: value for name in settings.labels if (value := chosen(name))}
-    for node in nodes:
-        for key in node.plan.facts:
-            run.facts[key.removeprefix("whobroke.fact.")] = str(node.span.attributes[key])
 
 
 def _add_content(run: Run, outer: list[Node]) -> None:
@@ -136,7 +145,7 @@ def _add_content(run: Run, outer: list[Node]) -> None:
     raw: Any = holder.fields["input"] if holder else run.input
     run.input_size = None if raw is None else len(raw if type(raw) is str else repr(raw))
     holder = next((node for node in outer if "output" in node.fields), None)
-    last = max(run.turns, key=lambda turn: turn.end, default=None)
+    last = max(run.turns, key=attrgetter("end"), default=None)
     run.output = span_output(holder) if holder else None
     if last and (run.output is None or (type(run.output) is str and _REPR.match(run.output))):
         run.output = last.output

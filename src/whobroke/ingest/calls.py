@@ -44,7 +44,7 @@ def settle_kinds(nodes: list[Node]) -> None:
                 )
         elif kind == "step" and parent and "node" in parent.fields and _is_tool_node(parent, node):
             node.kind = kind = "tool"
-        outer = above.get(parent)
+        outer = above.get(parent) if above else None
         if kind == "model" or kind == "tool":
             above[node] = node
             if outer and outer.kind == kind and (kind == "model" or _same_tool_call(outer, node)):
@@ -93,7 +93,7 @@ def _drop_twins(nodes: list[Node]) -> None:
     for node in nodes:
         fields = node.fields
         if node.kind == "model" and "input_tokens" in fields:
-            key: tuple[object, ...] = (str(fields["input_tokens"]), str(fields.get("output_tokens")))
+            key: tuple[object, ...] = (f"{fields['input_tokens']} {fields.get('output_tokens')}",)
             mark = "response_id"
         elif node.kind == "tool" and "call_id" in fields:
             key, mark = (tool_name(node), node.text("call_id")), "call_id"
@@ -126,7 +126,7 @@ def read_call(node: Node) -> Call:
         node.error,
         False,
         usage,
-        reported_cost(node),
+        reported_cost(node) if "cost" in node.fields else None,
         node.text("provider"),
         node.text("served_by"),
         finish(node),
@@ -149,7 +149,7 @@ def fill_arguments(calls: list[Call], nodes: list[Node]) -> None:
 
 def usage_left_over(nodes: list[Node], calls: list[Call], call_nodes: list[Node]) -> list[Call]:
     """Usage on a span with none below it is the only record of those calls, and so counts."""
-    if all(node.kind == "model" for node in nodes if not _TOKEN_FIELDS.isdisjoint(node.fields)):
+    if not [node for node in nodes if node.kind != "model" and not _TOKEN_FIELDS.isdisjoint(node.fields)]:
         return []
     counted = {node for node, call in zip(call_nodes, calls, strict=True) if call.usage}
     uncounted = {node: call for node, call in zip(call_nodes, calls, strict=True) if call.kind == "model"}
@@ -176,7 +176,9 @@ def usage_left_over(nodes: list[Node], calls: list[Call], call_nodes: list[Node]
 
 def mark_retries(calls: list[Call]) -> None:
     """A call is a retry if the same caller's last call to the same component had failed by then."""
-    last: dict[tuple[int, str], Call] = {}
+    failed: dict[tuple[int, str], Call] = {}
     for call in calls:
-        before, last[call.turn, call.name] = last.get((call.turn, call.name)), call
-        call.retry = bool(before and before.error and before.end <= call.start + SKEW)
+        if failed and (before := failed.pop((call.turn, call.name), None)):
+            call.retry = before.end <= call.start + SKEW
+        if call.error:
+            failed[call.turn, call.name] = call

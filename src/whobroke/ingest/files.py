@@ -63,15 +63,10 @@ def _read_all(paths: Sequence[Path], grouper: Grouper, reading: Reading, progres
         try:
             with _open(file) as raw:
                 counted = 0
-                for item in read_stream(raw, source):
-                    grouper.add(item)
-                    if source.size - counted > 2**20:
-                        grouper.grew(source.size - counted)
-                        counted = source.size
-                        progress(
-                            "Reading", done + (raw.tell() if total and raw.seekable() else counted), total
-                        )
-                grouper.grew(source.size - counted)
+                for items in read_stream(raw, source):
+                    grouper.add(items, source.size - counted)
+                    counted = source.size
+                    progress("Reading", done + (raw.tell() if total and raw.seekable() else counted), total)
         except NotTracesError as error:
             if named:
                 raise

@@ -32,23 +32,23 @@ class Grouper(ExitStack):
     def __enter__(self) -> Self:
         return self
 
-    def add(self, item: Telemetry) -> None:
-        trace = item.trace_id
-        if isinstance(item, Span):
-            if item.start <= self._starts.get(trace, item.start):
-                self._starts[trace] = item.start
-            if item.links:
-                self._links += [(trace, other) for other in item.links if other and other != trace]
-        elif not trace:
-            if response := response_id(item.event.attributes):
-                self._by_response[response].append(item)
-            else:
-                self._unplaced += 1
-            return
-        self._held[trace].append(item)
-
-    def grew(self, size: int) -> None:
-        """Account for `size` more bytes of input."""
+    def add(self, items: list[Telemetry], size: int) -> None:
+        """`size` is how many bytes of input the items came from."""
+        held, starts = self._held, self._starts
+        for item in items:
+            trace = item.trace_id
+            if isinstance(item, Span):
+                if item.start <= starts.get(trace, item.start):
+                    starts[trace] = item.start
+                if item.links:
+                    self._links += [(trace, other) for other in item.links if other and other != trace]
+            elif not trace:
+                if response := response_id(item.event.attributes):
+                    self._by_response[response].append(item)
+                else:
+                    self._unplaced += 1
+                continue
+            held[trace].append(item)
         self._size += size
         if self._size > IN_MEMORY:
             try:
@@ -72,8 +72,8 @@ class Grouper(ExitStack):
         for one, other in self._links:
             leaders[leader(one)] = leader(other)
         groups: defaultdict[str, list[str]] = defaultdict(list)
-        for _, trace in sorted((start, trace) for trace, start in self._starts.items()):
-            groups[leader(trace)].append(trace)
+        for _, trace in sorted(zip(self._starts.values(), self._starts, strict=True)):
+            groups[leader(trace) if leaders else trace].append(trace)
         return list(groups.values())
 
     def take(self, traces: list[str]) -> list[Telemetry]:

@@ -1,6 +1,7 @@
 """Infers who handed what to whom. No convention records hand-offs."""
 
 import re
+from operator import attrgetter
 from typing import Any, Final
 
 from whobroke.ingest.agents import TARGET_ARGUMENTS
@@ -24,7 +25,14 @@ def link_turns(turns: list[Turn]) -> list[Handoff]:
             handoffs.append(Handoff(turn.parent, index, "delegate", turn.input))
             handoffs.append(Handoff(index, turn.parent, "return", turn.output))
             continue
-        if done := [each for each in running[:_MAX_FAN_IN] if ended_before(turns[each], turn)]:
+        if (
+            len(running) == 1
+            and turns[running[0]].end <= turn.start
+            and (not finished or turns[finished[-1]].end <= turns[running[0]].start)
+            and len(finished) < 2
+        ):
+            finished, running = running, []  # The usual case: one after the other.
+        elif done := [each for each in running[:_MAX_FAN_IN] if ended_before(turns[each], turn)]:
             running = [each for each in running if each not in done]
             latest = turns[done[-1]]
             finished = [each for each in finished if not ended_before(turns[each], latest)] + done
@@ -102,7 +110,7 @@ def _message(arguments: Any) -> Any:
 def credit_fields(handoffs: list[Handoff], turns: list[Turn], declared: dict[str, str]) -> None:
     """Under shared state, a field's sender is the agent that last wrote it, not the one that ran last."""
     writers: dict[str, str] = {}
-    ending = sorted(turns, key=lambda turn: turn.end, reverse=True)
+    ending = sorted(turns, key=attrgetter("end"), reverse=True)
     for handoff in handoffs:
         if handoff.kind != "pass" or type(handoff.payload) is not dict:
             continue

@@ -14,7 +14,7 @@ _MAX_REPR: Final = 20_000
 
 def parsed(value: Any) -> Any:
     """The data in a JSON string, however often it was encoded. Any other value is returned as it is."""
-    while type(value) is str and value[:1] in ("{", "[", '"'):
+    while type(value) is str and value and value[0] in '{["':
         try:
             value = _decode(value)
         except (ValueError, RecursionError):

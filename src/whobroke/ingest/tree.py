@@ -6,6 +6,7 @@ from typing import Final
 
 from whobroke.ingest.dialects.failures import read_failure
 from whobroke.ingest.dialects.node import Node, read_span
+from whobroke.model.clock import LATEST
 from whobroke.model.telemetry import Event, Remark, Span, Telemetry
 
 SKEW: Final = 20_000_000
@@ -16,70 +17,73 @@ _in_order: Final = attrgetter("start", "end", "span_id", "trace_id")
 def build_tree(items: list[Telemetry], gaps: set[str]) -> tuple[list[Node], list[Event]]:
     """The nodes, each parent before its children and siblings by start; and events that belong to no span."""
     spans, loose = _merged(items)
-    children: defaultdict[tuple[str, str], list[Span]] = defaultdict(list)
+    children: dict[str, list[Span]] = {}  # The latest first.
     tops = []
-    ordered = sorted(spans.values(), key=_in_order)
+    ordered = sorted(spans.values(), key=_in_order, reverse=True)
     for span in ordered:
-        if (parent := (span.trace_id, span.parent_id)) in spans:
+        if (parent := span.trace_id + span.parent_id) in children:
             children[parent].append(span)
+        elif parent in spans:
+            children[parent] = [span]
         else:
             tops.append(span)
-    if orphans := [span for span in tops if span.parent_id]:
-        gaps.add("the root span is missing" if len(orphans) == len(tops) else "a span's parent is missing")
-        tops.sort(key=lambda span: bool(span.parent_id))
-    nodes: list[Node] = []
-    for span in tops:
-        _descend(span, children, nodes, gaps)
+    if len(tops) != 1 or tops[0].parent_id:
+        tops.sort(key=lambda span: not span.parent_id)
+        if tops and tops[0].parent_id:
+            gaps.add("the root span is missing" if tops[-1].parent_id else "a span's parent is missing")
+    nodes = _descend(tops, children, gaps)
     if len(nodes) < len(spans):
         gaps.add("spans are each other's parents")
         placed = {id(node.span) for node in nodes}
-        for span in ordered:
+        for span in reversed(ordered):
             if id(span) not in placed:
-                children[span.trace_id, span.parent_id] = [
-                    each for each in children[span.trace_id, span.parent_id] if each is not span
-                ]
-                before = len(nodes)
-                _descend(span, children, nodes, gaps)
-                placed.update(id(node.span) for node in nodes[before:])
+                parent = span.trace_id + span.parent_id
+                children[parent] = [each for each in children.get(parent, ()) if each is not span]
+                nodes += (more := _descend([span], children, gaps))
+                placed.update(id(node.span) for node in more)
     return nodes, loose
 
 
-def _descend(
-    top: Span, children: dict[tuple[str, str], list[Span]], nodes: list[Node], gaps: set[str]
-) -> None:
-    stack: list[tuple[Span, Node | None, int]] = [(top, None, 0)]
+def _descend(tops: list[Span], children: dict[str, list[Span]], gaps: set[str]) -> list[Node]:
+    nodes: list[Node] = []
+    stack: list[tuple[list[Span], Node | None, int]] = [(tops, None, 0)]
     while stack:
-        span, parent, shift = stack.pop()
+        siblings, parent, shift = stack[-1]
+        if not siblings:
+            stack.pop()
+            continue
+        span = siblings.pop()
         if span.end < span.start:
             gaps.add("a span ends before it starts" if span.end else "a span never ended")
             span.end = span.start
-        if parent and span.start + shift < parent.span.start - SKEW:
+        if parent and span.start < parent.span.start and span.start + shift < parent.span.start - SKEW:
             gaps.add("clock skew: a span starts before its parent, and was moved")
             shift = parent.span.start - span.start
         if shift:
-            span.start, span.end = span.start + shift, span.end + shift
+            span.start, span.end = span.start + shift, min(span.end + shift, LATEST)
         if span.dropped_attributes:
             gaps.add("the SDK dropped attributes past its limit")
-        nodes.append(node := read_span(span))
-        node.parent = parent
+        nodes.append(node := read_span(span, parent))
         read_failure(node)
-        if below := children.pop((span.trace_id, span.span_id), None):
-            stack += [(child, node, shift) for child in reversed(below)]
+        if below := children.pop(span.trace_id + span.span_id, None):
+            stack.append((below, node, shift))
+    return nodes
 
 
-def _merged(items: list[Telemetry]) -> tuple[dict[tuple[str, str], Span], list[Event]]:
-    spans: dict[tuple[str, str], Span] = {}
+def _merged(items: list[Telemetry]) -> tuple[dict[str, Span], list[Event]]:
+    """The spans, each once and with its remarks, by trace id and span id joined."""
+    spans: dict[str, Span] = {}
     remarks: list[Remark] = []
     for item in items:
         if isinstance(item, Remark):
             remarks.append(item)
-        elif (known := spans.setdefault((item.trace_id, item.span_id), item)) is not item:
-            spans[item.trace_id, item.span_id] = _joined(known, item)
+        elif (known := spans.setdefault(item.trace_id + item.span_id, item)) is not item:
+            spans[item.trace_id + item.span_id] = _joined(known, item)
     loose: list[Event] = []
     if remarks:
-        added: defaultdict[tuple[str, str], list[Event]] = defaultdict(list)
+        added: defaultdict[str, list[Event]] = defaultdict(list)
         for remark in {repr(remark): remark for remark in remarks}.values():
-            added[remark.trace_id, remark.span_id].append(remark.event)
+            added[remark.trace_id + remark.span_id].append(remark.event)
         for key, events in sorted(added.items()):
             events.sort(key=attrgetter("time"))
             if span := spans.get(key):

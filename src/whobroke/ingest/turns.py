@@ -1,6 +1,9 @@
 """Builds the agents' turns from the nodes that open them, and the order in which they worked."""
 
-from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import Final
+
+from msgspec import Struct
 
 from whobroke.ingest.dialects.content import span_input, span_output
 from whobroke.ingest.dialects.node import Node
@@ -8,15 +11,16 @@ from whobroke.ingest.dialects.setup import read_setup
 from whobroke.ingest.tree import SKEW
 from whobroke.model.run import Call, Turn
 
+by_start: Final = attrgetter("span.start")
 
-@dataclass(slots=True)
-class Work:
+
+class Work(Struct, gc=False):
     """The nodes behind one turn."""
 
     first: Node
     last: Node
-    models: list[Node] = field(default_factory=list)
-    tools: list[Node] = field(default_factory=list)
+    models: list[Node] = []
+    tools: list[Node] = []
 
 
 def build_turns(nodes: list[Node], call_nodes: list[Node]) -> tuple[list[Turn], list[Work]]:
@@ -26,7 +30,7 @@ def build_turns(nodes: list[Node], call_nodes: list[Node]) -> tuple[list[Turn], 
     """
     turns: list[Turn] = []
     works: list[Work] = []
-    for node in sorted([node for node in nodes if node.agent], key=lambda node: node.span.start):
+    for node in sorted([node for node in nodes if node.agent], key=by_start):
         span, agent = node.span, node.agent or ""
         above = node.parent.owner if node.parent else None
         parent = above.turn if above else -1
@@ -85,4 +89,7 @@ def order_of_work(turns: list[Turn], calls: list[Call]) -> list[str]:
 
 def ended_before(earlier: Turn, later: Turn) -> bool:
     """Allows for clock error, but never so much that two short parallel turns seem to follow each other."""
-    return earlier.end - min(SKEW, (earlier.end - earlier.start) // 4) <= later.start
+    return (
+        earlier.end <= later.start
+        or earlier.end - min(SKEW, (earlier.end - earlier.start) // 4) <= later.start
+    )

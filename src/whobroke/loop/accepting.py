@@ -8,7 +8,7 @@ from whobroke.loop.state import Effect, State
 from whobroke.model.change import Acceptance, Change
 from whobroke.model.clock import DAY, HOUR, from_datetime, to_datetime
 from whobroke.model.metric import EXPENSE, kind_of
-from whobroke.monitor.rules import matches
+from whobroke.monitor.rules import covers
 from whobroke.monitor.scan import Reference
 
 _SETTLED: Final = 3 * DAY
@@ -52,16 +52,13 @@ def accept_expected(state: State, changes: Sequence[Change], now: int, effects: 
             on_time = timed.earliest - _ROLLOUT <= change.time <= timed.latest + 2 * HOUR
             suspects = [each.component.name for each in incident.suspects if each.share >= 0.2]
             if on_time and (not change.component or change.component in suspects):
-                covered = [b for b in incident.breaches if any(_covers(each, b) for each in change.expect)]
+                covered = [
+                    b
+                    for b in incident.breaches
+                    if any(covers(each, b.finding.metric) for each in change.expect)
+                ]
                 state = _accept(state, incident, covered, f"announced: {change.summary}", now, effects)
     return state
-
-
-def _covers(pattern: str, breach: Breach) -> bool:
-    """Expecting cost or latency to move means the tokens, calls and tails behind it too."""
-    metric = breach.finding.metric
-    behind = {"cost": ("volume", "count"), "latency": ("time", "count")}.get(pattern, ())
-    return matches(pattern, metric) or metric.family in behind
 
 
 def _accept(

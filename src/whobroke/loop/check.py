@@ -17,7 +17,7 @@ from whobroke.model.settings import Settings
 from whobroke.model.text import plural
 from whobroke.model.verdict import Notice, Report, Status
 from whobroke.monitor.baseline import Baseline
-from whobroke.monitor.rules import matches, refuse_unmatched
+from whobroke.monitor.rules import covers, refuse_unmatched
 
 _WORST_FIRST: tuple[Status, ...] = ("critical", "degraded", "nominal", "unknown")
 
@@ -122,7 +122,7 @@ def fails_gate(
     return any(
         (severity[incident.id] == "critical" or not only_critical)
         and any(
-            matches(pattern, breach.finding.metric)
+            covers(pattern, breach.finding.metric)
             for pattern in patterns or ["*"]
             for breach in incident.breaches
         )

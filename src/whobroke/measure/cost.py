@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
 
 _SNAPSHOT: Final = re.compile(r"(?:[-@]20\d\d-?\d\d-?\d\d|-latest|-00\d)?(?:-v\d:\d)?$")
+_UNKNOWN: Final = Usage(None, None)
+_converted: Final[dict[int, tuple[object, list[tuple[int, Price]]]]] = {}
 _SELF_HOSTED: Final = ("ollama", "vllm", "llama.cpp", "lmstudio", "lm_studio")
 
 
@@ -27,24 +29,25 @@ class Totals(NamedTuple):
 
 
 def totals(run: Run, prices: dict[str, Price]) -> Totals:
-    calls = [call for call in run.calls if call.kind == "model"]
-    if not calls:  # Agents that show no model call may well have made some.
+    seen = unseen = 0
+    read: int | None = 0
+    written: int | None = 0
+    cost: float | None = 0.0
+    cached = None
+    for call in run.calls:
+        if call.kind != "model":
+            continue
+        seen, unseen = seen + (not call.inferred), unseen + call.inferred
+        if (usage := call.usage) or not call.error:  # A call that failed with no usage is not billed.
+            usage, price = usage or _UNKNOWN, call_cost(call, prices)
+            read = None if read is None or usage.input is None else read + usage.input
+            written = None if written is None or usage.output is None else written + usage.output
+            cost = None if cost is None or price is None else cost + price
+            if usage.cache_read is not None:  # Senders that report it at all leave out the zeros.
+                cached = (cached or 0) + usage.cache_read
+    if not seen + unseen:  # Agents that show no model call may well have made some.
         return Totals(0, None, None, None, None) if run.turns else Totals(0, 0, 0, 0, 0.0)
-    billed = [call for call in calls if call.usage or not call.error]
-    usages = [call.usage or Usage(None, None) for call in billed]
-    cached = [usage.cache_read for usage in usages if usage.cache_read is not None]
-    cost = _sum([call_cost(call, prices) for call in billed])
-    return Totals(
-        sum(not call.inferred for call in calls) or None,
-        _sum([usage.input for usage in usages]),
-        _sum([usage.output for usage in usages]),
-        sum(cached) if cached else None,  # Senders that report it at all leave out the zeros.
-        None if cost is None else round(cost, 10),
-    )
-
-
-def _sum(values: list[Any]) -> Any:
-    return None if None in values else sum(values)
+    return Totals(seen or None, read, written, cached, cost and round(cost, 10))
 
 
 def call_cost(call: Call, prices: dict[str, Price]) -> float | None:
@@ -75,6 +78,12 @@ def _list_prices(model: str, provider: str | None, half_hour: int) -> list[tuple
     if info is None:
         return []
     listed = info.get_prices(to_datetime(half_hour * (HOUR // 2)))
+    if id(listed) not in _converted:  # Keeping `listed` keeps its id from being reused.
+        _converted[id(listed)] = listed, _tiers(listed)
+    return _converted[id(listed)][1]
+
+
+def _tiers(listed: object) -> list[tuple[int, Price]]:
     rates: list[Any] = [
         getattr(listed, f"{part}_mtok") for part in ("input", "output", "cache_read", "cache_write")
     ]

@@ -1,6 +1,7 @@
 """Times. Inside whobroke a time is a whole number of nanoseconds since 1970, in UTC."""
 
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import Final
 
 SECOND: Final = 10**9
@@ -34,7 +35,13 @@ def parse_time(value: object) -> int:
 
 
 def iso(time: int) -> str:
-    return to_datetime(time).isoformat(timespec="seconds")[:19] + "Z"
+    minutes, seconds = divmod(int(time) // SECOND % 3600, 60)
+    return f"{_hour_of(int(time) // HOUR)}:{minutes:02}:{seconds:02}Z"
+
+
+@lru_cache(maxsize=16)
+def _hour_of(hour: int) -> str:
+    return to_datetime(hour * HOUR).isoformat()[:13]
 
 
 def next_hour(time: int) -> int:

@@ -54,7 +54,7 @@ def least(metric: Metric, mean: float, sd: float, span: float) -> float:
 
 def allowance(metric: Metric, least_harm: float) -> float:
     """Ordinary deploys keep nudging times, tokens and counts, so a shift must be surely more than a nudge."""
-    return least_harm / 2 if metric.family in (*EXPENSE, "shape") else 0.0
+    return least_harm / 2 if metric.family in EXPENSE else 0.0
 
 
 def is_critical(metric: Metric, shift: float, least_harm: float) -> bool:

@@ -19,6 +19,9 @@ from whobroke.stats.variance import between_day_variance, within_cluster_correla
 _MAX_RUNS: Final = 40_000
 """More would only sharpen what day-to-day noise blurs anyway."""
 _TAIL_SHARE: Final = 0.025
+_USUAL_DAY: Final = 0.03
+_DAY_DOUBT: Final = 0.06
+"""The usual variance of a rate's log-odds between days, and how far a system may be from that."""
 
 
 def learn(table: Table, chosen: Mask, settings: Settings, *, in_time_order: bool = True) -> Baseline:
@@ -159,6 +162,7 @@ class _Learner:
             residuals, self._day[at], variance * (1 + correlation * (cluster - 1))
         )
         caution = 1 + 2 / len(np.unique(self._day[at]))  # Few days say little about how days differ.
+        day = max(day, 0) * (1 + sqrt(caution - 1))  # About one standard error more.
         if metric.logarithmic:
             floor = (0.04 * caution) ** 2
             return Noise(False, 0.0, 1.0, max(variance, 0.01), max(day + error, floor), correlation)
@@ -173,7 +177,9 @@ class _Learner:
         )
         floor = 0.4 if metric.kind in TAILS.values() else floor  # A slightly slow day has a much larger tail.
         to_log_odds = span**2 / unit**2
-        day = max(day * to_log_odds + min(error * to_log_odds, 0.04), floor**2)
+        # A few events a day say little about how days differ, so lean on what is usual instead.
+        trust = 1 / (1 + (error * to_log_odds / _DAY_DOUBT) ** 2)
+        day = max(trust * day * to_log_odds + (1 - trust) * _USUAL_DAY, floor**2)
         return Noise(True, low, span, dispersion, min(day, 1.0), correlation)
 
 

@@ -32,6 +32,12 @@ def matches(pattern: str, metric: Metric) -> bool:
     return named or fnmatchcase(metric.name, pattern.replace("[", "[[]"))
 
 
+def covers(pattern: str, metric: Metric) -> bool:
+    """As `matches`, but "cost" and "latency" also mean the tokens, calls and tails behind them."""
+    behind = {"cost": ("volume", "count"), "latency": ("time", "count")}.get(pattern, ())
+    return matches(pattern, metric) or metric.family in behind
+
+
 def refuse_unmatched(patterns: list[str], metrics: list[Metric], place: str) -> None:
     words = {*SHORTEST_WINDOW, *KINDS, *(kind.family for kind in KINDS.values())}
     for pattern in patterns:

@@ -83,7 +83,10 @@ def describe(scanner: Scanner) -> tuple[WorkflowThresholds, list[str]]:
         metrics[metric.name] = Threshold(runs=norm.n[0], method=method, fired=fired.get(metric, 0), **figures)
     start, end = (to_datetime(time).replace(microsecond=0) for time in (baseline.start, baseline.end))
     parts = [msgspec.structs.replace(baseline, norms=[]), *baseline.norms]
-    lines = [json.dumps(_rounded(msgspec.to_builtins(part), 6), separators=(",", ":")) for part in parts]
+    lines = [
+        json.dumps(_rounded(msgspec.to_builtins(part, enc_hook=float), 6), separators=(",", ":"))
+        for part in parts
+    ]
     return WorkflowThresholds(start, end, baseline.runs, baseline.warnings, metrics), lines
 
 

@@ -10,9 +10,9 @@ from whobroke.model.verdict import Report
 
 def to_json(value: Any, *, indent: bool = True) -> str:
     try:
-        encoded = msgspec.json.encode(value)
+        encoded = msgspec.json.encode(value, enc_hook=float)  # NumPy has its own floats.
     except UnicodeEncodeError:  # Half of a surrogate pair.
-        return json.dumps(msgspec.to_builtins(value), indent=2 if indent else None)
+        return json.dumps(msgspec.to_builtins(value, enc_hook=float), indent=2 if indent else None)
     if indent or not encoded.isascii() or b"\x7f" in encoded:
         return json.dumps(json.loads(encoded), indent=2 if indent else None)
     return encoded.decode()

@@ -22,7 +22,10 @@ def within_cluster_correlation(
 def between_day_variance(
     residuals: NDArray[np.float64], day: NDArray[np.int64], within: float
 ) -> tuple[float, float]:
-    """The moment estimate, perhaps negative, and its standard error. `within` is one run's variance."""
+    """The moment estimate, perhaps negative, and its standard error if days do not differ.
+
+    `within` is one run's variance.
+    """
     counts = np.bincount(day).astype(float)
     sums = np.bincount(day, residuals - residuals.mean())[counts > 0]
     counts = counts[counts > 0]
@@ -31,4 +34,4 @@ def between_day_variance(
         return 0.0, 0.0
     scale = counts.sum() - counts @ counts / counts.sum()
     between = float(sums**2 @ (1 / counts))
-    return (between - freedom * within) / scale, max(between, freedom * within) * sqrt(2 / freedom) / scale
+    return (between - freedom * within) / scale, within * sqrt(2 * freedom) / scale

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from typing import Any, Final
 
-from whobroke.ingest.dialects.messages import Message, ToolRequest, as_message, message_list
+from whobroke.ingest.dialects.messages import Message, ToolRequest, as_message, message_list, plain_text
 from whobroke.ingest.dialects.node import Node
 from whobroke.ingest.jsontext import as_object, parsed
 from whobroke.model.telemetry import Event
@@ -35,6 +35,8 @@ _MESSAGE_EVENTS: Final = {f"gen_ai.{role}.message": role for role in ("system", 
 
 def payload(raw: Any, depth: int = 0) -> Any:
     """The data or prose that one party gave another. None if it was not recorded, or was cut short."""
+    if type(raw) is str and raw.startswith('[{"role"') and (text := plain_text(raw)):
+        return _data_or_prose(text)
     data = parsed(raw)
     if depth > 6:
         return data
@@ -67,12 +69,16 @@ def payload(raw: Any, depth: int = 0) -> Any:
 
 
 def said(message: Message) -> Any:
-    if message.text or not message.requests:
-        text = message.text.strip()
-        return parsed(
-            text.removeprefix("```json").removesuffix("```").strip() if text[:7] == "```json" else text
-        )
-    return message.requests[-1].arguments
+    return (
+        _data_or_prose(message.text)
+        if message.text or not message.requests
+        else message.requests[-1].arguments
+    )
+
+
+def _data_or_prose(text: str) -> Any:
+    text = text.strip()
+    return parsed(text[7:].removesuffix("```").strip() if text.startswith("```json") else text)
 
 
 def span_input(node: Node) -> Any:
@@ -90,7 +96,9 @@ def span_input(node: Node) -> Any:
 def span_output(node: Node) -> Any:
     if "output" in node.fields and node.kind != "model":
         return payload(node.fields["output"])
-    answer = reply(node)
+    answer = (
+        reply(node) if node.span.events or "output" in node.fields or "flat_output" in node.fields else None
+    )
     return answer and said(answer)
 
 

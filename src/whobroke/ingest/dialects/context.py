@@ -33,10 +33,9 @@ def first_field(nodes: list[Node], field: str) -> str | None:
         if field in node.fields and (value := node.text(field)):
             return value
     resource = nodes[0].span.resource
-    for key in FIELDS[field]:
-        if key in resource:
-            return as_name(resource[key])
-    return None
+    if _KNOWN.isdisjoint(resource):
+        return None
+    return next((as_name(resource[key]) for key in FIELDS[field] if key in resource), None)
 
 
 def attribute(nodes: list[Node], key: str) -> str | None:

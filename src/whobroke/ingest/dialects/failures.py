@@ -19,13 +19,17 @@ def read_failure(node: Node) -> None:
     """Set the node's `error` and `paused`."""
     span, fields = node.span, node.fields
     message = span.error
-    if message is None and ("error_type" in fields or (node.text("level") or "").lower() == "error"):
-        message = ""
-    if node.kind == "tool" and message is None and "output" in fields:
-        message = _error_in_result(fields["output"])
-    if message is None and not span.events:
+    if message is None:
+        if "error_type" in fields or ("level" in fields and (node.text("level") or "").lower() == "error"):
+            message = ""
+        elif node.kind == "tool" and "output" in fields:
+            message = _error_in_result(fields["output"])
+    raised = None
+    for event in span.events:
+        raised = raised or (event.attributes if event.name == "exception" else None)
+    if message is None and raised is None:
         return
-    raised = next((event.attributes for event in span.events if event.name == "exception"), {})
+    raised = raised or {}
     kind = str(raised.get("exception.type") or node.text("error_type") or "")
     detail = message or node.text("level_message") or str(raised.get("exception.message") or "")
     if _PAUSE.match(kind) or _PAUSE.match(detail[:200]):

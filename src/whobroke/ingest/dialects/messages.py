@@ -1,6 +1,8 @@
 """Chat messages, from the many shapes in which providers and frameworks write them."""
 
-from typing import Any, Final, NamedTuple
+from typing import Any, Final, Literal, NamedTuple
+
+import msgspec
 
 from whobroke.ingest.jsontext import parsed
 
@@ -19,6 +21,26 @@ class Message(NamedTuple):
     role: str
     text: str
     requests: tuple[ToolRequest, ...] = ()
+
+
+class _TextPart(msgspec.Struct, gc=False):
+    type: Literal["text"]
+    content: str
+
+
+class _TextMessage(msgspec.Struct, gc=False):
+    parts: tuple[_TextPart]
+
+
+_decode_texts: Final = msgspec.json.Decoder(list[_TextMessage]).decode
+
+
+def plain_text(messages: str) -> str | None:
+    """The last message's text, the quick way: if each message is one text part, as the GenAI conventions have it."""
+    try:
+        return _decode_texts(messages)[-1].parts[0].content
+    except (ValueError, RecursionError):
+        return None
 
 
 def as_message(item: Any) -> Message | None:

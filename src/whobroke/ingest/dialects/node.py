@@ -1,7 +1,7 @@
 """A span with its attributes translated to dialect-free fields, ready to be placed in a tree."""
 
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec import Struct
 
@@ -12,6 +12,8 @@ from whobroke.model.telemetry import Attributes, Span
 
 
 class Node(Struct, eq=False, gc=False):
+    """Hidden from the garbage collector, for speed. Whoever sets `owner`, a cycle, must clear it again."""
+
     span: Span
     kind: Kind
     fields: dict[str, Any]
@@ -27,10 +29,13 @@ class Node(Struct, eq=False, gc=False):
     turn: int = -1
 
     def text(self, field: str) -> str | None:
-        return as_name(self.fields[field]) if field in self.fields else None
+        value = self.fields.get(field)
+        return (
+            value if value is None or (type(value) is str and value and value[0] != '"') else as_name(value)
+        )
 
 
-class Plan(NamedTuple):
+class Plan(Struct, frozen=True, eq=False):
     """How to read spans that have one set of attribute names. Senders use only a few such sets."""
 
     kind_keys: tuple[str, ...]
@@ -39,22 +44,34 @@ class Plan(NamedTuple):
     parameters: tuple[tuple[str, str], ...]
     facts: tuple[str, ...]
     recognised: frozenset[tuple[str, str]]
+    kinds: dict[str, Kind] = {}
+    """Where one attribute settles the kind: what each of its values has come to."""
 
 
-def read_span(span: Span) -> Node:
+def read_span(span: Span, parent: Node | None) -> Node:
     attributes = span.attributes
     for event in span.events:
         if (renamed := tables.DETAIL_EVENTS.get(event.name)) is not None:
             for key, value in event.attributes.items():
                 attributes.setdefault(renamed.get(key, key), value)
-    plan = _plan(tuple(attributes), span.scope)
+    plan = _plan(span.scope, *attributes)
     if plan.metadata:
         for key in plan.metadata:
             for name, value in as_object(attributes.pop(key)).items():
                 attributes.setdefault(f"metadata.{name}", value)
-        plan = _plan(tuple(attributes), span.scope)
-    fields = {field: attributes[key] for field, key in plan.fields}
-    return Node(span, _kind(attributes, plan, fields), fields, plan)
+        plan = _plan(span.scope, *attributes)
+    fields = {}
+    for field, key in plan.fields:
+        fields[field] = attributes[key]
+    if (
+        len(plan.kind_keys) == 1
+        and type(value := attributes[plan.kind_keys[0]]) is str
+        and len(plan.kinds) < 50
+    ):
+        kind = plan.kinds.get(value) or plan.kinds.setdefault(value, _kind(attributes, plan, fields))
+    else:
+        kind = _kind(attributes, plan, fields)
+    return Node(span, kind, fields, plan, parent)
 
 
 def _kind(attributes: Attributes, plan: Plan, fields: dict[str, Any]) -> Kind:
@@ -73,7 +90,7 @@ def _kind(attributes: Attributes, plan: Plan, fields: dict[str, Any]) -> Kind:
 
 
 @lru_cache(maxsize=2048)
-def _plan(keys: tuple[str, ...], scope: str) -> Plan:
+def _plan(scope: str, *keys: str) -> Plan:
     present = set(keys)
     fields = (
         (field, next((k for k in names if k in present), None)) for field, names in tables.FIELDS.items()

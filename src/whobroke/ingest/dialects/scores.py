@@ -18,8 +18,9 @@ _VERDICTS: Final = {
 def read_score(event: Event, agent: str | None) -> Score | None:
     """An evaluator that failed has judged nothing, which is not a low score."""
     attributes = event.attributes
-    name = as_name(attributes.get("gen_ai.evaluation.name"))
-    if event.name != "gen_ai.evaluation.result" or not name or "error.type" in attributes:
+    if event.name != "gen_ai.evaluation.result" or "error.type" in attributes:
+        return None
+    if not (name := as_name(attributes.get("gen_ai.evaluation.name"))):
         return None
     label = as_name(attributes.get("gen_ai.evaluation.score.label"))
     value = as_number(attributes.get("gen_ai.evaluation.score.value"))

@@ -13,7 +13,7 @@ from whobroke.ingest.jsontext import as_name, as_object, parsed
 from whobroke.model.run import Setup
 
 _DESCRIBING: Final = frozenset(
-    {"version", "system", "template", "input", "flat_input", "parameters", "tools", "flat_tools"}
+    {"system", "template", "input", "flat_input", "parameters", "tools", "flat_tools"}
 )
 
 
@@ -27,11 +27,11 @@ def model_name(node: Node) -> str:
 
 
 def finish(node: Node) -> Literal["cut_off", "refused"] | None:
+    if "finish" not in node.fields and not node.span.events:
+        return None
     reasons = str(node.fields["finish"]).lower() if "finish" in node.fields else ""
     for event in node.span.events:
         reasons += str(event.attributes.get("finish_reason", "")).lower()
-    if not reasons:
-        return None
     if "length" in reasons or "max_tokens" in reasons or "max_output_tokens" in reasons:
         return "cut_off"
     return (
@@ -43,7 +43,7 @@ def read_setup(agent: Node | None, call: Node | None) -> Setup | None:
     """From an agent's span and its first model call."""
     version = (agent and agent.text("version")) or (call and call.text("version")) or None
     if call is None or not (
-        call.span.events or call.plan.parameters or _DESCRIBING & call.fields.keys() - {"version"}
+        call.span.events or call.plan.parameters or not _DESCRIBING.isdisjoint(call.fields)
     ):
         return Setup(version) if version else None
     given = _parameters(call) | {name: call.span.attributes[key] for name, key in call.plan.parameters}

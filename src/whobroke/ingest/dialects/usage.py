@@ -30,11 +30,17 @@ _NAMES: Final = {
 _FIELD_OF: Final = {name: field for field, names in _NAMES.items() for name in names}
 _USAGE_KEYS: Final = ("usage_metadata", "usageMetadata", "usage", "token_usage", "tokenUsage")
 _TOWARDS_USAGE: Final = ("generations", "message", "kwargs", "llm_output", "llmOutput", "output", "outputs")
+_DETAILS: Final = frozenset({*_NAMES, "usage_details", "output"} - {"input_tokens", "output_tokens"})
+_MOST: Final = 10**12
 _CACHED_IN_REPR: Final = re.compile(r"\bcached_tokens=(\d{1,12})")
 
 
 def read_usage(node: Node) -> Usage | None:
     fields = node.fields
+    read, written = fields.get("input_tokens"), fields.get("output_tokens")
+    plain = type(read) is type(written) is int and _DETAILS.isdisjoint(fields)
+    if plain and 0 <= read < _MOST and 0 <= written < _MOST and node.span.scope not in OMITS_ZERO_COUNTS:  # type: ignore[operator]
+        return Usage(read, written)
     counts = {
         name: count for name in _NAMES if name in fields and (count := _count(fields[name])) is not None
     }
@@ -91,7 +97,7 @@ def reported_cost(node: Node) -> float | None:
 
 def _count(value: Any) -> int | None:
     number = value if type(value) is int else as_number(value)
-    return int(number) if number is not None and 0 <= number < 1e12 else None
+    return int(number) if number is not None and 0 <= number < _MOST else None
 
 
 def _counts(usage: dict[str, Any], depth: int = 0) -> dict[str, int]:

@@ -132,12 +132,13 @@ def matches(document: dict[str, Any]) -> bool:
     return any(_key(key) in ("resourceSpans", "resourceLogs") for key in document)
 
 
-def read_document(document: dict[str, Any], source: Source) -> Iterator[Telemetry]:
+def read_document(document: dict[str, Any], source: Source) -> list[Telemetry]:
     request = msgspec.convert(_respelled(document), Request[Any], strict=False)
     return read_request(request, source)
 
 
-def read_request(request: Request[Any], source: Source) -> Iterator[Telemetry]:
+def read_request(request: Request[Any], source: Source) -> list[Telemetry]:
+    found: list[Telemetry] = []
     for part in (*request.resource_spans, *request.resource_logs):
         resource = _attributes(part.resource.attributes) if part.resource else {}
         for group in (*part.scope_spans, *part.scope_logs):
@@ -145,23 +146,27 @@ def read_request(request: Request[Any], source: Source) -> Iterator[Telemetry]:
             for span in group.spans:
                 try:
                     typed = span if type(span) is _Span else msgspec.convert(span, _Span, strict=False)
-                    yield _span(typed, resource, scope)
+                    found.append(_span(typed, resource, scope))
                 except ValueError as error:
                     source.skip(f"a malformed span ({error})")
-            yield from source.each(group.log_records, _log)
+            found += source.each(group.log_records, _log)
+    return found
 
 
 def _span(span: _Span, resource: Attributes, scope: str) -> Span:
     trace, own, parent = span.trace_id, span.span_id, span.parent_span_id
-    trace = trace.lower() if len(trace) == 32 and trace.strip("0") else normal_id(trace)
-    own = own.lower() if len(own) == 16 else normal_id(own)
-    if parent:
-        parent = parent.lower() if len(parent) == 16 and parent.strip("0") else normal_id(parent)
-    if not (trace and own):
-        raise ValueError("no trace id or no span id")
+    ids = trace + own + parent
+    if len(trace) != 32 or len(ids) % 16 or not own or "0000000000000000" in ids or not ids.islower():
+        trace, own, parent = normal_id(trace), normal_id(own), normal_id(parent)
+        if not (trace and own):
+            raise ValueError("no trace id or no span id")
     start, end, status = span.start_time_unix_nano, span.end_time_unix_nano, span.status
     if not (0 < start <= LATEST and 0 <= end <= LATEST):
         raise ValueError("no valid start or end time")
+    attributes = {}
+    for pair in span.attributes:  # `_attributes`, written out because this is where most of the time goes.
+        if value := pair.value:
+            attributes[pair.key] = value.string_value or value.int_value or _value(value, 0)
     return Span(
         trace,
         own,
@@ -169,10 +174,10 @@ def _span(span: _Span, resource: Attributes, scope: str) -> Span:
         span.name,
         start,
         end,
-        _attributes(span.attributes),
+        attributes,
         resource,
         scope,
-        status.message if status and status.code in _ERROR_CODES else None,
+        status.message if status and status.code and status.code in _ERROR_CODES else None,
         [Event(e.name, e.time_unix_nano, _attributes(e.attributes)) for e in span.events]
         if span.events
         else (),

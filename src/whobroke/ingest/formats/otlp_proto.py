@@ -15,7 +15,7 @@ from whobroke.model.errors import InputError
 from whobroke.model.telemetry import Attributes, Event, Span, Telemetry
 
 
-def read(stream: BufferedReader, source: Source) -> Iterator[Telemetry]:
+def read(stream: BufferedReader, source: Source) -> Iterator[list[Telemetry]]:
     for message in _messages(stream, source):
         traces = trace_pb2.TracesData()
         try:
@@ -25,9 +25,9 @@ def read(stream: BufferedReader, source: Source) -> Iterator[Telemetry]:
         # The two signals share their outer fields, but a log record read as a span has no trace id.
         scopes = (scope for part in traces.resource_spans for scope in part.scope_spans)
         if any(span.trace_id for scope in scopes for span in scope.spans):
-            yield from _spans(traces, source)
+            yield list(_spans(traces, source))
         else:
-            yield from _logs(message, source)
+            yield list(_logs(message, source))
         source.size += len(message)
 
 

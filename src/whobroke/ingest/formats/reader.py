@@ -35,13 +35,16 @@ _REMEDY: Final = (
 )
 
 
-def read_stream(raw: io.BufferedReader, source: Source) -> Iterator[Telemetry]:
-    """Raises InputError if the stream is empty, cut off, or holds no telemetry at all."""
+def read_stream(raw: io.BufferedReader, source: Source) -> Iterator[list[Telemetry]]:
+    """The telemetry of each document in turn.
+
+    Raises InputError if the stream is empty, cut off, or holds no telemetry at all.
+    """
     found = False
     try:
-        for item in _decode(raw, source):
+        for items in filter(None, _decode(raw, source)):
             found = True
-            yield item
+            yield items
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         cause = "is cut off" if isinstance(error, EOFError) else f"is damaged ({error})"
         raise InputError(source.place, f"the gzip data {cause}", "Export or copy the file again.") from None
@@ -53,7 +56,7 @@ def read_stream(raw: io.BufferedReader, source: Source) -> Iterator[Telemetry]:
         raise NotTracesError(f"{source.name}:1", "the file is empty: it holds no spans", remedy)
 
 
-def _decode(stream: io.BufferedReader, source: Source) -> Iterator[Telemetry]:
+def _decode(stream: io.BufferedReader, source: Source) -> Iterator[list[Telemetry]]:
     if stream.peek(2)[:2] == b"\x1f\x8b":
         stream = io.BufferedReader(gzip.GzipFile(fileobj=stream), 2**20)
     head = stream.peek(8192)[:8192]
@@ -67,9 +70,9 @@ def _decode(stream: io.BufferedReader, source: Source) -> Iterator[Telemetry]:
     for document in Documents(text, source, otlp_json.decode_line):
         if isinstance(document, otlp_json.Request):
             source.formats.add("OTLP JSON")
-            yield from otlp_json.read_request(document, source)
+            yield otlp_json.read_request(document, source)
         else:
-            yield from source.each([document], lambda each: _read_document(each, source))
+            yield list(source.each([document], lambda each: _read_document(each, source)))
         if source.skipped.count > _GIVE_UP_AFTER and not source.formats:
             return
 

@@ -1,0 +1,69 @@
+import pytest
+
+from tests.spans import agent, chat, one_run, span, tool
+from whobroke.measure.values import measure
+from whobroke.model.metric import Metric
+from whobroke.model.settings import Fact, ScoreSettings, Settings
+from whobroke.monitor.harms import better_low
+
+
+def measured(tmp_path, spans, settings=None):
+    run = one_run(tmp_path, [span(1, 0, "job", 0, 20), *spans])
+    return {Metric(*key).name: value for key, value in measure(run, settings or Settings()).items()}
+
+
+def test_a_payloads_shape(tmp_path):
+    gave = {
+        "needs": [],
+        "count": 0,
+        "evidence": [{"as_of": "x y z", "id": 1}, {"id": 2}],
+        "urgent": True,
+        "approved": False,
+    }
+    values = measured(tmp_path, [agent(2, 1, "a", 1, 2, gave=gave)])
+    filled = {
+        name.partition(":")[2].partition(":")[2] for name in values if name.startswith("agent:a/filled")
+    }
+    assert filled == {"count", "evidence", "evidence[].id", "urgent", "approved"}
+    assert (values["agent:a/value:urgent=true"], values["agent:a/verdict:approved"]) == (1, 1)
+
+
+def test_prose_is_held_to_the_facts_that_its_writer_was_given(tmp_path):
+    spans = [
+        agent(2, 1, "a", 1, 2, "Order A-1042 of $1,200, due 2030-01-31", "Order A-1042 is for 1200 dollars"),
+        agent(3, 1, "b", 3, 4, "Order A-1042 is for 1200 dollars", "Sorry, I cannot help with that order."),
+        agent(4, 1, "c", 5, 6, "No order", "I'm unable to find it."),
+    ]
+    values = measured(tmp_path, spans, Settings(facts={"order": Fact(r"A-\d+", hops=2)}))
+    assert values["agent:a/facts_kept"] == pytest.approx(2 / 3)
+    assert [values[f"{who}/fact:order"] for who in ("agent:a", "agent:b", "run")] == [1, 0, 0]
+    assert "agent:c/fact:order" not in values
+    assert values["run/refusal"] == values["agent:c/refusal"] == 1
+
+
+def test_a_loop_is_the_senders_rework_and_a_retry_is_no_extra_call(tmp_path):
+    turns = [agent(2 + n, 1, name, 4 * n, 4 * n + 3) for n, name in enumerate(["writer", "reviewer"] * 2)]
+    calls = [
+        tool(7, 2, "search", 0, 1, error="late"),
+        tool(8, 2, "search", 1, 2),
+        chat(9, 2, 2, 3, {"llm.finish_reason": "length"}),
+    ]
+    values = measured(tmp_path, turns + calls)
+    assert (values["agent:reviewer/rework"], values["agent:writer/rework"], values["run/hops"]) == (1, 0, 3)
+    assert [values[f"agent:writer/{kind}"] for kind in ("tool_calls", "retries", "cut_off")] == [1, 1, 1]
+    assert values["tool:search@writer/call_error"] == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "low"),
+    [
+        ("toxicity", True),
+        ("Hallucination rate", True),
+        ("non_toxic", False),
+        ("harmlessness", False),
+        ("csat", False),
+    ],
+)
+def test_a_scores_direction(name, low):
+    assert better_low(name, Settings()) is low
+    assert better_low(name, Settings(scores={name: ScoreSettings("high" if low else "low")})) is not low
