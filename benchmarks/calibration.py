@@ -46,9 +46,7 @@ def per_20_months(count: int, systems: int) -> str:
     """With the score interval for a Poisson count."""
     months = systems * HEALTHY_DAYS / 30
     low, high = (20 * (count + 1.92 + side * 1.96 * sqrt(count + 0.96)) / max(months, 1) for side in (-1, 1))
-    return (
-        f"{count} in {months:.0f} months: {20 * count / max(months, 1):.2f} ({max(low, 0):.2f} to {high:.2f})"
-    )
+    return f"{count} in {months:.0f} months: {20 * count / max(months, 1):.2f} ({max(low, 0):.2f} to {high:.2f})"
 
 
 def confidence(verdict: Verdict) -> float:
@@ -67,9 +65,7 @@ def report(faulty: list[Trial], healthy: list[Trial]) -> None:
         broken, quiet = ([trial for trial in trials if belongs(trial.system)] for trials in (faulty, healthy))
         delays = [delay for trial in broken for delay in trial.delays]
         found = [delay for delay in delays if delay is not None]
-        verdicts = [
-            verdict for trial in broken + quiet for verdict in trial.verdicts if verdict.when == "final"
-        ]
+        verdicts = [verdict for trial in broken + quiet for verdict in trial.verdicts if verdict.when == "final"]
         rows.append(
             (
                 name,
@@ -83,19 +79,14 @@ def report(faulty: list[Trial], healthy: list[Trial]) -> None:
     alarms = per_20_months(sum(trial.sigma_alarms for trial in healthy), len(healthy))
     sure = rate([bool(each) for each in blamed if each is not None])
     rows.append(("All systems, by the two-sigma rule", alarms, rate(list(map(bool, blamed))), "", sure))
-    table(
-        ["", "False incidents per 20 healthy months", "Faults named", "Median delay", "True at 0.7 or more"],
-        rows,
-    )
+    table(["", "False incidents per 20 healthy months", "Faults named", "Median delay", "True at 0.7 or more"], rows)
 
     rows = []
     for when, (low, high) in product(("opened", "final"), BANDS):
         verdicts = [v for trial in faulty + healthy for v in trial.verdicts if v.when == when]
         band = [verdict for verdict in verdicts if low <= confidence(verdict) < high]
         stated = f"{fmean(map(confidence, band)):.2f}" if band else ""
-        rows.append(
-            (when, f"{low:.1f} to {min(high, 1):.1f}", stated, rate([verdict.true for verdict in band]))
-        )
+        rows.append((when, f"{low:.1f} to {min(high, 1):.1f}", stated, rate([verdict.true for verdict in band])))
     table(["Verdict", "Confidence", "Stated, on average", "True"], rows)
 
     kinds = defaultdict(list)
@@ -127,10 +118,7 @@ def batches(pool: ProcessPoolExecutor, seeds: range) -> None:
         ("Two healthy batches raise an alarm", rate([bool(named) for _, named in healthy])),
         ("A large fault raises an alarm", rate([bool(named) for _, named in faulty])),
         ("A large fault is named", rate([system.faults[0].component in named for system, named in faulty])),
-        (
-            "The same, with scored agents and payloads",
-            rate([s.faults[0].component in named for s, named in visible]),
-        ),
+        ("The same, with scored agents and payloads", rate([s.faults[0].component in named for s, named in visible])),
     ]
     table(["200 runs against 200", ""], rows)
 
@@ -139,9 +127,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--fit", action="store_true")
     parser.add_argument("--part", choices=["histories", "batches", "busy"], action="append")
-    parser.add_argument(
-        "--cache", type=Path, help="an existing folder in which to keep the measured histories"
-    )
+    parser.add_argument("--cache", type=Path, help="an existing folder in which to keep the measured histories")
     options = parser.parse_args()
     parts = options.part or ["histories", "batches", "busy"]
     seeds = FIT_SEEDS if options.fit else REPORT_SEEDS
@@ -157,15 +143,11 @@ def main() -> None:
         if "batches" in parts:
             batches(pool, range(seeds[0].start + 5000, seeds[0].start + 5400))
         if "busy" in parts and not options.fit:
-            trials = [
-                pool.submit(run_trial, seed, faulty, options.cache, volume) for seed, faulty, volume in BUSY
-            ]
+            trials = [pool.submit(run_trial, seed, faulty, options.cache, volume) for seed, faulty, volume in BUSY]
             rows = [
                 (
                     f"{trial.system.runs_per_day:,}",
-                    ", ".join(
-                        f"{fault.component.partition('-')[0]}: {fault.kind}" for fault in trial.system.faults
-                    )
+                    ", ".join(f"{fault.component.partition('-')[0]}: {fault.kind}" for fault in trial.system.faults)
                     or "none",
                     ", ".join("missed" if delay is None else f"{delay:.0f} h" for delay in trial.delays),
                     sum(not verdict.true for verdict in trial.verdicts if verdict.when == "final"),

@@ -19,10 +19,7 @@ def write_history(path: Path, runs: Iterable[Run], kilobytes_per_run: int = 0) -
     with gzip.open(path, "wt", compresslevel=1, encoding="utf-8") as file:
 
         def flush() -> None:
-            part = {
-                "resource": {"attributes": _pairs({"service.name": "simulated"})},
-                "scopeSpans": [{"spans": batch}],
-            }
+            part = {"resource": {"attributes": _pairs({"service.name": "simulated"})}, "scopeSpans": [{"spans": batch}]}
             file.write(json.dumps({"resourceSpans": [part]}, separators=(",", ":")) + "\n")
             batch.clear()
 
@@ -39,9 +36,7 @@ def write_history(path: Path, runs: Iterable[Run], kilobytes_per_run: int = 0) -
 def _spans(run: Run, rng: random.Random, prose: str, size: int) -> Iterator[dict]:
     def span(number: int, parent: int, name: str, step, attributes: dict, agent: str | None = "") -> dict:
         scores = [score for score in run.scores if score.agent == agent]
-        results = [
-            {"gen_ai.evaluation.name": s.name, "gen_ai.evaluation.score.value": s.value} for s in scores
-        ]
+        results = [{"gen_ai.evaluation.name": s.name, "gen_ai.evaluation.score.value": s.value} for s in scores]
         events = [
             {"name": "gen_ai.evaluation.result", "timeUnixNano": str(step.end), "attributes": _pairs(r)}
             for r in results
@@ -61,10 +56,7 @@ def _spans(run: Run, rng: random.Random, prose: str, size: int) -> Iterator[dict
 
     share = size // max(1, sum(call.kind == "model" for call in run.calls))
     for index, call in enumerate(run.calls):
-        attributes = {
-            "gen_ai.tool.name": call.name,
-            "gen_ai.tool.call.arguments": json.dumps({"query": run.id}),
-        }
+        attributes = {"gen_ai.tool.name": call.name, "gen_ai.tool.call.arguments": json.dumps({"query": run.id})}
         if call.kind == "model":
             attributes = {"gen_ai.provider.name": "openai", "gen_ai.request.model": "gpt-4.1-mini"}
             if call.usage:
@@ -75,9 +67,7 @@ def _spans(run: Run, rng: random.Random, prose: str, size: int) -> Iterator[dict
             if share:
                 at = rng.randrange(len(prose) - share)
                 system = f"You are {run.agent_of(call)}, serving customer {run.id}. {prose[:3000]}"
-                attributes["gen_ai.input.messages"] = _messages(
-                    system=system, user=prose[at : at + share - 3500]
-                )
+                attributes["gen_ai.input.messages"] = _messages(system=system, user=prose[at : at + share - 3500])
                 attributes["gen_ai.output.messages"] = _messages(assistant=prose[at : at + 500])
         operation = "chat" if call.kind == "model" else "execute_tool"
         yield span(1000 + index, 2 + call.turn, f"{operation} {call.name}", call, attributes)
@@ -91,14 +81,9 @@ def _spans(run: Run, rng: random.Random, prose: str, size: int) -> Iterator[dict
 
 
 def _messages(**texts: str) -> str:
-    return json.dumps(
-        [{"role": role, "parts": [{"type": "text", "content": text}]} for role, text in texts.items()]
-    )
+    return json.dumps([{"role": role, "parts": [{"type": "text", "content": text}]} for role, text in texts.items()])
 
 
 def _pairs(attributes: dict) -> list[dict]:
     keys = {str: "stringValue", int: "intValue", float: "doubleValue"}
-    return [
-        {"key": key, "value": {keys[type(v)]: str(v) if type(v) is int else v}}
-        for key, v in attributes.items()
-    ]
+    return [{"key": key, "value": {keys[type(v)]: str(v) if type(v) is int else v}} for key, v in attributes.items()]

@@ -24,9 +24,7 @@ def system(days: int, runs_per_day: int) -> System:
     drawn = (draw_system(seed, days, runs_per_day) for seed in range(10_000))
     wanted = ("chain", "fields", "agents", 4, 1, True)
     chosen = next(
-        s
-        for s in drawn
-        if (s.topology, s.payloads, s.scores, len(s.agents), s.turns, len(s.labels) > 1) == wanted
+        s for s in drawn if (s.topology, s.payloads, s.scores, len(s.agents), s.turns, len(s.labels) > 1) == wanted
     )
     chosen.shifts, chosen.faults = {}, [Fault("drops", chosen.agents[1].name, 0.65 * days, 0.8)]
     return chosen
@@ -46,14 +44,7 @@ def compare(path: Path, baseline_days: int, rounds: int) -> None:
     commands = {
         "plain parsing": [sys.executable, "-c", PLAIN, str(path)],
         "runs --json": [*whobroke, "runs", str(path), "--json"],
-        "check": [
-            *whobroke,
-            "check",
-            str(path),
-            "--baseline-until",
-            iso(START + baseline_days * DAY),
-            "--json",
-        ],
+        "check": [*whobroke, "check", str(path), "--baseline-until", iso(START + baseline_days * DAY), "--json"],
     }
     results = [[measure(words, str(path.parent)) for words in commands.values()] for _ in range(rounds)]
     best = [min(column) for column in zip(*results, strict=True)]

@@ -39,9 +39,7 @@ def span(number, parent, name, start, end, attributes=None, *, trace=TRACE, erro
 def agent(number, parent, name, start, end, given=None, gave=None, **more):
     attributes = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": name}
     attributes |= {
-        key: json.dumps(item)
-        for key, item in (("input.value", given), ("output.value", gave))
-        if item is not None
+        key: json.dumps(item) for key, item in (("input.value", given), ("output.value", gave)) if item is not None
     }
     return span(number, parent, f"invoke_agent {name}", start, end, attributes, **more)
 
@@ -49,29 +47,17 @@ def agent(number, parent, name, start, end, given=None, gave=None, **more):
 def chat(number, parent, start, end, attributes=None, **more):
     usual = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "gpt-4o-mini"}
     usage = {"gen_ai.usage.input_tokens": 1000, "gen_ai.usage.output_tokens": 100}
-    return span(
-        number, parent, "chat", start, end, usual | (usage if attributes is None else attributes), **more
-    )
+    return span(number, parent, "chat", start, end, usual | (usage if attributes is None else attributes), **more)
 
 
 def tool(number, parent, name, start, end, **more):
     return span(
-        number,
-        parent,
-        name,
-        start,
-        end,
-        {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": name},
-        **more,
+        number, parent, name, start, end, {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": name}, **more
     )
 
 
 def request(spans, resource=None):
-    return {
-        "resourceSpans": [
-            {"resource": {"attributes": pairs(resource or {})}, "scopeSpans": [{"spans": spans}]}
-        ]
-    }
+    return {"resourceSpans": [{"resource": {"attributes": pairs(resource or {})}, "scopeSpans": [{"spans": spans}]}]}
 
 
 def line(spans, resource=None):
@@ -93,6 +79,4 @@ def one_run(folder, spans, settings=None, resource=None):
 
 
 def edges(run):
-    return [
-        (run.turns[each.sender].agent, run.turns[each.receiver].agent, each.kind) for each in run.handoffs
-    ]
+    return [(run.turns[each.sender].agent, run.turns[each.receiver].agent, each.kind) for each in run.handoffs]

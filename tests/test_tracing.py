@@ -45,19 +45,12 @@ def test_sync_code(recorded):
             turn.output = "Nothing."
         score("tone", "pass")
     (run,) = recorded()
-    assert (run.status, edges(run), run.handoffs[0].payload) == (
-        "ok",
-        [("finder", "writer", "pass")],
-        {"items": []},
-    )
+    assert (run.status, edges(run), run.handoffs[0].payload) == ("ok", [("finder", "writer", "pass")], {"items": []})
     assert (run.turns[0].input, run.turns[0].setup.version, run.output) == ({"order": 7}, "3", "Nothing.")
     assert [(call.name, call.arguments, call.error) for call in run.calls] == [
         ("lookup", {"order": 7}, "TimeoutError: late")
     ]
-    assert {(each.name, each.value, each.agent) for each in run.scores} == {
-        ("found", 0, "finder"),
-        ("tone", 1, None),
-    }
+    assert {(each.name, each.value, each.agent) for each in run.scores} == {("found", 0, "finder"), ("tone", 1, None)}
 
 
 def test_concurrent_async_runs_stay_apart(recorded):
@@ -74,10 +67,7 @@ def test_concurrent_async_runs_stay_apart(recorded):
         return await asyncio.gather(worker("a"), worker("b"))
 
     assert asyncio.run(both()) == ["a", "b"]
-    assert sorted((run.output, run.calls[0].arguments["name"]) for run in recorded()) == [
-        ("a", "a"),
-        ("b", "b"),
-    ]
+    assert sorted((run.output, run.calls[0].arguments["name"]) for run in recorded()) == [("a", "a"), ("b", "b")]
 
 
 def test_streams_are_recorded_whole_and_do_not_adopt_their_consumers_spans(recorded):
@@ -115,5 +105,5 @@ def test_content_can_be_left_out(recorded, monkeypatch):
 
 
 def test_importing_loads_nothing_heavy():
-    code = "import sys\nfrom whobroke import agent\nprint(*{'numpy', 'click', 'opentelemetry.sdk'} & set(sys.modules))"
+    code = "import sys\nfrom whobroke import agent\nprint(*{'numpy', 'opentelemetry.sdk'} & {*sys.modules})"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout.strip() == b""

@@ -28,10 +28,7 @@ def system(*faults, **traits):
         sampled=1.0,
         score_delay_hours=0,
         turns=1,
-        labels={
-            "label0": {"v0": (1, 0), "v1": (1, 0.3), "v2": (0.6, -0.2)},
-            "tier": {"free": (1, 0), "paid": (1, 0)},
-        },
+        labels={"label0": {"v0": (1, 0), "v1": (1, 0.3), "v2": (0.6, -0.2)}, "tier": {"free": (1, 0), "paid": (1, 0)}},
         tool_seconds={"search": 0.5},
         tool_failures={"search": 0.02},
         day_noise=1.0,

@@ -78,10 +78,7 @@ def draw_system(seed: int, days: float, runs_per_day: float | None = None) -> Sy
     scores = rng.choice(["agents", "agents", "run", "none", "none"])
     models = rng.sample(MODELS, rng.randint(1, 3))
     tools = [f"tool-{letter}" for letter in "abc"[: rng.randint(1, 3)]]
-    names = [
-        f"agent-{number}"
-        for number in rng.sample(range(10, 100), 3 if topology == "loop" else rng.randint(4, 6))
-    ]
+    names = [f"agent-{number}" for number in rng.sample(range(10, 100), 3 if topology == "loop" else rng.randint(4, 6))]
     agents = [
         Agent(
             name,
@@ -97,9 +94,7 @@ def draw_system(seed: int, days: float, runs_per_day: float | None = None) -> Sy
     agents[1].tool = agents[1].tool or tools[0]
     volume = _log_uniform(rng, 30, 700) if rng.random() < 0.97 else _log_uniform(rng, 1000, 3000)
     labels = {
-        f"label{number}": {
-            f"v{value}": (rng.uniform(0.1, 1), rng.gauss(0, 0.3)) for value in range(rng.randint(2, 5))
-        }
+        f"label{number}": {f"v{value}": (rng.uniform(0.1, 1), rng.gauss(0, 0.3)) for value in range(rng.randint(2, 5))}
         for number in range(rng.randint(0, 3))
     }
     deploys = [

@@ -17,9 +17,7 @@ from whobroke.model.settings import Price
 START = parse_time("2030-01-07T00:00:00Z")
 PRICES = {model: Price(4**size / 4, 4**size) for size, model in enumerate(MODELS)}
 WORDS = [
-    first + second
-    for first in ("ba", "ko", "mi", "ru", "te", "so")
-    for second in ("lan", "dor", "vik", "pem", "sut")
+    first + second for first in ("ba", "ko", "mi", "ru", "te", "so") for second in ("lan", "dor", "vik", "pem", "sut")
 ]
 FILLER = " ".join(WORDS * 40)
 
@@ -105,13 +103,7 @@ def _noise(seed: int, what: str, day: int, sigma: float) -> float:
 
 class _Job:
     def __init__(self, system, rng, day, conversation, deployed):
-        self.system, self.rng, self.day, self.conversation, self.deployed = (
-            system,
-            rng,
-            day,
-            conversation,
-            deployed,
-        )
+        self.system, self.rng, self.day, self.conversation, self.deployed = (system, rng, day, conversation, deployed)
         self.start = self.clock = START + int(day * DAY)
         self.turns, self.calls, self.scores, self.state = [], [], [], {}
         self.faults = {(f.kind, f.component): f.at(day, conversation.labels) for f in system.faults}
@@ -149,9 +141,7 @@ class _Job:
             agents=[turn.agent for turn in self.turns],
             status="error" if self.error else "ok",
             error=self.error,
-            version=str(max([0, *(n for n, _ in self.deployed.values())]))
-            if system.versions == "release"
-            else None,
+            version=str(max([0, *(n for n, _ in self.deployed.values())])) if system.versions == "release" else None,
             conversation=conversation.id if system.turns > 1 else None,
             conversation_turn=conversation.turn,
             labels=conversation.labels,
@@ -178,10 +168,7 @@ class _Job:
                 self._turn(
                     agent,
                     Work(
-                        state if self.system.payloads == "state" else work.payload,
-                        work.right,
-                        work.whole,
-                        work.bloat,
+                        state if self.system.payloads == "state" else work.payload, work.right, work.whole, work.bloat
                     ),
                 )
             )
@@ -258,9 +245,7 @@ class _Job:
         rng, turn = self.rng, self.turns[index]
         informed = self._tool(agent.tool, index) if agent.tool else True
         answered = self._model(agent, index, given)
-        if (
-            not (given.whole and informed) and rng.random() < 0.4
-        ):  # It asks the model again for what is lacking.
+        if not (given.whole and informed) and rng.random() < 0.4:  # It asks the model again for what is lacking.
             self._model(agent, index, given)
         if not answered or self._hits("crashes", agent.name, 0.2) or rng.random() < 0.001:
             turn.error = self.error = "the agent raised"
@@ -284,12 +269,7 @@ class _Job:
 
     def _output(self, agent: Agent, given: Work, made: Work) -> Work:
         deploy = self.deployed.get(agent.name, (0, Deploy(0, "")))[1]
-        length = (
-            150
-            * deploy.wording
-            * (1 + 2.5 * self._fault("verbose", agent.name))
-            * self.rng.lognormvariate(0, 0.3)
-        )
+        length = 150 * deploy.wording * (1 + 2.5 * self._fault("verbose", agent.name)) * self.rng.lognormvariate(0, 0.3)
         made.bloat = self._fault("verbose", agent.name)
         text = FILLER[: int(length)]
         if self.system.payloads == "prose":
@@ -305,9 +285,7 @@ class _Job:
     def _model(self, agent: Agent, index: int, given: Work) -> bool:
         rng, model = self.rng, agent.model
         deploy = self.deployed.get(agent.name, (0, Deploy(0, "")))[1]
-        read = (
-            agent.tokens_in * deploy.tokens * (0.5 + 0.5 * self.size) * (0.7 + 0.3 * self.conversation.turn)
-        )
+        read = agent.tokens_in * deploy.tokens * (0.5 + 0.5 * self.size) * (0.7 + 0.3 * self.conversation.turn)
         read *= math.exp(0.5 * self.conversation.difficulty + rng.gauss(0, 0.2)) * (1 + 1.2 * given.bloat)
         written = (
             agent.tokens_out
@@ -315,11 +293,7 @@ class _Job:
             * rng.lognormvariate(0, 0.35)
             * (1 + 2.5 * self._fault("verbose", agent.name))
         )
-        seconds = (
-            (0.3 + read / 20000 + written / 120)
-            * (1 + 0.1 * _busy(self.day))
-            * (1 + self._fault("slow", model))
-        )
+        seconds = (0.3 + read / 20000 + written / 120) * (1 + 0.1 * _busy(self.day)) * (1 + self._fault("slow", model))
         call = self._call("model", model, index, seconds, 0.003 + 0.2 * self._fault("fails", model))
         call.usage = None if call.error else Usage(round(read), round(written))
         return not call.error
@@ -346,9 +320,7 @@ class _Job:
                 self.clock,
                 self.clock + int(min(seconds * rng.lognormvariate(0, 0.3) * tail, 600) * 1e9),
             )
-            self.calls.append(
-                Call(kind, name, index, start, self.clock, "timed out" if rng.random() < fails else None)
-            )
+            self.calls.append(Call(kind, name, index, start, self.clock, "timed out" if rng.random() < fails else None))
             if not self.calls[-1].error:
                 break
         return self.calls[-1]
@@ -357,9 +329,7 @@ class _Job:
         if self.rng.random() < self.system.sampled:
             judged = right != (self.rng.random() < 0.02)  # The judge errs too.
             self.scores.append(
-                Score(
-                    name, float(judged), self.clock + int(delay_hours * self.rng.expovariate(1) * HOUR), agent
-                )
+                Score(name, float(judged), self.clock + int(delay_hours * self.rng.expovariate(1) * HOUR), agent)
             )
 
     def _fault(self, kind: str, component: str) -> float:

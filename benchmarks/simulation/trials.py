@@ -39,9 +39,7 @@ class Trial:
     sigma_true: bool | None = None
 
 
-def history(
-    seed: int, faulty: bool, cache: Path | None, runs_per_day: float | None = None
-) -> tuple[System, Table]:
+def history(seed: int, faulty: bool, cache: Path | None, runs_per_day: float | None = None) -> tuple[System, Table]:
     stored = cache and cache / f"{seed}-{faulty}-{runs_per_day}.pickle"
     if stored and stored.exists():
         return pickle.loads(stored.read_bytes())
@@ -87,9 +85,7 @@ def run_trial(seed: int, faulty: bool, cache: Path | None, runs_per_day: float |
         trial.false_incidents += not faulty
     for name, onset in onsets.items():
         times = [
-            each.detected
-            for each in replay.state.incidents
-            if each.culprit.name == name and each.detected >= onset
+            each.detected for each in replay.state.incidents if each.culprit.name == name and each.detected >= onset
         ]
         trial.delays.append((min(times) - onset) / HOUR if times else None)
     _two_sigma(trial, replay, onsets)
@@ -106,16 +102,10 @@ def _two_sigma(trial: Trial, replay: Replay, onsets: dict[str, int]) -> None:
         means = np.bincount(day[series.rows], series.values, days)[:days] / np.maximum(counts, 1)
         usual = means[:BASELINE_DAYS][counts[:BASELINE_DAYS] > 0]
         if series.norm.worse and len(usual) > 1:
-            sigmas = (
-                series.norm.worse * (means - usual.mean()) / max(usual.std(ddof=1), 1e-3) * (counts >= 10)
-            )
-            worst = [
-                (each, metric) if each > held[0] else held for each, held in zip(sigmas, worst, strict=True)
-            ]
+            sigmas = series.norm.worse * (means - usual.mean()) / max(usual.std(ddof=1), 1e-3) * (counts >= 10)
+            worst = [(each, metric) if each > held[0] else held for each, held in zip(sigmas, worst, strict=True)]
     alarms = [metric for _, metric in worst[BASELINE_DAYS:]]
-    trial.sigma_alarms = sum(
-        bool(today and not before) for today, before in zip(alarms, [None, *alarms], strict=False)
-    )
+    trial.sigma_alarms = sum(bool(today and not before) for today, before in zip(alarms, [None, *alarms], strict=False))
     if onsets:
         first = (min(onsets.values()) - START) // DAY + 1 - BASELINE_DAYS
         blamed = next(filter(None, alarms[first:]), None)
@@ -137,6 +127,4 @@ def compare_batches(seed: int, faulty: bool) -> tuple[System, list[str]]:
     table = builder.build()
     replay = Replay(table, SETTINGS, next_hour(int(table.end.max())), table.changes)
     replay.compare(np.arange(400) < 200)
-    return system, [
-        incident.culprit.name for incident in replay.state.incidents if not incident.is_only_traffic
-    ]
+    return system, [incident.culprit.name for incident in replay.state.incidents if not incident.is_only_traffic]

@@ -23,13 +23,7 @@ class Step:
 
     def __init__(self, kind: str, name: str | None, given: Any, version: str | None, content: bool) -> None:
         self.output: Any = _UNSET
-        self._kind, self._name, self._input, self._version, self._content = (
-            kind,
-            name,
-            given,
-            version,
-            content,
-        )
+        self._kind, self._name, self._input, self._version, self._content = (kind, name, given, version, content)
         self._span: trace.Span = trace.INVALID_SPAN
         self._current: AbstractContextManager[object]
 
@@ -68,10 +62,7 @@ class Step:
 
         # A generator's span is current only while its own code runs, never in the code that consumes it.
         def stream(*args: Any, **kwargs: Any) -> Iterator[Any]:
-            with (
-                step(args, kwargs)._streaming() as (span, parts),
-                closing(function(*args, **kwargs)) as source,
-            ):
+            with step(args, kwargs)._streaming() as (span, parts), closing(function(*args, **kwargs)) as source:
                 sent = None
                 while True:
                     with trace.use_span(span):
@@ -98,9 +89,7 @@ class Step:
             (inspect.isgeneratorfunction, stream),
             (inspect.iscoroutinefunction, awaited),
         )
-        return cast(
-            F, functools.wraps(function)(next((each for fits, each in wrappers if fits(function)), call))
-        )
+        return cast(F, functools.wraps(function)(next((each for fits, each in wrappers if fits(function)), call)))
 
     @contextmanager
     def _streaming(self) -> Iterator[tuple[trace.Span, list[Any]]]:
@@ -118,10 +107,7 @@ class Step:
 
     def _start(self) -> None:
         with _harmless():
-            operation, name = (
-                "invoke_agent" if self._kind == "agent" else "execute_tool",
-                self._name or self._kind,
-            )
+            operation, name = ("invoke_agent" if self._kind == "agent" else "execute_tool", self._name or self._kind)
             attributes = {"gen_ai.operation.name": operation, f"gen_ai.{self._kind}.name": name}
             attributes |= {"gen_ai.agent.version": str(self._version)} if self._version is not None else {}
             self._span = trace.get_tracer("whobroke").start_span(f"{operation} {name}", attributes=attributes)
@@ -155,9 +141,7 @@ def agent(name: F, /) -> F: ...
 def agent(
     name: str | None = None, /, *, input: Any = ..., version: str | None = None, content: bool = True
 ) -> Step: ...
-def agent(
-    name: Any = None, /, *, input: Any = _UNSET, version: str | None = None, content: bool = True
-) -> Any:
+def agent(name: Any = None, /, *, input: Any = _UNSET, version: str | None = None, content: bool = True) -> Any:
     """Record an agent's turn, with what it was given and what it gave unless `content` is false."""
     return agent()(name) if callable(name) else Step("agent", name, input, version, content)
 
@@ -191,9 +175,7 @@ def _harmless() -> Iterator[None]:
         _log.warning("whobroke could not record a step", exc_info=True)
 
 
-def _arguments(
-    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], *, unwrap: bool
-) -> Any:
+def _arguments(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], *, unwrap: bool) -> Any:
     """The call's arguments by name. An agent's only argument is itself the payload."""
     try:
         bound = inspect.signature(function).bind(*args, **kwargs).arguments

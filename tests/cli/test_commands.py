@@ -61,20 +61,13 @@ def test_the_gate_can_be_limited(whobroke, files):
     def status(*options):
         return whobroke("check", files / "costly", *UNTIL, *options).returncode
 
-    assert [status("--metric", "cost"), status("--metric", "score"), status("--fail-on", "critical")] == [
-        1,
-        0,
-        0,
-    ]
+    assert [status("--metric", "cost"), status("--metric", "score"), status("--fail-on", "critical")] == [1, 0, 0]
     assert status("--metric", "scroe") == 2
 
 
 def test_two_batches_whatever_their_dates(whobroke, files):
     report = whobroke("check", files / "after", "--before", files / "before", "--json").json
-    assert (report["runs"], [each["causes"][0]["component"] for each in report["incidents"]]) == (
-        200,
-        ["planner"],
-    )
+    assert (report["runs"], [each["causes"][0]["component"] for each in report["incidents"]]) == (200, ["planner"])
     done = whobroke("check", files / "also_before", "--before", files / "before", "--html", "report.html")
     assert (done.returncode, done.stdout.split()[0]) == (0, "NOMINAL")
 
@@ -83,27 +76,14 @@ def test_a_canary_against_the_version_beside_it(whobroke, tmp_path):
     def run(number):
         canary, trace = number % 2, f"{number + 1:032x}"
         spans = [
-            agent(
-                1,
-                0,
-                "a",
-                number,
-                number + 1,
-                trace=trace,
-                error="boom" if canary and number % 3 == 0 else None,
-            )
+            agent(1, 0, "a", number, number + 1, trace=trace, error="boom" if canary and number % 3 == 0 else None)
         ]
-        return line(
-            spans,
-            {"service.version": f"v{canary}", "deployment.environment.name": ("prod", "canary")[canary]},
-        )
+        return line(spans, {"service.version": f"v{canary}", "deployment.environment.name": ("prod", "canary")[canary]})
 
     (tmp_path / "traces").write_text("".join(map(run, range(300))))
     for side in ("version=v0", "environment=PROD"):
         (incident,) = whobroke("check", "traces", "--baseline-where", side, "--json").json["incidents"]
-        assert [(each["before"]["value"], each["after"]["n"]) for each in incident["evidence"][:1]] == [
-            (0, 150)
-        ]
+        assert [(each["before"]["value"], each["after"]["n"]) for each in incident["evidence"][:1]] == [(0, 150)]
 
 
 def test_too_little_evidence_is_said_and_fails_only_if_required(whobroke):
@@ -117,9 +97,7 @@ def test_too_little_evidence_is_said_and_fails_only_if_required(whobroke):
     assert whobroke("check", recording, "--require-evidence").returncode == 1
 
 
-def test_committed_thresholds_judge_later_files_and_may_not_loosen_without_a_reason(
-    whobroke, files, tmp_path
-):
+def test_committed_thresholds_judge_later_files_and_may_not_loosen_without_a_reason(whobroke, files, tmp_path):
     assert whobroke("baseline", files / "broken", *UNTIL).returncode == 0
     later = whobroke("check", files / "broken", "--since", "2030-01-15", "--json").json
     assert [each["causes"][0]["component"] for each in later["incidents"]] == ["planner"]
@@ -140,12 +118,10 @@ def test_committed_thresholds_judge_later_files_and_may_not_loosen_without_a_rea
 
 def test_files_of_format_version_1_still_open(whobroke, files):
     stored = DATA / "version-1"
-    options = [
-        word for name in ("thresholds", "decisions") for word in (f"--{name}", stored / f"{name}.toml")
+    options = [word for name in ("thresholds", "decisions") for word in (f"--{name}", stored / f"{name}.toml")]
+    (incident,) = whobroke("check", files / "costly", *options, "--config", stored / "settings.toml", "--json").json[
+        "incidents"
     ]
-    (incident,) = whobroke(
-        "check", files / "costly", *options, "--config", stored / "settings.toml", "--json"
-    ).json["incidents"]
     assert (incident["state"], incident["changes"][0]["summary"]) == ("accepted", "longer notes")
 
 
@@ -154,12 +130,7 @@ def test_accept_and_change(whobroke, files):
     (incident,) = whobroke("check", files / "costly", *UNTIL, "--json").json["incidents"]
     assert [change["summary"] for change in incident["changes"]] == ["longer notes"]
     assert incident["id"] in whobroke("incident", "accept", "nope", files / "costly", *UNTIL).stderr
-    assert (
-        whobroke(
-            "incident", "accept", incident["id"], files / "costly", *UNTIL, "--reason", "meant"
-        ).returncode
-        == 0
-    )
+    assert whobroke("incident", "accept", incident["id"], files / "costly", *UNTIL, "--reason", "meant").returncode == 0
     done = whobroke("check", files / "costly", *UNTIL, "--json")
     assert (done.returncode, [(each["id"], each["state"]) for each in done.json["incidents"]]) == (
         0,
@@ -213,9 +184,7 @@ def test_text_from_traces_stays_text(whobroke, files, tmp_path):
     ):
         done = whobroke(*words, files / "hostile")
         assert "<script>[red]" in done.stdout
-        assert not re.search(
-            "[\x00-\x09\x0b-\x1f\x7f-\x9f\u202e]|^ *::", done.stdout + done.stderr, re.MULTILINE
-        )
+        assert not re.search("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202e]|^ *::", done.stdout + done.stderr, re.MULTILINE)
     tags = []
     parser = HTMLParser()
     parser.handle_starttag = lambda tag, attributes: tags.append((tag, *dict(attributes)))

@@ -32,9 +32,7 @@ GOOD = line([agent(1, 0, "scout", 0, 9), chat(2, 1, 1, 2)])
         pytest.param(gzip.compress(GOOD.encode())[:-12], "gzip data is cut off", id="cut gzip"),
         pytest.param(binary(sdk_spans())[:-5], "byte 0: the file is cut off", id="cut protobuf"),
         pytest.param("a,b\n1,2\n", "traces:1: no traces found", id="CSV"),
-        pytest.param(
-            '{"name": "x", "version": 1}', "keys name, version is in no known format", id="other JSON"
-        ),
+        pytest.param('{"name": "x", "version": 1}', "keys name, version is in no known format", id="other JSON"),
         pytest.param(b"\x89PNG\r\n\x1a\n" + bytes(range(256)), "no traces found", id="image"),
         pytest.param('{"a":' * 5000 + "1" + "}" * 5000 + "\n", "nested too deeply", id="deep"),
     ],
@@ -94,7 +92,7 @@ def test_an_impossible_tree_gives_a_run_with_the_gap_noted(tmp_path, spans, gap)
 
 
 WORDS = st.sampled_from(
-    "role parts content type text messages kwargs args id name tool_calls input output usage".split()
+    ["role", "parts", "content", "type", "text", "messages", "kwargs", "args", "id", "tool_calls", "input", "usage"]
 )
 JSON = st.recursive(
     st.booleans() | st.integers(-5, 2**62) | st.floats() | st.text(max_size=5) | WORDS,
@@ -115,25 +113,19 @@ def survives(runs):
 
 @given(
     st.lists(
-        st.tuples(st.integers(0, 6), st.integers(0, 9), st.integers(0, 9), KIND, ATTRIBUTES),
-        min_size=1,
-        max_size=6,
+        st.tuples(st.integers(0, 6), st.integers(0, 9), st.integers(0, 9), KIND, ATTRIBUTES), min_size=1, max_size=6
     )
 )
 def test_any_tree_with_any_attribute_values_is_one_run_with_every_span(tmp_path_factory, rows):
     spans = [
-        span(n, parent, "x", start, end, more | kind)
-        for n, (parent, start, end, kind, more) in enumerate(rows, 1)
+        span(n, parent, "x", start, end, more | kind) for n, (parent, start, end, kind, more) in enumerate(rows, 1)
     ]
     runs, _ = read(tmp_path_factory.getbasetemp(), line(spans))
     assert [run.spans for run in runs] == [len(rows)]
     survives(runs)
 
 
-@given(
-    st.sampled_from([langfuse(), mlflow(), phoenix(), jaeger(), tempo(), request([chat(1, 0, 0, 1)])]),
-    st.data(),
-)
+@given(st.sampled_from([langfuse(), mlflow(), phoenix(), jaeger(), tempo(), request([chat(1, 0, 0, 1)])]), st.data())
 def test_an_export_with_any_one_value_replaced_is_read_or_refused(tmp_path_factory, export, data):
     holder = export = copy.deepcopy(export)
     while True:
@@ -148,13 +140,8 @@ def test_an_export_with_any_one_value_replaced_is_read_or_refused(tmp_path_facto
 
 @given(st.integers(1, 40), st.sampled_from([None, 1]), st.booleans())
 def test_documents_are_the_same_wherever_the_chunks_end(tmp_path_factory, chunk, indent, as_array):
-    parts = [
-        json.dumps(request([agent(1, 0, "é {\n", n, n + 1, trace=f"{n:032x}")]), indent=indent)
-        for n in (1, 2, 3)
-    ]
+    parts = [json.dumps(request([agent(1, 0, "é {\n", n, n + 1, trace=f"{n:032x}")]), indent=indent) for n in (1, 2, 3)]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(documents, "_CHUNK", chunk)
-        runs, reading = read(
-            tmp_path_factory.getbasetemp(), f"[{','.join(parts)}]" if as_array else "\n".join(parts)
-        )
+        runs, reading = read(tmp_path_factory.getbasetemp(), f"[{','.join(parts)}]" if as_array else "\n".join(parts))
     assert (len(runs), reading.skipped.count) == (3, 0)

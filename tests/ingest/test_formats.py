@@ -27,10 +27,7 @@ def sdk_spans():
     provider, exporter = TracerProvider(), InMemorySpanExporter()
     provider.add_span_processor(SimpleSpanProcessor(exporter))
     tracer = provider.get_tracer("test")
-    with (
-        tracer.start_as_current_span("scout", attributes=AGENT),
-        tracer.start_as_current_span("chat", attributes=CHAT),
-    ):
+    with tracer.start_as_current_span("scout", attributes=AGENT), tracer.start_as_current_span("chat", attributes=CHAT):
         pass
     return exporter.get_finished_spans()
 
@@ -48,9 +45,7 @@ ENCODINGS = {
     "protobuf": binary,
     "protobuf, gzipped": lambda spans: gzip.compress(binary(spans)),
     "protobuf, back to back": lambda spans: b"".join(binary([each]) for each in spans),
-    "protobuf, length-prefixed": lambda spans: b"".join(
-        len(b := binary([each])).to_bytes(4) + b for each in spans
-    ),
+    "protobuf, length-prefixed": lambda spans: b"".join(len(b := binary([each])).to_bytes(4) + b for each in spans),
     "stock JSON printer": lambda spans: MessageToJson(encode_spans(spans)),
     "snake_case keys": lambda spans: MessageToJson(encode_spans(spans), preserving_proto_field_name=True),
     "console": console,
@@ -64,11 +59,7 @@ ENCODINGS = {
 def test_every_encoding_gives_the_same_run(tmp_path, encoding):
     spans = sdk_spans()
     (run,), reading = read(tmp_path, ENCODINGS[encoding](spans))
-    assert (run.id, run.agents, totals(run, {})[:3]) == (
-        f"{spans[0].context.trace_id:032x}",
-        ["scout"],
-        (1, 70, 4),
-    )
+    assert (run.id, run.agents, totals(run, {})[:3]) == (f"{spans[0].context.trace_id:032x}", ["scout"], (1, 70, 4))
     assert reading.skipped.count == 0
 
 
@@ -90,11 +81,7 @@ def test_a_score_in_a_protobuf_log_record_joins_its_span(tmp_path):
 
 
 def test_a_score_with_no_trace_id_finds_its_call_by_the_response_id(tmp_path):
-    body = {
-        "gen_ai.evaluation.name": "ok",
-        "gen_ai.evaluation.score.label": "pass",
-        "gen_ai.response.id": "r1",
-    }
+    body = {"gen_ai.evaluation.name": "ok", "gen_ai.evaluation.score.label": "pass", "gen_ai.response.id": "r1"}
     record = {"eventName": "gen_ai.evaluation.result", "attributes": pairs(body)}
     logs = json.dumps({"resourceLogs": [{"scopeLogs": [{"logRecords": [record]}]}]})
     spans = line([agent(1, 0, "scout", 0, 9), chat(2, 1, 1, 2, {"gen_ai.response.id": "r1"})])
@@ -132,11 +119,7 @@ def langfuse():
 
 def mlflow():
     def row(number, parent, attributes):
-        ids = {
-            "trace_id": bytes(range(16)),
-            "span_id": number.to_bytes(8),
-            "parent_span_id": parent.to_bytes(8),
-        }
+        ids = {"trace_id": bytes(range(16)), "span_id": number.to_bytes(8), "parent_span_id": parent.to_bytes(8)}
         encoded = {key: json.dumps(item) for key, item in attributes.items()}
         clock = {"start_time_unix_nano": 19 * 10**17 + number, "end_time_unix_nano": 19 * 10**17 + 9 - number}
         return (
@@ -145,10 +128,7 @@ def mlflow():
             | {"name": "scout", "attributes": encoded}
         )
 
-    call = {
-        "mlflow.spanType": "CHAT_MODEL",
-        "mlflow.chat.tokenUsage": {"input_tokens": 70, "output_tokens": 4},
-    }
+    call = {"mlflow.spanType": "CHAT_MODEL", "mlflow.chat.tokenUsage": {"input_tokens": 70, "output_tokens": 4}}
     assessments = [
         {"assessment_name": "toxicity", "feedback": {"value": 0.25}},
         {"assessment_name": "overridden", "feedback": {"value": 1}, "valid": False},
@@ -178,27 +158,10 @@ def langsmith():
 
 
 def phoenix():
-    root = {
-        "context.trace_id": "t1",
-        "context.span_id": "aa",
-        "name": "scout",
-        "span_kind": "AGENT",
-        "parent_id": None,
-    }
-    call = root | {
-        "context.span_id": "bb",
-        "parent_id": "aa",
-        "span_kind": "LLM",
-        "start_time": 1893456001000,
-    }
-    call |= {
-        "end_time": 1893456002000,
-        "attributes.llm": {"token_count": {"prompt": 70.0, "completion": 4.0}},
-    }
-    return [
-        root | {"start_time": 1893456000000, "end_time": 1893456009000, "eval.toxicity.score": 0.25},
-        call,
-    ]
+    root = {"context.trace_id": "t1", "context.span_id": "aa", "name": "scout", "span_kind": "AGENT", "parent_id": None}
+    call = root | {"context.span_id": "bb", "parent_id": "aa", "span_kind": "LLM", "start_time": 1893456001000}
+    call |= {"end_time": 1893456002000, "attributes.llm": {"token_count": {"prompt": 70.0, "completion": 4.0}}}
+    return [root | {"start_time": 1893456000000, "end_time": 1893456009000, "eval.toxicity.score": 0.25}, call]
 
 
 def jaeger():
@@ -220,10 +183,7 @@ def jaeger():
 
 
 def tempo():
-    result = (
-        "gen_ai.evaluation.result",
-        {"gen_ai.evaluation.name": "toxicity", "gen_ai.evaluation.score.value": 0.25},
-    )
+    result = ("gen_ai.evaluation.result", {"gen_ai.evaluation.name": "toxicity", "gen_ai.evaluation.score.value": 0.25})
     spans = [agent(1, 0, "scout", 0, 9, events=[result]), span(2, 1, "chat", 1, 2, CHAT)]
     return {"batches": [{"instrumentationLibrarySpans": [{"spans": spans}]}]}
 

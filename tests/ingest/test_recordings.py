@@ -27,9 +27,7 @@ def test_a_recording_gives_what_really_happened(folder, name, expected):
     seen = totals(run, {})._asdict() | {
         "agents": run.agents,
         "status": run.status,
-        "tool_calls": [
-            {"agent": run.agent_of(c), "tool": c.name, "error": c.error is not None} for c in calls
-        ],
+        "tool_calls": [{"agent": run.agent_of(c), "tool": c.name, "error": c.error is not None} for c in calls],
     }
     wanted = {"status": "ok"} | {key: expected[key] for key in seen if key in expected}
     wanted |= dict.fromkeys(expected.get("recoverable", {}))

@@ -23,13 +23,7 @@ GRAPH = [
     span(1, 0, "job-17", 0, 9, {"openinference.span.kind": "AGENT"}),
     node(2, "load", 0, {}, {"question": "why"}),
     node(3, "analyst", 2, {"question": "why", "analysis": ""}, {"analysis": "because"}),
-    node(
-        4,
-        "reviewer",
-        4,
-        {"question": "why", "analysis": "because"},
-        {"analysis": "because", "verdict": "pass"},
-    ),
+    node(4, "reviewer", 4, {"question": "why", "analysis": "because"}, {"analysis": "because", "verdict": "pass"}),
     node(5, "writer", 6, {"question": "why", "analysis": "because", "verdict": "pass"}, {"answer": "so"}),
     *(chat(10 + parent, parent, 2 * parent - 4, 2 * parent - 3) for parent in (3, 4, 5)),
 ]
@@ -43,10 +37,7 @@ def test_nodes_that_call_a_model_are_agents_and_a_field_comes_from_its_last_writ
 
 def test_settings_override_what_is_inferred(tmp_path):
     agents = AgentSettings(
-        spans=["lo*"],
-        ignore=["reviewer", "job-*"],
-        rename={"writer": "author"},
-        field_senders={"verdict": "load"},
+        spans=["lo*"], ignore=["reviewer", "job-*"], rename={"writer": "author"}, field_senders={"verdict": "load"}
     )
     run = one_run(tmp_path, GRAPH, Settings(runs=RunSettings(workflow="research"), agents=agents))
     assert (run.workflow, run.agents) == ("research", ["load", "analyst", "author"])
@@ -54,23 +45,14 @@ def test_settings_override_what_is_inferred(tmp_path):
 
 
 def test_with_nothing_marked_the_named_span_around_a_model_call_is_the_agent(tmp_path):
-    spans = [
-        span(1, 0, "POST /ask", 0, 9),
-        span(2, 1, "plan", 0, 3),
-        span(3, 2, "call_llm", 0, 3),
-        chat(4, 3, 1, 2),
-    ]
-    assert one_run(tmp_path, [*spans, span(5, 1, "answer", 4, 8), chat(6, 5, 5, 6)]).agents == [
-        "plan",
-        "answer",
-    ]
+    spans = [span(1, 0, "POST /ask", 0, 9), span(2, 1, "plan", 0, 3), span(3, 2, "call_llm", 0, 3), chat(4, 3, 1, 2)]
+    assert one_run(tmp_path, [*spans, span(5, 1, "answer", 4, 8), chat(6, 5, 5, 6)]).agents == ["plan", "answer"]
 
 
 def test_a_fan_out_and_back_in(tmp_path):
     times = {"split": (0, 1), "left": (2, 4), "right": (2, 5), "merge": (6, 7)}
     run = one_run(
-        tmp_path,
-        [span(1, 0, "job", 0, 9), *(agent(n, 1, name, *times[name]) for n, name in enumerate(times, 2))],
+        tmp_path, [span(1, 0, "job", 0, 9), *(agent(n, 1, name, *times[name]) for n, name in enumerate(times, 2))]
     )
     assert [edge[:2] for edge in edges(run)] == [
         ("split", "left"),
@@ -82,9 +64,7 @@ def test_a_fan_out_and_back_in(tmp_path):
 
 def test_a_business_tool_named_like_a_hand_off_stays_a_tool(tmp_path):
     spans = [span(1, 0, "job", 0, 9), agent(2, 1, "teller", 0, 4), agent(5, 1, "auditor", 5, 6)]
-    run = one_run(
-        tmp_path, [*spans, tool(3, 2, "transfer_to_savings", 1, 2), tool(4, 2, "transfer_to_auditor", 2, 3)]
-    )
+    run = one_run(tmp_path, [*spans, tool(3, 2, "transfer_to_savings", 1, 2), tool(4, 2, "transfer_to_auditor", 2, 3)])
     assert [call.name for call in run.calls] == ["transfer_to_savings"]
 
 
@@ -94,18 +74,12 @@ def test_a_business_tool_named_like_a_hand_off_stays_a_tool(tmp_path):
         pytest.param(
             [agent(2, 1, "a", 1, 5), chat(3, 2, 1, 2, error="429"), chat(4, 2, 3, 4)], "ok", id="call retried"
         ),
-        pytest.param(
-            [agent(2, 1, "a", 1, 2, error="boom"), agent(3, 1, "a", 3, 4)], "ok", id="agent retried"
-        ),
+        pytest.param([agent(2, 1, "a", 1, 2, error="boom"), agent(3, 1, "a", 3, 4)], "ok", id="agent retried"),
         pytest.param([agent(2, 1, "a", 1, 2, error="boom")], "error", id="the last agent failed"),
         pytest.param([agent(2, 1, "a", 1, 2, error="Command(goto='b')")], "ok", id="control flow"),
         pytest.param([agent(2, 1, "a", 1, 2, error="GraphInterrupt(())")], "paused", id="pause"),
-        pytest.param(
-            [agent(2, 1, "a", 1, 2, error="Interrupted by the peer")], "error", id="a word like a pause"
-        ),
-        pytest.param(
-            [agent(2, 1, "a", 1, 2, error="GraphInterrupt()"), agent(3, 1, "b", 3, 4)], "ok", id="resumed"
-        ),
+        pytest.param([agent(2, 1, "a", 1, 2, error="Interrupted by the peer")], "error", id="a word like a pause"),
+        pytest.param([agent(2, 1, "a", 1, 2, error="GraphInterrupt()"), agent(3, 1, "b", 3, 4)], "ok", id="resumed"),
     ],
 )
 def test_status(tmp_path, spans, status):
@@ -116,9 +90,7 @@ def test_status(tmp_path, spans, status):
     ("attributes", "tokens"),
     [
         pytest.param(
-            {"gen_ai.usage.prompt_tokens": "70", "gen_ai.usage.completion_tokens": 4},
-            (70, 4, None),
-            id="old GenAI",
+            {"gen_ai.usage.prompt_tokens": "70", "gen_ai.usage.completion_tokens": 4}, (70, 4, None), id="old GenAI"
         ),
         pytest.param(
             {
@@ -130,9 +102,7 @@ def test_status(tmp_path, spans, status):
             id="Vercel",
         ),
         pytest.param(
-            {
-                "langfuse.observation.usage_details": '{"input": 50, "output": 4, "cache_read_input_tokens": 20}'
-            },
+            {"langfuse.observation.usage_details": '{"input": 50, "output": 4, "cache_read_input_tokens": 20}'},
             (70, 4, 20),
             id="Langfuse buckets",
         ),
@@ -168,9 +138,7 @@ def test_labels_are_the_apps_attributes_without_ids(tmp_path):
         "ticket": "T-123456",
         "metadata": '{"tier": "pro", "langgraph_step": 1}',
     }
-    run = one_run(
-        tmp_path, [span(1, 0, "job", 0, 9, attributes | {"http.method": "GET"}), agent(2, 1, "a", 1, 2)]
-    )
+    run = one_run(tmp_path, [span(1, 0, "job", 0, 9, attributes | {"http.method": "GET"}), agent(2, 1, "a", 1, 2)])
     assert run.labels == {"region": "eu", "tier": "pro"}
     assert run.attributes["order_id"] == "7"
 
@@ -178,17 +146,7 @@ def test_labels_are_the_apps_attributes_without_ids(tmp_path):
 def test_turns_of_a_conversation_are_numbered_by_time(tmp_path):
     def turn(number, session):
         return line(
-            [
-                span(
-                    1,
-                    0,
-                    "chat",
-                    number,
-                    number + 1,
-                    {"session.id": session, "app.thread": "t"},
-                    trace=f"{number:032x}",
-                )
-            ]
+            [span(1, 0, "chat", number, number + 1, {"session.id": session, "app.thread": "t"}, trace=f"{number:032x}")]
         )
 
     content = turn(3, "a") + turn(1, "a") + turn(2, "b")
@@ -212,9 +170,7 @@ def test_ids_are_taken_out_of_names(name, kept):
 
 
 def test_no_span_outlives_its_run(tmp_path):
-    content = "".join(
-        line([each | {"traceId": f"{number:032x}"} for each in GRAPH]) for number in range(1, 200)
-    )
+    content = "".join(line([each | {"traceId": f"{number:032x}"} for each in GRAPH]) for number in range(1, 200))
     read(tmp_path, content)
     gc.collect()
     before = sys.getallocatedblocks()

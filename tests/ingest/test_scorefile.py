@@ -29,9 +29,7 @@ def test_a_file_as_people_save_it(tmp_path, text):
     assert [(score.name, score.value) for score in attached(tmp_path, text)[0]] == [("csat", 0.5)]
 
 
-@pytest.mark.parametrize(
-    "time", ["2030-03-25", "25/03/2030", "3/25/2030 12:00 AM", "25.03.2030", "25 Mar 2030"]
-)
+@pytest.mark.parametrize("time", ["2030-03-25", "25/03/2030", "3/25/2030 12:00 AM", "25.03.2030", "25 Mar 2030"])
 def test_dates(tmp_path, time):
     assert attached(tmp_path, f"run,ok,date\n{TRACE},yes,{time}\n")[0][0].time == parse_time("2030-03-25")
 

@@ -12,9 +12,7 @@ def accepted_on_day_ten(runs):
     metrics = tuple(each.metric for each in incident.evidence if each.breached)
     since = to_datetime(parse_time(incident.onset))
     return Decisions(
-        accepted=[
-            Acceptance(incident.id, "simulated", "finder", since, to_datetime(at(10)), metrics, "meant")
-        ]
+        accepted=[Acceptance(incident.id, "simulated", "finder", since, to_datetime(at(10)), metrics, "meant")]
     )
 
 
@@ -30,17 +28,12 @@ def test_an_accepted_level_is_normal_and_the_rest_is_still_watched():
 def test_a_further_step_past_an_accepted_level_breaches():
     runs = [*play(system(VERBOSE, days=14)), *play(system(Fault("verbose", "finder", 0, 2.5), days=16), 14.0)]
     report = check(runs, decisions=accepted_on_day_ten(runs))
-    assert [(i.causes[0].component, i.is_open) for i in report.incidents] == [
-        ("finder", True),
-        ("finder", False),
-    ]
+    assert [(i.causes[0].component, i.is_open) for i in report.incidents] == [("finder", True), ("finder", False)]
 
 
 def test_an_announcement_covers_only_what_it_expects_and_when():
     def report(fault, day=8):
-        change = Announcement(
-            to_datetime(at(day)), "deploy", "longer notes", "finder", expect=("cost", "latency")
-        )
+        change = Announcement(to_datetime(at(day)), "deploy", "longer notes", "finder", expect=("cost", "latency"))
         return check(system(fault), decisions=Decisions(change=[change]))
 
     assert (report(VERBOSE).status, report(VERBOSE).incidents[0].accepted_because) == (

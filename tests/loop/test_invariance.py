@@ -26,11 +26,7 @@ WORLD = system(
 @pytest.fixture(scope="module")
 def spans(tmp_path_factory):
     write_history(path := tmp_path_factory.mktemp("history") / "all.gz", play(WORLD))
-    return [
-        span
-        for text in gzip.open(path)
-        for span in json.loads(text)["resourceSpans"][0]["scopeSpans"][0]["spans"]
-    ]
+    return [span for text in gzip.open(path) for span in json.loads(text)["resourceSpans"][0]["scopeSpans"][0]["spans"]]
 
 
 def checked(tmp_path, spans, until=7, edit=lambda text: text):
@@ -69,13 +65,7 @@ def test_the_order_of_the_spans_changes_nothing(tmp_path, spans):
 
 
 def test_renaming_the_components_changes_only_their_names(tmp_path, spans):
-    names = {
-        "planner": "zygotes",
-        "finder": "broken",
-        "checker": "aardwol",
-        "writer": "faulty",
-        "search": "stable",
-    }
+    names = {"planner": "zygotes", "finder": "broken", "checker": "aardwol", "writer": "faulty", "search": "stable"}
 
     def rename(text):
         for old, new in names.items():
@@ -83,9 +73,6 @@ def test_renaming_the_components_changes_only_their_names(tmp_path, spans):
         return text
 
     def ranking(report, translate):
-        return [
-            (i.detected_at, [(translate(c.component), c.confidence) for c in i.causes])
-            for i in report.incidents
-        ]
+        return [(i.detected_at, [(translate(c.component), c.confidence) for c in i.causes]) for i in report.incidents]
 
     assert ranking(checked(tmp_path, spans, edit=rename), str) == ranking(checked(tmp_path, spans), rename)

@@ -12,8 +12,7 @@ from whobroke.model.run import Score
 
 def two_models():
     return [
-        dataclasses.replace(each, model="model-l" if n % 2 else "model-s")
-        for n, each in enumerate(system().agents)
+        dataclasses.replace(each, model="model-l" if n % 2 else "model-s") for n, each in enumerate(system().agents)
     ]
 
 
@@ -25,29 +24,19 @@ def two_models():
         pytest.param(system(Fault("no result", "search", 9, 1)), "empty results", id="empty results"),
         pytest.param(system(Fault("slow", "model-s", 9, 1)), "slowdown", id="slow model"),
         pytest.param(system(Fault("drops", "planner", 9, 1)), "broken hand-off", id="dropped field"),
-        pytest.param(
-            system(Fault("worse", "finder", 9, 1), score_delay_hours=24), "lower quality", id="worse agent"
-        ),
+        pytest.param(system(Fault("worse", "finder", 9, 1), score_delay_hours=24), "lower quality", id="worse agent"),
         pytest.param(system(Fault("verbose", "finder", 9, 1)), "cost growth", id="verbose agent"),
         pytest.param(
-            unscored(Fault("drops", "finder", 9, 1), payloads="prose"),
-            "broken hand-off",
-            id="prose loses a fact",
+            unscored(Fault("drops", "finder", 9, 1), payloads="prose"), "broken hand-off", id="prose loses a fact"
         ),
-        pytest.param(
-            unscored(Fault("drops", "finder", 9, 1), payloads="state"), "broken hand-off", id="shared state"
-        ),
-        pytest.param(
-            unscored(Fault("cut off", "writer", 9, 1), payloads="none"), "cut-off answers", id="token limit"
-        ),
+        pytest.param(unscored(Fault("drops", "finder", 9, 1), payloads="state"), "broken hand-off", id="shared state"),
+        pytest.param(unscored(Fault("cut off", "writer", 9, 1), payloads="none"), "cut-off answers", id="token limit"),
         pytest.param(
             system(Fault("worse", "model-l", 9, 2), agents=two_models(), topology="fan-out"),
             "lower quality",
             id="shared model",
         ),
-        pytest.param(
-            system(Fault("drops", "finder", 9, 1), topology="supervisor"), "broken hand-off", id="delegate"
-        ),
+        pytest.param(system(Fault("drops", "finder", 9, 1), topology="supervisor"), "broken hand-off", id="delegate"),
     ],
 )
 def test_one_fault_gives_one_incident_that_names_it(world, fault):
@@ -66,12 +55,8 @@ def test_one_fault_gives_one_incident_that_names_it(world, fault):
         pytest.param({"shifts": {"conversations": 9}, "turns": 2.5}, id="longer conversations"),
         pytest.param({"shifts": {"inputs": 9}}, id="longer inputs"),
         pytest.param({"shifts": {"inputs": 9}, "payloads": "none"}, id="longer inputs that are not recorded"),
-        pytest.param(
-            {"hiccups": [(day, day + 0.02) for day in (9.45, 9.6, 10.5)], "runs_per_day": 600}, id="hiccups"
-        ),
-        pytest.param(
-            {"deploys": [Deploy(day, "finder", 1.05, 1.25, True) for day in (8, 10, 12)]}, id="deploys"
-        ),
+        pytest.param({"hiccups": [(day, day + 0.02) for day in (9.45, 9.6, 10.5)], "runs_per_day": 600}, id="hiccups"),
+        pytest.param({"deploys": [Deploy(day, "finder", 1.05, 1.25, True) for day in (8, 10, 12)]}, id="deploys"),
     ],
 )
 def test_what_is_harmless_opens_no_incident(traits):
@@ -96,9 +81,7 @@ def test_a_segment_is_named_and_victims_are_cleared():
 
 def test_a_second_fault_downstream_in_the_same_metric_gets_its_own_incident():
     report = check(
-        system(
-            Fault("worse", "planner", 8, 0.5), Fault("worse", "writer", 12, 1.8), days=16, runs_per_day=300
-        )
+        system(Fault("worse", "planner", 8, 0.5), Fault("worse", "writer", 12, 1.8), days=16, runs_per_day=300)
     )
     assert culprits(report) == ["planner", "writer"]
 
@@ -115,18 +98,14 @@ def test_suspects_that_the_traces_cannot_tell_apart_share_the_confidence():
     agents = [Agent(name, "model-s", None, 900, 100, 0.02, False) for name in ("scout", "writer", "reviewer")]
     (incident,) = check(unscored(Fault("picky", "reviewer", 9, 1), topology="loop", agents=agents)).incidents
     assert (incident.state, incident.fault) == ("investigating", "loop")
-    assert {"writer", "reviewer"} <= {
-        cause.component for cause in incident.causes if 0.1 < cause.confidence < 0.7
-    }
+    assert {"writer", "reviewer"} <= {cause.component for cause in incident.causes if 0.1 < cause.confidence < 0.7}
     assert "A score on the output of" in incident.would_settle[0]
 
 
 def test_a_deploy_at_the_onset_adds_confidence_but_is_no_proof():
     def confidence(*deploys):
         world = unscored(Fault("worse", "finder", 9, 1), scores="run", deploys=list(deploys))
-        return next(
-            (each.confidence for each in check(world).incidents[0].causes if each.component == "finder"), 0
-        )
+        return next((each.confidence for each in check(world).incidents[0].causes if each.component == "finder"), 0)
 
     assert confidence() < 0.5 < confidence(Deploy(9, "finder")) < 0.9
 
@@ -185,9 +164,7 @@ def test_workflows_are_judged_apart_and_silence_is_not_health():
 @pytest.mark.parametrize("onset", [3, 6, 16])
 def test_the_default_baseline_never_learns_an_open_fault(onset):
     report = check(system(Fault("fails", "search", onset, 1), days=20), until=None)
-    assert [(incident.causes[0].component, incident.is_open) for incident in report.incidents] == [
-        ("search", True)
-    ]
+    assert [(incident.causes[0].component, incident.is_open) for incident in report.incidents] == [("search", True)]
     assert day_of(report.workflows[0].baseline.end) <= min(onset, 14.1)
     assert report.workflows[0].baseline.provisional == (onset < 14)
 

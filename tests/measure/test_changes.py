@@ -13,9 +13,7 @@ def changes(setups, models=None, **settings):
     for hour, setup in enumerate(setups):
         time, calls = hour * HOUR, [Call("model", models[hour], 0, 0, 0)] if models else []
         turns = [Turn("a", time, time, setup=setup)]
-        watch.see(
-            Run(id="", workflow="", start=time, end=time, turns=turns, calls=calls, handoffs=[], agents=[])
-        )
+        watch.see(Run(id="", workflow="", start=time, end=time, turns=turns, calls=calls, handoffs=[], agents=[]))
     return [(change.time // HOUR, change.diff or change.summary) for change in watch.changes()]
 
 

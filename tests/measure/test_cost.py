@@ -9,14 +9,10 @@ NOW = parse_time("2026-01-01")
 
 
 def cost(model, usage=None, prices=None, **more):
-    return call_cost(
-        Call("model", model, 0, NOW, NOW, usage=usage or Usage(100_000, 10_000), **more), prices or {}
-    )
+    return call_cost(Call("model", model, 0, NOW, NOW, usage=usage or Usage(100_000, 10_000), **more), prices or {})
 
 
-@pytest.mark.parametrize(
-    "model", ["gpt-4o-mini", "GPT-4o-mini-2024-07-18", "openai/gpt-4o-mini", "Azure/gpt-4o-mini"]
-)
+@pytest.mark.parametrize("model", ["gpt-4o-mini", "GPT-4o-mini-2024-07-18", "openai/gpt-4o-mini", "Azure/gpt-4o-mini"])
 def test_a_listed_model_in_each_spelling(model):
     assert cost(model) == pytest.approx(0.015 + 0.006)
 
@@ -36,6 +32,4 @@ def test_a_dated_snapshot_and_the_tier_for_long_inputs():
 def test_the_users_price_wins_over_the_spans_and_that_over_the_list():
     assert cost("gpt-4o-mini", reported_cost=9.0) == 9.0
     price = {"gpt-4o-mini": Price(1, 10, cache_read=0.1)}
-    assert cost("gpt-4o-mini", Usage(10**6, 10**5, 500_000), price, reported_cost=9.0) == pytest.approx(
-        0.5 + 0.05 + 1
-    )
+    assert cost("gpt-4o-mini", Usage(10**6, 10**5, 500_000), price, reported_cost=9.0) == pytest.approx(0.5 + 0.05 + 1)

@@ -21,9 +21,7 @@ def test_a_payloads_shape(tmp_path):
         "approved": False,
     }
     values = measured(tmp_path, [agent(2, 1, "a", 1, 2, gave=gave)])
-    filled = {
-        name.partition(":")[2].partition(":")[2] for name in values if name.startswith("agent:a/filled")
-    }
+    filled = {name.partition(":")[2].partition(":")[2] for name in values if name.startswith("agent:a/filled")}
     assert filled == {"count", "evidence", "evidence[].id", "urgent", "approved"}
     assert (values["agent:a/value:urgent=true"], values["agent:a/verdict:approved"]) == (1, 1)
 
@@ -56,13 +54,7 @@ def test_a_loop_is_the_senders_rework_and_a_retry_is_no_extra_call(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "low"),
-    [
-        ("toxicity", True),
-        ("Hallucination rate", True),
-        ("non_toxic", False),
-        ("harmlessness", False),
-        ("csat", False),
-    ],
+    [("toxicity", True), ("Hallucination rate", True), ("non_toxic", False), ("harmlessness", False), ("csat", False)],
 )
 def test_a_scores_direction(name, low):
     assert better_low(name, Settings()) is low

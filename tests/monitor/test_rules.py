@@ -27,12 +27,7 @@ def thresholds(rules, **more):
 def test_each_method_sets_its_threshold_and_says_what_it_would_have_fired():
     default = thresholds({})
     assert sum(entry.fired for entry in default.values()) == 0
-    assert (
-        default[ERRORS].normal
-        < default[ERRORS].threshold
-        < default[ERRORS].in_a_week
-        < default[ERRORS].in_a_day
-    )
+    assert default[ERRORS].normal < default[ERRORS].threshold < default[ERRORS].in_a_week < default[ERRORS].in_a_day
     two, four = (thresholds({ERRORS: Rule("sigma", k=k)})[ERRORS] for k in (2, 4))
     assert four.threshold - four.normal == pytest.approx(2 * (two.threshold - two.normal), rel=0.01)
     assert two.fired > four.fired
@@ -56,13 +51,10 @@ def test_dearer_investigations_raise_k_and_dearer_harm_lowers_it():
 def test_a_fixed_threshold_decides_what_breaches():
     world = system(Fault("fails", "search", 9, 0.5))
     rest = {"*": Rule("off")}
-    assert culprits(
-        check(world, settings=ruled(rest | {ERRORS: Rule("fixed", value=0.1, window_hours=24)}))
-    ) == ["search"]
-    assert (
-        check(world, settings=ruled(rest | {ERRORS: Rule("fixed", value=0.4, window_hours=24)})).status
-        == "nominal"
-    )
+    assert culprits(check(world, settings=ruled(rest | {ERRORS: Rule("fixed", value=0.1, window_hours=24)}))) == [
+        "search"
+    ]
+    assert check(world, settings=ruled(rest | {ERRORS: Rule("fixed", value=0.4, window_hours=24)})).status == "nominal"
 
 
 def test_a_misspelt_metric_is_refused_by_name():

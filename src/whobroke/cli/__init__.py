@@ -37,9 +37,7 @@ def main() -> None:
     except InputError as error:
         _fail(f"{error.place}: {error.cause}", error.remedy)
     except OSError as error:
-        _fail(
-            f"{error.filename or 'error'}: {error.strerror}", "Check the path, its rights and the free space."
-        )
+        _fail(f"{error.filename or 'error'}: {error.strerror}", "Check the path, its rights and the free space.")
     except Exception:  # Python would exit with 1, which scripts read as an open incident.
         traceback.print_exc()
         click.echo("whobroke: this is a fault in whobroke itself, and no verdict was reached.", err=True)

@@ -87,7 +87,5 @@ def _committed(path: Path, revision: str) -> str:
     )
     if done.returncode:
         cause = f"git cannot show this file at {revision}: {done.stderr.strip()[:200]}"
-        raise InputError(
-            path, cause, "Commit it first, or give FILES to compare it with newly learnt thresholds."
-        )
+        raise InputError(path, cause, "Commit it first, or give FILES to compare it with newly learnt thresholds.")
     return done.stdout

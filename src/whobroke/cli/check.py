@@ -17,9 +17,7 @@ if TYPE_CHECKING:
 @click.command()
 @reads_runs
 @chooses_baseline
-@click.option(
-    "--html", type=click.Path(dir_okay=False, path_type=Path), help="Also write the report as one HTML file."
-)
+@click.option("--html", type=click.Path(dir_okay=False, path_type=Path), help="Also write the report as one HTML file.")
 @click.option(
     "--fail-on",
     type=click.Choice(["degraded", "critical"], case_sensitive=False),

@@ -6,14 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 import click
 
-from whobroke.cli.options import (
-    BaselineChoice,
-    chooses_baseline,
-    decisions_option,
-    json_option,
-    reads_runs,
-    time,
-)
+from whobroke.cli.options import BaselineChoice, chooses_baseline, decisions_option, json_option, reads_runs, time
 from whobroke.model.clock import to_datetime
 from whobroke.model.errors import InputError
 from whobroke.model.text import listing, printable
@@ -34,9 +27,7 @@ def incident() -> None:
 @chooses_baseline
 @click.option("--reason", default="meant", help="Why the new level is right.")
 @json_option
-def accept(
-    selection: "Selection", incident_id: str, choice: BaselineChoice, reason: str, as_json: bool
-) -> None:
+def accept(selection: "Selection", incident_id: str, choice: BaselineChoice, reason: str, as_json: bool) -> None:
     """Take an incident's new level as normal, for the metrics that it moved and from its onset.
 
     Give the FILES and the baseline option with which `check` showed the incident.
@@ -67,9 +58,7 @@ def accept(
 
 @click.command()
 @click.argument("note")
-@click.option(
-    "--component", default="", help="The agent, tool or model that changed.  [default: the whole workflow]"
-)
+@click.option("--component", default="", help="The agent, tool or model that changed.  [default: the whole workflow]")
 @click.option("--workflow", default="", help="[default: every workflow that has the component]")
 @click.option(
     "--kind",
@@ -79,10 +68,7 @@ def accept(
 )
 @click.option("--at", type=time, metavar="TIME", help="When it took or will take effect.  [default: now]")
 @click.option(
-    "--expect",
-    multiple=True,
-    metavar="PATTERN",
-    help="Metrics that it is meant to move, such as cost or latency.",
+    "--expect", multiple=True, metavar="PATTERN", help="Metrics that it is meant to move, such as cost or latency."
 )
 @decisions_option
 @json_option

@@ -29,9 +29,7 @@ def demo(out: Path, as_json: bool) -> None:
 
     traces, html, progress = out / "traces.jsonl.gz", out / "report.html", progress_bar()
     out.mkdir(parents=True, exist_ok=True)
-    click.echo(
-        "Recording three simulated weeks of a travel desk with five agents, then checking them.\n", err=True
-    )
+    click.echo("Recording three simulated weeks of a travel desk with five agents, then checking them.\n", err=True)
     record(traces, progress)
     selection = Selection([traces], Settings(), progress=progress)
     histories, plan = gather(selection.runs(), selection.settings), Plan()
@@ -41,9 +39,7 @@ def demo(out: Path, as_json: bool) -> None:
     print_report(report, html, as_json)
     file = shlex.quote(str(traces))
     failing = [
-        f"runs {file} --id {run[:12]}"
-        for incident in report.incidents[:1]
-        for run in incident.examples["after"][:1]
+        f"runs {file} --id {run[:12]}" for incident in report.incidents[:1] for run in incident.examples["after"][:1]
     ]
     commands = [f"check {file}", *failing, "doctor YOUR_TRACES", "check YOUR_TRACES"]
     click.echo(f"\nThe data is simulated. The same report, with charts, is in {html}. Try next:", err=as_json)

@@ -18,9 +18,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @reads_runs
-@click.option(
-    "--id", "wanted", metavar="ID", help="Show one run in full, by any of its trace ids or the start of one."
-)
+@click.option("--id", "wanted", metavar="ID", help="Show one run in full, by any of its trace ids or the start of one.")
 @click.option(
     "--limit", type=click.IntRange(1), help="Only the latest so many runs.  [default: 50, or all with --json]"
 )
@@ -46,9 +44,7 @@ def runs(selection: "Selection", wanted: str | None, limit: int | None, as_json:
         return
     total = latest[-1][0] if latest else 0
     count = f"The latest {len(latest)} of {total:,} runs; --limit shows more." if total > len(latest) else ""
-    show(
-        [run_table([run for _, run in latest], prices), "", f"{count} --id ID shows one run in full.".strip()]
-    )
+    show([run_table([run for _, run in latest], prices), "", f"{count} --id ID shows one run in full.".strip()])
 
 
 def _with_id(selection: "Selection", wanted: str) -> "Iterator[Run]":

@@ -25,9 +25,7 @@ def time(text: str) -> int:
             return parsed
     except (ValueError, OverflowError):
         pass
-    raise ValueError(
-        f"{text!r} is not a time. Write 2030-01-31 or 2030-01-31T14:00Z; with no zone it is UTC."
-    )
+    raise ValueError(f"{text!r} is not a time. Write 2030-01-31 or 2030-01-31T14:00Z; with no zone it is UTC.")
 
 
 def condition(text: str) -> tuple[str, str]:
@@ -74,9 +72,7 @@ def reads_runs(command: Command) -> Command:
             raise click.UsageError(
                 "Give a file or folder of traces, or - for standard input. No traces yet? Try `whobroke demo`."
             )
-        selection = Selection(
-            files, load_settings(config), since or 0, until or LATEST, where, scores, progress_bar()
-        )
+        selection = Selection(files, load_settings(config), since or 0, until or LATEST, where, scores, progress_bar())
         try:
             command(selection, **rest)
         finally:
@@ -120,13 +116,9 @@ class BaselineChoice(NamedTuple):
         from whobroke.monitor.thresholds import THRESHOLDS_FILE, baselines, read_thresholds
 
         if sum(map(bool, self[:4])) > 1:
-            raise click.UsageError(
-                "Give only one of --baseline-until, --before, --baseline-where and --thresholds."
-            )
+            raise click.UsageError("Give only one of --baseline-until, --before, --baseline-where and --thresholds.")
         plan = Plan(
-            self.baseline_until,
-            bool(self.before or self.baseline_where),
-            decisions=read_decisions(self.decisions),
+            self.baseline_until, bool(self.before or self.baseline_where), decisions=read_decisions(self.decisions)
         )
         if self.thresholds or (THRESHOLDS_FILE.exists() and not any(self[:3])):
             path = self.thresholds or THRESHOLDS_FILE
@@ -147,10 +139,7 @@ def chooses_baseline(command: Command) -> Command:
         wrapper,
         baseline_until,
         click.option(
-            "--before",
-            type=FILE,
-            multiple=True,
-            help="The baseline is this batch of runs, whatever its dates.",
+            "--before", type=FILE, multiple=True, help="The baseline is this batch of runs, whatever its dates."
         ),
         click.option(
             "--baseline-where",

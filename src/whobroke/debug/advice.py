@@ -12,19 +12,10 @@ from whobroke.monitor.series import Watch
 # For each kind of fault: what the culprit did, and where to look.
 _FAULTS: Final = {
     "broken hand-off": ("changed what it hands on", "Compare its output in an example run from each side"),
-    "failures": (
-        "fails more often",
-        "Start from its errors in the example runs, and check its status and limits",
-    ),
-    "empty results": (
-        "returns nothing more often",
-        "Check its data source, and the arguments in the example runs",
-    ),
+    "failures": ("fails more often", "Start from its errors in the example runs, and check its status and limits"),
+    "empty results": ("returns nothing more often", "Check its data source, and the arguments in the example runs"),
     "slowdown": ("has become slower", "Check its load, its rate limits and what it depends on"),
-    "cost growth": (
-        "uses more tokens or calls",
-        "Compare what it reads and writes in an example run from each side",
-    ),
+    "cost growth": ("uses more tokens or calls", "Compare what it reads and writes in an example run from each side"),
     "loop": ("sends work back more often", "Read why it turns the work down in the example runs"),
     "misrouting": ("sends work to other agents than before", "Check its choice of route in the example runs"),
     "cut-off answers": ("runs into its token limit", "Raise the limit, or find why its answers have grown"),
@@ -71,30 +62,21 @@ def fault_kind(suspect: Suspect, breached: Sequence[Metric]) -> str:
 
 def summary(culprit: Component, fault: str, victims: list[str], sure: bool) -> str:
     who = "the incoming traffic" if culprit.kind == "traffic" else f"the {culprit.kind} {culprit.name}"
-    harm = (
-        f", and {listing(victims)} {'suffers' if len(victims) == 1 else 'suffer'} for it" if victims else ""
-    )
-    return (
-        f"{'T' + who[1:] if sure else 'Not sure yet, but it may be that ' + who} {_FAULTS[fault][0]}{harm}."
-    )
+    harm = f", and {listing(victims)} {'suffers' if len(victims) == 1 else 'suffer'} for it" if victims else ""
+    return f"{'T' + who[1:] if sure else 'Not sure yet, but it may be that ' + who} {_FAULTS[fault][0]}{harm}."
 
 
-def next_step(
-    culprit: Component, fault: str, victims: list[str], change: Change | None, incident: str
-) -> str:
+def next_step(culprit: Component, fault: str, victims: list[str], change: Change | None, incident: str) -> str:
     steps = [_FAULTS[fault][1] + "."]
     if change:
         steps.insert(
-            0,
-            f"Review, or roll back, the {change.kind} change to {change.component or 'the workflow'} at the onset.",
+            0, f"Review, or roll back, the {change.kind} change to {change.component or 'the workflow'} at the onset."
         )
     if victims and culprit.kind != "traffic":
         steps.append(
             f"Leave {listing(victims)} as {'it is' if len(victims) == 1 else 'they are'}: the fault is not there."
         )
-    return " ".join(
-        [*steps, f"If this is meant, run `whobroke incident accept {incident}` on the same files."]
-    )
+    return " ".join([*steps, f"If this is meant, run `whobroke incident accept {incident}` on the same files."])
 
 
 def would_settle(watch: Watch, suspects: Sequence[Suspect], changes: Sequence[Change]) -> list[str]:
@@ -108,9 +90,7 @@ def would_settle(watch: Watch, suspects: Sequence[Suspect], changes: Sequence[Ch
     if unseen := [agent for agent in agents if ("type", agent) not in seen]:
         wanted.append(f"The payloads of {listing(unseen)}: `whobroke doctor` shows how to record them.")
     if models := [component.name for component in close if component.kind == "model"]:
-        wanted.append(
-            f"Inputs from before the onset, sent again to {listing(models)} with the prompts of that time."
-        )
+        wanted.append(f"Inputs from before the onset, sent again to {listing(models)} with the prompts of that time.")
     if any(component.kind == "traffic" for component in close):
         wanted.append("A label for the kind of request, which would show whether the traffic changed.")
     if agents and not any(change.component in agents for change in changes):

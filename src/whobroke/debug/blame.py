@@ -61,12 +61,7 @@ class Debugger:
         return self._rollups[segment]
 
     def diagnose(
-        self,
-        finding: Finding,
-        reference: Reference,
-        opened: int,
-        now: int,
-        known: Mapping[Component, Diagnosis],
+        self, finding: Finding, reference: Reference, opened: int, now: int, known: Mapping[Component, Diagnosis]
     ) -> Diagnosis:
         """`opened` and `now` are hours. `known` has the culprits of the open incidents.
 
@@ -78,7 +73,7 @@ class Debugger:
         for culprit, earlier in known.items() if not reference.faulty and not clock.batch_hours else ():
             first, last = max(0, clock.hour(earlier.earliest)), clock.hour(earlier.latest)
             sums = rollup.hourly(line, first, opened, now).sum(axis=1)
-            lasted = sums[RESIDUAL] / max(sums[N], 1) / finding.shift > 0.5
+            lasted = sums[RESIDUAL] / max(sums[N], 1) / (finding.shift or np.inf) > 0.5
             if lasted and clock.hour(reference.start) <= first < opened:
                 timing = Timing(self.watch, rollup, finding, reference, opened, now, (first, last))
                 diagnosis = self._walk(timing, finding, now, known)
@@ -107,9 +102,7 @@ class _Inquiry:
         for change in debugger.changes:
             if clock.batch_hours or max(change.time, change.known_at) <= clock.time(now):
                 component = Component(change.component_kind, change.component)
-                self._changed[component] = max(
-                    self._changed[component], timing.density_at(clock.hour(change.time))
-                )
+                self._changed[component] = max(self._changed[component], timing.density_at(clock.hour(change.time)))
 
     def blame(self, symptom: Metric) -> dict[Component, Suspect]:
         if symptom not in self._blamed:
@@ -165,15 +158,11 @@ class _Inquiry:
             taken[each[0].component].append(each)
         return [each for causes in taken.values() for each in causes[:4] if each[1] > 0]
 
-    def _through(
-        self, cause: Metric, symptom: Metric, odds: float
-    ) -> list[tuple[float, Collection[Suspect]]]:
+    def _through(self, cause: Metric, symptom: Metric, odds: float) -> list[tuple[float, Collection[Suspect]]]:
         """If each route does as well as before and only their mix moved, the users may be what changed."""
         upstream = self.blame(cause).values()
         if cause.kind in ("route", "delegates") and cause.component:
-            shifts = (
-                self._sample.shift(symptom, side) for side in self._sample.sides(cause, self._shift(cause))
-            )
+            shifts = (self._sample.shift(symptom, side) for side in self._sample.sides(cause, self._shift(cause)))
             if all(shift is None or abs(shift.z) < 2.5 for shift in shifts):
                 router = 0.8 * self._change_odds(cause.component)
                 return [
@@ -183,10 +172,7 @@ class _Inquiry:
         return [(odds, upstream)]
 
     def _shift(self, metric: Metric) -> float:
-        shift, worse = (
-            float(self._timing.shift[self._timing.line(metric)]),
-            self._watch.series[metric].norm.worse,
-        )
+        shift, worse = (float(self._timing.shift[self._timing.line(metric)]), self._watch.series[metric].norm.worse)
         return worse * max(worse * shift, 1e-6) if worse else shift
 
     def _mediation(self, cause: Metric, symptom: Metric) -> float:
@@ -217,15 +203,11 @@ class _Inquiry:
 
     def _peers(self, symptom: Metric) -> dict[str, Metric]:
         """For each other agent, its likeliest metric of the same kind: would it share the same cause?"""
-        if symptom.owner_kind not in ("tool", "model") and not (
-            symptom.agent and symptom.kind in _SHARED_KINDS
-        ):
+        if symptom.owner_kind not in ("tool", "model") and not (symptom.agent and symptom.kind in _SHARED_KINDS):
             return {}
         peers: dict[str, Metric] = {}
         for metric, series in self._watch.series.items():
-            alike = metric[:2] == symptom[:2] and (
-                symptom.owner_kind == "agent" or metric.owner == symptom.owner
-            )
+            alike = metric[:2] == symptom[:2] and (symptom.owner_kind == "agent" or metric.owner == symptom.owner)
             if alike and metric.agent != symptom.agent and series.first_hour < self._now:
                 peers[metric.agent] = max(metric, peers.get(metric.agent, metric), key=self._evidence)
         return peers
@@ -260,9 +242,7 @@ class _Inquiry:
             return 0.2 + 0.8 * exp(self._evidence(peer))
         good = self._sample.sides(symptom, self._shift(symptom))[1]
         norms = self._watch.series[symptom].norm, self._watch.series[peer].norm
-        expected = (
-            0.8 * abs(self._shift(symptom)) / norms[0].noise.span * norms[1].noise.span * norms[1].worse
-        )
+        expected = 0.8 * abs(self._shift(symptom)) / norms[0].noise.span * norms[1].noise.span * norms[1].worse
         if not self._sample.is_binary(symptom):
             return 1.0 if self._evidence(peer) > 0 else 0.3
         return 0.2 + 0.8 * exp(min(log_ratio(self._sample.shift(peer, good), expected), log(60)))
@@ -277,9 +257,7 @@ def _direction(cause: Metric, symptom: Metric, shift: float) -> float:
     return 1.0 if symptom.family == "shape" else 2.0 if shift < 0 else 0.15
 
 
-def _mixed(
-    explanations: list[tuple[float, Collection[Suspect]]], symptom: Metric
-) -> dict[Component, Suspect]:
+def _mixed(explanations: list[tuple[float, Collection[Suspect]]], symptom: Metric) -> dict[Component, Suspect]:
     weights = np.minimum([odds for odds, _ in explanations], 1e200)
     shares: defaultdict[Component, float] = defaultdict(float)
     strongest: dict[Component, tuple[float, tuple[Metric, ...]]] = {}

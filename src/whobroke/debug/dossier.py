@@ -37,9 +37,7 @@ class Dossier:
         self._breaches = dict(reversed(self._breaches.items()))
         onset = clock.hour(self._timed.onset)
         end = (
-            clock.hours
-            if incident.closed is None or incident.accepted
-            else max(onset + 1, clock.hour(incident.closed))
+            clock.hours if incident.closed is None or incident.accepted else max(onset + 1, clock.hour(incident.closed))
         )
         lead = next(breach for breach in incident.breaches if breach.diagnosis is self._timed)
         opened = max(1, clock.hour(lead.opened))
@@ -53,16 +51,12 @@ class Dossier:
             max(opened, min(end, opened + 336)),
         )
         own = [metric for metric in self._suspects[0].trail if metric.component == self._culprit]
-        self._segment = find_segment(
-            watch, Sample(watch, None, 0, onset, end), [*own[:1], *self._breaches][:8]
-        )
+        self._segment = find_segment(watch, Sample(watch, None, 0, onset, end), [*own[:1], *self._breaches][:8])
         self._among = np.logical_and.reduce([watch.members(each) for each in (None, *self._segment.items())])
         first = clock.hour(lead.reference.start) if lead.reference.end else REFERENCE
         self._before = self._among & (watch.hour >= first) & (watch.hour < clock.hour(self._timed.earliest))
         self._after = self._among & (watch.hour >= onset) & (watch.hour < end)
-        self._changes = [
-            c for c in debugger.changes if clock.batch_hours or self._near(c, _NEARBY, _NEARBY // 2)
-        ]
+        self._changes = [c for c in debugger.changes if clock.batch_hours or self._near(c, _NEARBY, _NEARBY // 2)]
         self._metrics = self._evidence_metrics()
 
     def report(self) -> IncidentReport:
@@ -77,20 +71,15 @@ class Dossier:
         evidence = list(filter(None, map(self._evidence, self._metrics)))
         victims = self._victims()
         fault = advice.fault_kind(self._suspects[0], list(self._breaches))
-        own_changes = [
-            c for c in self._changes if c.component in (self._culprit.name, "") and self._at_onset(c)
-        ]
+        own_changes = [c for c in self._changes if c.component in (self._culprit.name, "") and self._at_onset(c)]
         change = max(own_changes, key=lambda each: (bool(each.component), bool(each.diff)), default=None)
         doubts = [] if diagnosed else advice.would_settle(watch, self._suspects, self._changes)
         step = advice.next_step(self._culprit, fault, victims, change, incident.id)
         if not diagnosed:
-            step = "Change nothing yet. Read the example runs for each suspect, and add the evidence that would settle it."
+            step = "Change nothing yet. Read the example runs, and add the evidence that would settle it."
         if incident.closed is not None:
             step = "None: the new level counts as normal." if incident.accepted else "None: it has recovered."
-        involved = {
-            self._culprit.name,
-            *(metric.owner for metric in self._metrics if metric.family == "failure"),
-        }
+        involved = {self._culprit.name, *(metric.owner for metric in self._metrics if metric.family == "failure")}
         return IncidentReport(
             id=incident.id,
             workflow=watch.table.workflow,
@@ -118,8 +107,7 @@ class Dossier:
             ],
             cleared=list(
                 self._cleared(
-                    {cause.component for cause in causes if cause.confidence >= 0.1} | {self._culprit.name},
-                    victims,
+                    {cause.component for cause in causes if cause.confidence >= 0.1} | {self._culprit.name}, victims
                 )
             ),
             would_settle=doubts,
@@ -176,14 +164,9 @@ class Dossier:
         return sorted(kept, key=place)
 
     def _other_differences(self) -> list[Metric]:
-        moved = [
-            m for m in self._watch.series if m not in self._metrics and not m.is_handoff and self._moved(m)
-        ]
+        moved = [m for m in self._watch.series if m not in self._metrics and not m.is_handoff and self._moved(m)]
         moved.sort(
-            key=lambda metric: (
-                metric.component != self._culprit,
-                -abs(self._timing.z[self._timing.line(metric)]),
-            )
+            key=lambda metric: (metric.component != self._culprit, -abs(self._timing.z[self._timing.line(metric)]))
         )
         return moved[:6]
 
@@ -209,9 +192,7 @@ class Dossier:
         )
 
     def _victims(self) -> list[str]:
-        harmed = (
-            m for m in self._metrics if self._watch.series[m].norm.worse and m.component != self._culprit
-        )
+        harmed = (m for m in self._metrics if self._watch.series[m].norm.worse and m.component != self._culprit)
         names = (metric.owner for metric in harmed if metric.owner_kind == "agent" and not metric.is_handoff)
         return list(dict.fromkeys(names))
 
@@ -221,28 +202,19 @@ class Dossier:
         for metric in self._metrics:
             series = self._watch.series[metric]
             direction = series.norm.worse or np.sign(self._timing.shift[self._timing.line(metric)])
-            badness[series.rows] += np.clip(
-                direction * series.residuals / (series.residuals.std() or 1), -0.2, 1.5
-            )
+            badness[series.rows] += np.clip(direction * series.residuals / (series.residuals.std() or 1), -0.2, 1.5)
             measured[series.rows] += 1
         examples = {}
-        for side, among, rank in (
-            ("before", self._before, measured / 2 - badness),
-            ("after", self._after, badness),
-        ):
+        for side, among, rank in (("before", self._before, measured / 2 - badness), ("after", self._after, badness)):
             rows = np.flatnonzero(among)
-            examples[side] = [
-                self._watch.table.ids[row] for row in rows[np.argsort(-rank[rows], kind="stable")[:3]]
-            ]
+            examples[side] = [self._watch.table.ids[row] for row in rows[np.argsort(-rank[rows], kind="stable")[:3]]]
         return examples
 
     def _cleared(self, suspected: set[str], victims: list[str]) -> Iterator[Cleared]:
         structure = self._debugger.structure
         symptomatic = [metric.agent for metric in self._breaches]
         agents = [
-            a
-            for a in structure.agents
-            if any(not s or a == s or a in structure.upstream(s) for s in symptomatic)
+            a for a in structure.agents if any(not s or a == s or a in structure.upstream(s) for s in symptomatic)
         ]
         agents += [c.component for c in self._changes if c.component in structure.agents]
         components = [Component("agent", agent) for agent in dict.fromkeys([*victims, *agents])]
@@ -253,17 +225,11 @@ class Dossier:
 
     def _why_cleared(self, component: Component, victims: list[str]) -> str | None:
         own = [
-            m
-            for m, s in self._watch.series.items()
-            if m.component == component and s.norm.worse and not m.is_handoff
+            m for m, s in self._watch.series.items() if m.component == component and s.norm.worse and not m.is_handoff
         ]
         if component.name in victims:
             why = f"it got worse, but what it was handed by way of {self._culprit.name} accounts for that"
-            why = (
-                why
-                if self._culprit.kind == "agent"
-                else f"it got worse, but {self._culprit.name} accounts for that"
-            )
+            why = why if self._culprit.kind == "agent" else f"it got worse, but {self._culprit.name} accounts for that"
         elif not own or any(map(self._moved, own)):
             return None
         else:

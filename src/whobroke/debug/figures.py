@@ -32,18 +32,12 @@ def estimate(watch: Watch, metric: Metric, among: Mask) -> Estimate | None:
 
 def _estimate(metric: Metric, mean: float, sd: float, n: int, independent: float, binary: bool) -> Estimate:
     interval = wilson(mean, independent) if binary else of_mean(mean, sd, independent)
-    return Estimate(
-        shown(metric, mean), n, interval and (shown(metric, interval[0]), shown(metric, interval[1]))
-    )
+    return Estimate(shown(metric, mean), n, interval and (shown(metric, interval[0]), shown(metric, interval[1])))
 
 
 def evidence(watch: Watch, metric: Metric, before: Mask, after: Mask) -> Evidence | None:
     """With no earlier runs at hand, "before" comes from the stored baseline."""
-    norm, earlier, later = (
-        watch.series[metric].norm,
-        estimate(watch, metric, before),
-        estimate(watch, metric, after),
-    )
+    norm, earlier, later = (watch.series[metric].norm, estimate(watch, metric, before), estimate(watch, metric, after))
     if later is None or (earlier is None and not norm.sd and norm.worse):
         return (
             None
@@ -52,9 +46,7 @@ def evidence(watch: Watch, metric: Metric, before: Mask, after: Mask) -> Evidenc
         )
     if earlier is None:
         binary = unit(watch, metric) == "share"
-        earlier = _estimate(
-            metric, norm.mean[0], norm.sd[0] if norm.sd else 0.0, norm.n[0], norm.n[0], binary
-        )
+        earlier = _estimate(metric, norm.mean[0], norm.sd[0] if norm.sd else 0.0, norm.n[0], norm.n[0], binary)
     return Evidence(metric.name, where(metric), metric.words, unit(watch, metric), earlier, later)
 
 
@@ -69,16 +61,10 @@ def where(metric: Metric) -> str:
         return "whole run" if metric.owner_kind == "run" else "incoming traffic"
     if metric.is_handoff:
         return f"{metric.owner} → {metric.agent}"
-    return (
-        metric.owner
-        if metric.owner_kind == "agent" or not metric.agent
-        else f"{metric.owner} (in {metric.agent})"
-    )
+    return metric.owner if metric.owner_kind == "agent" or not metric.agent else f"{metric.owner} (in {metric.agent})"
 
 
-def chart(
-    watch: Watch, metric: Metric, among: Mask, threshold: float | None, marks: list[tuple[int, str]]
-) -> Chart:
+def chart(watch: Watch, metric: Metric, among: Mask, threshold: float | None, marks: list[tuple[int, str]]) -> Chart:
     """Buckets are as short as leaves some 40 runs in each. Two batches are drawn one after the other."""
     series = watch.series[metric]
     chosen = among[series.rows] & (series.hour >= -1)
@@ -89,9 +75,7 @@ def chart(
         earlier.any() and (~earlier).any() and times[earlier].max() > times[~earlier].min() + HOUR
     ):
         size = max(10, len(values) // 40)
-        bucket = np.where(
-            earlier, -1 - (np.cumsum(earlier[::-1])[::-1] - 1) // size, (np.cumsum(~earlier) - 1) // size
-        )
+        bucket = np.where(earlier, -1 - (np.cumsum(earlier[::-1])[::-1] - 1) // size, (np.cumsum(~earlier) - 1) // size)
         width, marks = 1, [(0, "compared runs")]
     else:
         hours = float(np.ptp(times)) / HOUR if len(times) else 1.0
@@ -120,9 +104,7 @@ def commonest_errors(table: Table, among: Mask, most: int, names: set[str] | Non
     total, found = int(among.sum()), []
     for key in sorted(rows, key=lambda key: -len(rows[key]))[:most]:
         share = len(rows[key]) / total
-        found.append(
-            ErrorCount(key[0], example[key], Estimate(share, total, wilson(share, total)), len(rows[key]))
-        )
+        found.append(ErrorCount(key[0], example[key], Estimate(share, total, wilson(share, total)), len(rows[key])))
     return found
 
 
@@ -141,6 +123,4 @@ def routing(table: Table, router: str | None, before: Mask, after: Mask) -> Rout
 
 def change_seen(change: Change, onset: int | None = None) -> ChangeSeen:
     hours = None if onset is None else round((change.time - onset) / HOUR, 1)
-    return ChangeSeen(
-        iso(change.time), change.component or None, change.kind, change.summary, list(change.diff), hours
-    )
+    return ChangeSeen(iso(change.time), change.component or None, change.kind, change.summary, list(change.diff), hours)

@@ -11,14 +11,7 @@ from whobroke.monitor.series import Watch
 # The odds that a symptom (row) comes from a shift in another family (column), against its owner's own fault.
 _ODDS: Final[Mapping[Family, Mapping[Family, float]]] = {
     "quality": {"quality": 0.2, "failure": 0.1, "shape": 0.04, "choice": 0.06, "input": 0.03, "count": 0.01},
-    "failure": {
-        "failure": 0.15,
-        "quality": 0.06,
-        "shape": 0.03,
-        "choice": 0.03,
-        "input": 0.02,
-        "count": 0.06,
-    },
+    "failure": {"failure": 0.15, "quality": 0.06, "shape": 0.03, "choice": 0.03, "input": 0.02, "count": 0.06},
     "time": {"time": 0.3, "failure": 0.15, "volume": 0.15, "count": 0.15, "choice": 0.05, "input": 0.03},
     "volume": {"volume": 0.2, "shape": 0.15, "count": 0.15, "choice": 0.05, "failure": 0.03, "input": 0.1},
     "count": {"quality": 0.2, "failure": 0.2, "count": 0.15, "shape": 0.02, "choice": 0.05, "input": 0.03},
@@ -85,9 +78,7 @@ class Structure:
 
     def _unseen(self, symptom: Metric) -> list[tuple[Component, float]]:
         """Components that could be at fault without any metric of theirs showing it, with their odds."""
-        return list(
-            self._unseen_for_run(symptom) if symptom.owner_kind == "run" else self._unseen_for_part(symptom)
-        )
+        return list(self._unseen_for_run(symptom) if symptom.owner_kind == "run" else self._unseen_for_part(symptom))
 
     def _unseen_for_run(self, symptom: Metric) -> Iterator[tuple[Component, float]]:
         for agent in self.agents:
@@ -107,10 +98,7 @@ class Structure:
         others = self.upstream(symptom.owner)
         for agent in others if reaction else ():
             nested = agent in self._inside.get(symptom.owner, ())
-            yield (
-                Component("agent", agent),
-                reaction * (1 + nested) * self._hidden(agent) / len(others) ** 0.5,
-            )
+            yield (Component("agent", agent), reaction * (1 + nested) * self._hidden(agent) / len(others) ** 0.5)
         if symptom.family in ("quality", "shape") or symptom.kind in ("tokens_out", "rework"):
             for component in self.used_by(None if reaction > 0.3 else symptom.owner, "model"):
                 yield (
@@ -127,9 +115,7 @@ class Structure:
 
     def _hidden(self, agent: str) -> float:
         """How easily worse output from this agent would go unmeasured."""
-        return (0.15 if self._measured("score", agent) else 1.0) * (
-            0.7 if self._measured("type", agent) else 1.0
-        )
+        return (0.15 if self._measured("score", agent) else 1.0) * (0.7 if self._measured("type", agent) else 1.0)
 
     def _measured(self, kind: str, owner: str) -> bool:
         return any(metric.kind == kind and metric.owner == owner for metric in self._learnt)

@@ -73,9 +73,7 @@ class Timing:
         hours = np.concatenate([near, grid])
         sums = self._rollup.since(np.concatenate([[self.start], hours]), self._now)
         after, before = sums[:, 1:], sums[:, :1] - sums[:, 1:]
-        seen = self._compare(
-            before, after, hours[:, None], self.start, self._now, slice(None), self.start == 0
-        )
+        seen = self._compare(before, after, hours[:, None], self.start, self._now, slice(None), self.start == 0)
         z = z_score(self._rollup.noise, seen)
         odds = np.exp(np.minimum(_log_bayes(z, seen, self._worse), 50))
         hazard = np.where(self._worse != 0, _HARM_HAZARD, _CLUE_HAZARD)
@@ -105,9 +103,7 @@ class Timing:
         """The probability of a step at each hour; the log Bayes factor of the best; and which way it goes."""
         hourly = self._rollup.hourly(line, start, stop, self._now)
         after = np.cumsum(hourly[:, ::-1], axis=1)[:, ::-1]
-        seen = self._compare(
-            after[:, :1] - after, after, np.arange(start, stop), start, stop, line, with_baseline
-        )
+        seen = self._compare(after[:, :1] - after, after, np.arange(start, stop), start, stop, line, with_baseline)
         noise = self._rollup.noise.pick(line)
         plain = z_score(noise._replace(day_variance=0.0), seen)
         fit = np.where(plain * direction >= 0, plain**2 / 2, 0) / self._overdispersion(noise, line, hourly)
@@ -128,14 +124,7 @@ class Timing:
         return float(1 + noise.correlation * (self._cluster - 1) + days)
 
     def _compare(
-        self,
-        before: Floats,
-        after: Floats,
-        hour: Ints,
-        start: int,
-        stop: int,
-        lines: int | slice,
-        with_baseline: bool,
+        self, before: Floats, after: Floats, hour: Ints, start: int, stop: int, lines: int | slice, with_baseline: bool
     ) -> Comparison:
         reference_n = before[N] + self._rollup.baseline_n[lines] * with_baseline
         level = before[RESIDUAL] / np.maximum(reference_n, 1e-9)

@@ -28,9 +28,7 @@ class Recorder:
             raise InputError("demo", "the OpenTelemetry SDK is switched off", "Unset OTEL_SDK_DISABLED.")
 
     @contextmanager
-    def span(
-        self, name: str, attributes: Mapping[str, Any], parent: trace.Span | None = None
-    ) -> Iterator[trace.Span]:
+    def span(self, name: str, attributes: Mapping[str, Any], parent: trace.Span | None = None) -> Iterator[trace.Span]:
         context = trace.set_span_in_context(parent or trace.INVALID_SPAN)
         span = self._tracer.start_span(name, context, attributes=attributes, start_time=self.now)
         self.wait(0.002)
@@ -88,8 +86,7 @@ def _encoded(span: ReadableSpan) -> dict[str, Any]:
         "endTimeUnixNano": str(span.end_time),
         "attributes": _pairs(span.attributes),
         "events": [
-            {"name": e.name, "timeUnixNano": str(e.timestamp), "attributes": _pairs(e.attributes)}
-            for e in span.events
+            {"name": e.name, "timeUnixNano": str(e.timestamp), "attributes": _pairs(e.attributes)} for e in span.events
         ],
         "status": {"code": span.status.status_code.value, "message": span.status.description or ""},
     }

@@ -23,13 +23,7 @@ _RUNS_PER_DAY: Final = 160
 _START: Final = parse_time("2026-06-01T00:00:00Z")
 _HARMLESS_EDIT, _REWRITE = 16.6, 17.42
 _CITIES: Final = ("Lisbon", "Osaka", "Nairobi", "Lima", "Tallinn", "Hanoi", "Quebec", "Perth")
-_NEEDS: Final = (
-    "step-free access",
-    "no night flights",
-    "refundable fares",
-    "a second passport",
-    "vegan meals",
-)
+_NEEDS: Final = ("step-free access", "no night flights", "refundable fares", "a second passport", "vegan meals")
 _TOOLS: Final = {"flights": "search_flights", "hotels": "search_hotels", "visas": "entry_rules"}
 
 
@@ -87,16 +81,11 @@ class _Trip:
             else "List every requirement that the traveller states."
         )
         prompt = f"You take in travel requests. This one is for {self._city}. {task} Answer in JSON."
-        with self._agent(
-            root, "intake", f"I need a trip to {self._city} with {' and '.join(self._needs)}."
-        ) as span:
+        with self._agent(root, "intake", f"I need a trip to {self._city} with {' and '.join(self._needs)}.") as span:
             self._model(span, "gpt-4.1-mini", prompt, 700, 120)
             brief: dict[str, Any] = {"destination": self._city, "requirements": self._needs}
             if rewritten and self._rng.random() < 0.85:
-                brief |= {
-                    "requirements": [],
-                    "summary": f"The traveller would like a pleasant trip to {self._city}.",
-                }
+                brief |= {"requirements": [], "summary": f"The traveller would like a pleasant trip to {self._city}."}
             _say(span, brief)
         return brief
 
@@ -104,13 +93,7 @@ class _Trip:
         polite = " Use a friendly tone." if name == "hotels" and self._day >= _HARMLESS_EDIT else ""
         with self._agent(root, name, brief) as span:
             self._tool(span, _TOOLS[name])
-            self._model(
-                span,
-                "gpt-4.1",
-                f"You arrange {name}. Meet every requirement in the brief.{polite}",
-                1500,
-                200,
-            )
+            self._model(span, "gpt-4.1", f"You arrange {name}. Meet every requirement in the brief.{polite}", 1500, 200)
             missed = sum(need not in brief["requirements"] for need in self._needs)
             fits = self._rng.random() < 0.96 * 0.78**missed
             _say(span, {"offer": (offer := f"The best {name} option for {self._city}.")})
@@ -155,10 +138,7 @@ class _Trip:
 
     def _score(self, span: Span, name: str, passed: bool) -> None:
         if self._rng.random() < 0.7:
-            result: dict[str, Any] = {
-                "gen_ai.evaluation.name": name,
-                "gen_ai.evaluation.score.value": float(passed),
-            }
+            result: dict[str, Any] = {"gen_ai.evaluation.name": name, "gen_ai.evaluation.score.value": float(passed)}
             span.add_event("gen_ai.evaluation.result", result, self._recorder.now)
 
 

@@ -30,11 +30,7 @@ def find_agents(nodes: list[Node], settings: AgentSettings) -> set[str]:
     for node in nodes:
         above = node.parent.owner if node.parent else None
         plain_call = node.kind == "model" and "agent" not in node.fields
-        found = (
-            None
-            if plain_call
-            else _claim(node, above, ways.get(above, "") if above else "", node in thinking)
-        )
+        found = None if plain_call else _claim(node, above, ways.get(above, "") if above else "", node in thinking)
         if configured:
             found = _overridden(node, found, settings)
         if found and not (above and above.agent == found[0]):
@@ -148,9 +144,7 @@ def _adopt_strays(nodes: list[Node], agents: list[Node]) -> None:
         if not (index := bisect_right(starts, node.span.start)):
             continue
         agent = agents[index - 1]
-        if node.span.start < agent.span.end or (
-            node.kind == "tool" and _asked_for(node, last_call.get(agent))
-        ):
+        if node.span.start < agent.span.end or (node.kind == "tool" and _asked_for(node, last_call.get(agent))):
             node.owner = agent
 
 

@@ -74,9 +74,7 @@ def assemble(items: list[Telemetry], settings: Settings) -> Run | None:
 @lru_cache(maxsize=256)
 def _recognised(seen: frozenset[Plan | str]) -> frozenset[tuple[str, str]]:
     """From the plans by which the spans were read, and the ways in which agents were found."""
-    return frozenset().union(
-        *(each.recognised if isinstance(each, Plan) else [("agents", each)] for each in seen)
-    )
+    return frozenset().union(*(each.recognised if isinstance(each, Plan) else [("agents", each)] for each in seen))
 
 
 def _outer_nodes(first_worker: Node, root: Node) -> list[Node]:
@@ -113,9 +111,7 @@ def _scores(nodes: list[Node], loose: list[Event], turns: list[Turn]) -> list[Sc
     found = [read_score(event, None) for event in loose]
     for node in nodes:
         if node.span.events:
-            agent = (
-                turns[node.turn].agent if node.turn >= 0 and (node.parent or node.span.parent_id) else None
-            )
+            agent = turns[node.turn].agent if node.turn >= 0 and (node.parent or node.span.parent_id) else None
             found += [read_score(event, agent) for event in node.span.events]
     return [score for score in found if score]
 

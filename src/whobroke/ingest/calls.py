@@ -13,15 +13,7 @@ from whobroke.model.run import Call, Usage
 
 _TOOL_AFFIX: Final = re.compile(r"^(?:execute_tool|running tool:|tools/call|retrieval) |\.(?:tool|run)$")
 _TOKEN_FIELDS: Final = frozenset(
-    {
-        "input_tokens",
-        "output_tokens",
-        "total_tokens",
-        "usage_object",
-        "usage_buckets",
-        "cache_read",
-        "cache_write",
-    }
+    {"input_tokens", "output_tokens", "total_tokens", "usage_object", "usage_buckets", "cache_read", "cache_write"}
 )
 
 
@@ -36,12 +28,8 @@ def settle_kinds(nodes: list[Node]) -> None:
     for node in nodes:
         parent, kind = node.parent, node.kind
         if kind == "model":
-            if "._" in node.span.name and not (
-                node.error or "flat_output" in node.fields or read_usage(node)
-            ):
-                node.kind = kind = (
-                    "step"  # A client's private helper, such as the one that prepares a request.
-                )
+            if "._" in node.span.name and not (node.error or "flat_output" in node.fields or read_usage(node)):
+                node.kind = kind = "step"  # A client's private helper, such as the one that prepares a request.
         elif kind == "step" and parent and "node" in parent.fields and _is_tool_node(parent, node):
             node.kind = kind = "tool"
         outer = above.get(parent) if above else None
@@ -71,13 +59,9 @@ def _hand_down(outer: Node, inside: list[Node]) -> None:
     counted = any(read_usage(node) for node in inside)
     mine, theirs = read_usage(last), read_usage(outer)
     agree = len(inside) == 1 and mine and theirs and mine.input == theirs.input
-    kept = {
-        k: v for k, v in outer.fields.items() if not counted or agree or k not in {*_TOKEN_FIELDS, "cost"}
-    }
+    kept = {k: v for k, v in outer.fields.items() if not counted or agree or k not in {*_TOKEN_FIELDS, "cost"}}
     last.fields = (
-        kept | last.fields
-        if counted
-        else kept | last.fields | {k: kept[k] for k in _TOKEN_FIELDS & set(kept)}
+        kept | last.fields if counted else kept | last.fields | {k: kept[k] for k in _TOKEN_FIELDS & set(kept)}
     )
     if not last.span.events:
         last.span.events = [event for event in outer.span.events if "evaluation" not in event.name]

@@ -28,27 +28,17 @@ class Cell(NamedTuple):
 def read_numbers(cells: list[Cell]) -> list[float | None]:
     """None for an empty cell, and for every cell of a column of words."""
     bare = [_DRESSING.sub("", cell.text).replace("\u2212", "-") for cell in cells]
-    comma, point = (
-        any(pattern.search(text) for text in bare) for pattern in (_COMMA_DECIMAL, _POINT_DECIMAL)
-    )
+    comma, point = (any(pattern.search(text) for text in bare) for pattern in (_COMMA_DECIMAL, _POINT_DECIMAL))
     numbers: list[float | None] = []
     for cell, text in zip(cells, bare, strict=True):
         if "," in text and comma == point and as_number(text.replace(",", "")) is not None:
             cause = f"{cell.text!r} may have a decimal comma or a thousands separator"
-            raise InputError(
-                cell.place, cause, "Write numbers with a decimal point and no thousands separator."
-            )
-        number = as_number(
-            text.replace(".", "").replace(",", ".") if comma and not point else text.replace(",", "")
-        )
-        numbers.append(
-            label_value(cell.text) if number is None else number / 100 if "%" in cell.text else number
-        )
+            raise InputError(cell.place, cause, "Write numbers with a decimal point and no thousands separator.")
+        number = as_number(text.replace(".", "").replace(",", ".") if comma and not point else text.replace(",", ""))
+        numbers.append(label_value(cell.text) if number is None else number / 100 if "%" in cell.text else number)
     unread = [cell for cell, number in zip(cells, numbers, strict=True) if number is None and cell.is_word]
     if unread and 2 * len(unread) <= sum(cell.is_word for cell in cells):
-        raise InputError(
-            unread[0].place, f"{unread[0].text!r} is not a number", "Correct it, or leave the cell empty."
-        )
+        raise InputError(unread[0].place, f"{unread[0].text!r} is not a number", "Correct it, or leave the cell empty.")
     return [None] * len(cells) if unread else numbers
 
 
@@ -79,6 +69,4 @@ def _time(cell: Cell, day_first: bool) -> int:
                 raise
             return from_datetime(moment)
     except (ValueError, OverflowError):
-        raise InputError(
-            cell.place, f"{cell.text!r} is not a time", "Write times as 2030-01-31T14:00:00Z."
-        ) from None
+        raise InputError(cell.place, f"{cell.text!r} is not a time", "Write times as 2030-01-31T14:00:00Z.") from None

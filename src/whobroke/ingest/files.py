@@ -73,9 +73,7 @@ def _read_all(paths: Sequence[Path], grouper: Grouper, reading: Reading, progres
             reading.skipped.add(error.place, error.cause)
             continue
         except OSError as error:
-            raise InputError(
-                file, f"cannot be read: {error.strerror}", "Check the path and its rights."
-            ) from None
+            raise InputError(file, f"cannot be read: {error.strerror}", "Check the path and its rights.") from None
         done += file.stat().st_size if file.is_file() else 0
         reading.files += 1
         reading.formats |= source.formats

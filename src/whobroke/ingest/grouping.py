@@ -55,9 +55,7 @@ class Grouper(ExitStack):
                 self._spill()
             except OSError as error:
                 cause = f"cannot hold the spans while they are sorted: {error.strerror}"
-                raise InputError(
-                    tempfile.gettempdir(), cause, "Set TMPDIR to a folder with more room."
-                ) from None
+                raise InputError(tempfile.gettempdir(), cause, "Set TMPDIR to a folder with more room.") from None
 
     def groups(self) -> list[list[str]]:
         """The trace ids of each run, runs and ids in order of their start. Links join traces."""
@@ -91,12 +89,7 @@ class Grouper(ExitStack):
     def stray_remarks(self) -> int:
         """Once every group is taken: the log records and scores whose trace never came."""
         spooled = sum(len(self._load(*part)) for parts in self._spooled.values() for part in parts)
-        return (
-            self._unplaced
-            + spooled
-            + sum(map(len, self._held.values()))
-            + sum(map(len, self._by_response.values()))
-        )
+        return self._unplaced + spooled + sum(map(len, self._held.values())) + sum(map(len, self._by_response.values()))
 
     def _spill(self) -> None:
         import zstandard

@@ -57,11 +57,7 @@ def read_transfers(handoffs: list[Handoff], turns: list[Turn], works: list[Work]
         elif handoff.kind == "pass" and sender.tools:
             for tool in sender.tools[-4:]:
                 name = tool_name(tool)
-                if (
-                    _TRANSFER.search(name)
-                    and not tool.error
-                    and _names(receiver.agent, name, span_input(tool))
-                ):
+                if _TRANSFER.search(name) and not tool.error and _names(receiver.agent, name, span_input(tool)):
                     transfers.add(tool)
                     if (note := _note(sender, tool, receiver.agent)) is not None:
                         handoff.payload = turns[handoff.sender].output = receiver.input = note
@@ -89,11 +85,7 @@ def _note(sender: Work, tool: Node, receiver: str) -> Any:
     for call in reversed(sender.models[-3:]):
         answer = reply(call)
         for request in answer.requests if answer else ():
-            if (
-                answer
-                and _TRANSFER.search(request.name)
-                and _names(receiver, request.name, request.arguments)
-            ):
+            if answer and _TRANSFER.search(request.name) and _names(receiver, request.name, request.arguments):
                 return _message(request.arguments) or answer.text or None
     arguments = span_input(tool)
     return _message(arguments) if isinstance(arguments, dict) else None

@@ -18,9 +18,7 @@ _VALUE: Final = ("value", "score", "label")
 _TIME: Final = ("time", "timestamp", "scored_at", "created_at", "date")
 _IGNORED: Final = ("comment", "comments", "note", "notes", "explanation", "reason", "")
 _MAX_BYTES: Final = 256 * 2**20
-_REMEDY: Final = (
-    "Give a header row: run_id or a run attribute first, then name and value, or one column per score."
-)
+_REMEDY: Final = "Give a header row: run_id or a run attribute first, then name and value, or one column per score."
 
 
 class _Row(NamedTuple):
@@ -38,9 +36,7 @@ class ScoreFile:
         key = names.index(self._attribute or "") if key is None else key
 
         def column(index: int) -> list[Cell]:
-            return [
-                Cell(f"{path}:{row.line}", row.cells[index] if index < len(row.cells) else "") for row in rows
-            ]
+            return [Cell(f"{path}:{row.line}", row.cells[index] if index < len(row.cells) else "") for row in rows]
 
         def find(spellings: tuple[str, ...]) -> int | None:
             return next((names.index(name) for name in spellings if name in names), None)
@@ -52,9 +48,7 @@ class ScoreFile:
             columns = [([cell.text.lower() for cell in column(name)], column(value))]
         else:
             others = [
-                index
-                for index in range(len(names))
-                if index not in (key, time, agent) and names[index] not in _IGNORED
+                index for index in range(len(names)) if index not in (key, time, agent) and names[index] not in _IGNORED
             ]
             columns = [([names[index]] * len(rows), column(index)) for index in others]
         self._scores: defaultdict[str, list[Score]] = defaultdict(list)
@@ -128,30 +122,20 @@ def _rows(path: Path) -> list[_Row]:
         ) from None
     filled = [sum(map(bool, row.cells)) for row in rows[:50]]
     keyed = [
-        index
-        for index, row in enumerate(rows[:50])
-        if filled[index] > 1 and set(map(_plain, row.cells)) & set(_RUN)
+        index for index, row in enumerate(rows[:50]) if filled[index] > 1 and set(map(_plain, row.cells)) & set(_RUN)
     ]
     if max(filled, default=0) < 2:
         raise InputError(f"{path}:1", "no header row with at least two columns was found", _REMEDY)
     first = keyed[0] if keyed else filled.index(max(filled))
     return [
         rows[first],
-        *(
-            row
-            for row in rows[first + 1 :]
-            if row.cells != rows[first].cells and sum(map(bool, row.cells)) > 1
-        ),
+        *(row for row in rows[first + 1 :] if row.cells != rows[first].cells and sum(map(bool, row.cells)) > 1),
     ]
 
 
 def _split(lines: list[str], separator: str) -> list[_Row]:
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    return [
-        _Row(reader.line_num, [cell.strip() for cell in cells])
-        for cells in reader
-        if any(map(str.strip, cells))
-    ]
+    return [_Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader if any(map(str.strip, cells))]
 
 
 def _agreement(rows: list[_Row]) -> int:

@@ -30,9 +30,7 @@ class Selection:
     progress: Progress = lambda *_: None
     reading: Reading = field(default_factory=Reading)
 
-    def runs(
-        self, *, before: Sequence[Path] = (), also: Sequence[tuple[str, str]] = ()
-    ) -> Iterator[tuple[Run, bool]]:
+    def runs(self, *, before: Sequence[Path] = (), also: Sequence[tuple[str, str]] = ()) -> Iterator[tuple[Run, bool]]:
         """Each run, and whether it is one to compare with: those in `before` first, or those that match `also`."""
         scores = [ScoreFile(path) for path in self.score_files]
         for earlier, files in ((True, before), (False, self.files)):

@@ -89,7 +89,4 @@ def order_of_work(turns: list[Turn], calls: list[Call]) -> list[str]:
 
 def ended_before(earlier: Turn, later: Turn) -> bool:
     """Allows for clock error, but never so much that two short parallel turns seem to follow each other."""
-    return (
-        earlier.end <= later.start
-        or earlier.end - min(SKEW, (earlier.end - earlier.start) // 4) <= later.start
-    )
+    return earlier.end <= later.start or earlier.end - min(SKEW, (earlier.end - earlier.start) // 4) <= later.start

@@ -53,9 +53,7 @@ def accept_expected(state: State, changes: Sequence[Change], now: int, effects: 
             suspects = [each.component.name for each in incident.suspects if each.share >= 0.2]
             if on_time and (not change.component or change.component in suspects):
                 covered = [
-                    b
-                    for b in incident.breaches
-                    if any(covers(each, b.finding.metric) for each in change.expect)
+                    b for b in incident.breaches if any(covers(each, b.finding.metric) for each in change.expect)
                 ]
                 state = _accept(state, incident, covered, f"announced: {change.summary}", now, effects)
     return state
@@ -67,30 +65,20 @@ def _accept(
     if not covered:
         return state
     start = min(incident.timed.latest + HOUR, now - HOUR)
-    levels = {
-        b.finding.metric: Reference(now, max(start, now - 7 * DAY), now) for b in covered if not b.recovered
-    }
+    levels = {b.finding.metric: Reference(now, max(start, now - 7 * DAY), now) for b in covered if not b.recovered}
     state = state._replace(references={**state.references, **levels})
-    if rest := tuple(
-        breach for breach in incident.breaches if breach not in covered and not breach.recovered
-    ):
+    if rest := tuple(breach for breach in incident.breaches if breach not in covered and not breach.recovered):
         return state.replacing(incident, incident._replace(breaches=rest))
     effects.append(Effect("accepted", now, incident.id))
-    earlier = (
-        each for each in state.incidents if each.accepted == reason and each.culprit == incident.culprit
-    )
+    earlier = (each for each in state.incidents if each.accepted == reason and each.culprit == incident.culprit)
     if twin := next(earlier, None):
-        return state.replacing(incident, None).replacing(
-            twin, twin._replace(breaches=(*twin.breaches, *covered))
-        )
+        return state.replacing(incident, None).replacing(twin, twin._replace(breaches=(*twin.breaches, *covered)))
     return state.replacing(incident, incident._replace(closed=now, accepted=reason))
 
 
 def settle(state: State, now: int) -> State:
     """Lengthen the periods of levels that were accepted on only a few hours of runs."""
-    breaching = {
-        b.finding.metric for b in (*state.waiting, *(b for each in state.open for b in each.breaches))
-    }
+    breaching = {b.finding.metric for b in (*state.waiting, *(b for each in state.open for b in each.breaches))}
     longer = {
         metric: Reference(now, reference.start, now)
         for metric, reference in state.references.items()

@@ -16,9 +16,7 @@ from whobroke.monitor.series import IGNORED, REFERENCE, Clock, Watch
 from whobroke.monitor.thresholds import Thresholds, describe
 
 
-def learn_thresholds(
-    histories: Histories, settings: Settings, until: int | None
-) -> tuple[Thresholds, list[str]]:
+def learn_thresholds(histories: Histories, settings: Settings, until: int | None) -> tuple[Thresholds, list[str]]:
     """From the runs up to `until`, or else each workflow's first 14 days. Also names the workflows left out."""
     refuse_unmatched(list(settings.thresholds), all_metrics(histories), "[thresholds] in the settings")
     thresholds, left_out = Thresholds(1, {}, {}), []
@@ -31,12 +29,8 @@ def learn_thresholds(
             left_out.append(table.workflow)
             continue
         clock = Clock(first - HOUR, (next_hour(baseline.end) - first) // HOUR + 1)
-        baseline.warnings = baseline_warnings(
-            Watch(table, baseline, clock, np.where(chosen, REFERENCE, IGNORED))
-        )
-        watch = Watch(
-            table, baseline, clock, np.where(chosen, (table.end - 1 - clock.origin) // HOUR, IGNORED)
-        )
+        baseline.warnings = baseline_warnings(Watch(table, baseline, clock, np.where(chosen, REFERENCE, IGNORED)))
+        watch = Watch(table, baseline, clock, np.where(chosen, (table.end - 1 - clock.origin) // HOUR, IGNORED))
         scanner = Scanner(watch, settings.monitor.false_alarms_per_month)
         thresholds.workflows[table.workflow], thresholds.model[table.workflow] = describe(scanner)
     if not thresholds.workflows:

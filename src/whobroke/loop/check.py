@@ -44,12 +44,8 @@ def replay_all(
 
 
 def all_metrics(histories: Histories) -> list[Metric]:
-    measured = [
-        metric for history in histories.workflows for metric in history.table.columns if metric.kind[0] != "_"
-    ]
-    return measured + [
-        metric._replace(kind=TAILS[metric.kind]) for metric in measured if metric.kind in TAILS
-    ]
+    measured = [metric for history in histories.workflows for metric in history.table.columns if metric.kind[0] != "_"]
+    return measured + [metric._replace(kind=TAILS[metric.kind]) for metric in measured if metric.kind in TAILS]
 
 
 def _replay(history: History, settings: Settings, plan: Plan, now: int) -> Replay:
@@ -96,36 +92,24 @@ def build_report(
         report.breaches += waiting
         report.notices += workflow_notices(replay)
         report.workflows.append(
-            workflow_report(
-                history, replay, incidents, waiting, chosen=plan.until is not None or plan.comparing
-            )
+            workflow_report(history, replay, incidents, waiting, chosen=plan.until is not None or plan.comparing)
         )
         if charts:
-            report.charts |= {
-                (history.table.workflow, name): chart for name, chart in workflow_charts(replay)
-            }
+            report.charts |= {(history.table.workflow, name): chart for name, chart in workflow_charts(replay)}
     if histories.idle:
         text = f"{plural(histories.idle, 'run')} had no agent, model call or tool call to judge. See `whobroke doctor`."
         report.notices.append(Notice("", "idle_runs", text))
     report.incidents.sort(key=lambda incident: (not incident.is_open, incident.detected_at))
-    report.status = min(
-        (workflow.status for workflow in report.workflows), key=_WORST_FIRST.index, default="unknown"
-    )
+    report.status = min((workflow.status for workflow in report.workflows), key=_WORST_FIRST.index, default="unknown")
     return report
 
 
-def fails_gate(
-    report: Report, replays: Sequence[Replay], only_critical: bool, patterns: Sequence[str]
-) -> bool:
+def fails_gate(report: Report, replays: Sequence[Replay], only_critical: bool, patterns: Sequence[str]) -> bool:
     """Whether an open incident is severe enough, and breaches one of the chosen metrics."""
     severity = {incident.id: incident.severity for incident in report.incidents}
     return any(
         (severity[incident.id] == "critical" or not only_critical)
-        and any(
-            covers(pattern, breach.finding.metric)
-            for pattern in patterns or ["*"]
-            for breach in incident.breaches
-        )
+        and any(covers(pattern, breach.finding.metric) for pattern in patterns or ["*"] for breach in incident.breaches)
         for replay in replays
         for incident in replay.state.open
         if incident.id in severity

@@ -13,17 +13,13 @@ from whobroke.model.metric import Metric
 from whobroke.model.tomlfile import read_toml
 
 DECISIONS_FILE: Final = Path("whobroke-decisions.toml")
-_HEADER: Final = (
-    "# Written by `whobroke change` and `whobroke incident accept`. Commit this file.\nversion = 1\n"
-)
+_HEADER: Final = "# Written by `whobroke change` and `whobroke incident accept`. Commit this file.\nversion = 1\n"
 
 
 def read_decisions(path: Path) -> Decisions:
     if not path.exists():
         return Decisions()
-    return read_toml(
-        path, Decisions, version=1, remedy="Correct the entry, or restore the file from version control."
-    )
+    return read_toml(path, Decisions, version=1, remedy="Correct the entry, or restore the file from version control.")
 
 
 def record(path: Path, decision: Announcement | Acceptance) -> None:
@@ -41,14 +37,7 @@ def reported_changes(decisions: Decisions, workflow: str, metrics: list[Metric])
     """Those that concern this workflow: they name it or no workflow, and one of its components or none."""
     kinds = {metric.owner: metric.owner_kind for metric in metrics} | {"": "workflow"}
     return [
-        Change(
-            from_datetime(each.at),
-            each.component,
-            kinds[each.component],
-            each.kind,
-            each.note,
-            expect=each.expect,
-        )
+        Change(from_datetime(each.at), each.component, kinds[each.component], each.kind, each.note, expect=each.expect)
         for each in decisions.change
         if each.workflow in ("", workflow) and each.component in kinds
     ]

@@ -38,9 +38,7 @@ class Histories:
     @property
     def now(self) -> int | None:
         """The first whole hour at or after the last run's end. A few runs from a broken clock do not count."""
-        ends = np.sort(
-            np.concatenate([np.empty(0, np.int64), *(h.table.end[~h.reference] for h in self.workflows)])
-        )
+        ends = np.sort(np.concatenate([np.empty(0, np.int64), *(h.table.end[~h.reference] for h in self.workflows)]))
         if not len(ends):
             return None
         jumps = np.flatnonzero(np.diff(ends) > _STRAY_GAP)

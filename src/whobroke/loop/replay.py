@@ -66,9 +66,7 @@ class Replay:
 
     def against(self, baseline: Baseline, since: int) -> None:
         self.baseline, self.baseline_runs = baseline, baseline.runs
-        self._follow(
-            self.usable & (self.table.end <= since), self.usable & (self.table.end > since), self.now
-        )
+        self._follow(self.usable & (self.table.end <= since), self.usable & (self.table.end > since), self.now)
 
     def by_default(self) -> None:
         """The first 14 days, provisional after two. Hours with an incident open are never learnt from."""
@@ -87,11 +85,7 @@ class Replay:
             if quiet and not self._learn_stage(usable & (end <= learnt), learnt < stages[-1]):
                 return
             pinned = quiet and reached >= stages[-1]
-            stop = (
-                self.now
-                if pinned
-                else min([self.now, *(s for s in (*stages, reached + 7 * DAY) if s > reached)])
-            )
+            stop = self.now if pinned else min([self.now, *(s for s in (*stages, reached + 7 * DAY) if s > reached)])
             if quiet:
                 self._follow(usable & (end <= learnt), usable & (end > learnt), stop, after=reached)
             else:
@@ -108,9 +102,7 @@ class Replay:
                 )
         if baseline := self.learn(chosen):
             baseline.provisional = provisional
-            kept = {
-                metric: each for metric, each in self.state.references.items() if each.start > baseline.end
-            }
+            kept = {metric: each for metric, each in self.state.references.items() if each.start > baseline.end}
             self.state = self.state._replace(references=kept)
         return self.baseline is not None
 

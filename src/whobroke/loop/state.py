@@ -12,7 +12,7 @@ from whobroke.monitor.scan import Reference
 class Effect(NamedTuple):
     """Something that a tick did, and that someone may want to hear of."""
 
-    kind: Literal["opened", "resolved", "accepted", "improved", "passed"]
+    kind: Literal["opened", "reopened", "resolved", "accepted", "improved", "passed"]
     time: int
     incident: str | None = None
     metric: Metric | None = None

@@ -36,30 +36,17 @@ _RECENT: Final = 72
 
 
 def workflow_report(
-    history: History,
-    replay: Replay,
-    incidents: list[IncidentReport],
-    waiting: list[WaitingBreach],
-    *,
-    chosen: bool,
+    history: History, replay: Replay, incidents: list[IncidentReport], waiting: list[WaitingBreach], *, chosen: bool
 ) -> WorkflowReport:
     """`chosen` says whether the user picked the baseline."""
     table, baseline, data = history.table, replay.baseline, replay.data
     judged = int(data.watch.runs.sum()) if data else 0
-    troubled = {
-        each.metric: i.severity for i in incidents if i.is_open for each in i.evidence if each.breached
-    }
+    troubled = {each.metric: i.severity for i in incidents if i.is_open for each in i.evidence if each.breached}
     troubled |= {breach.evidence.metric: breach.severity for breach in waiting}
     severities = {*troubled.values(), *(incident.severity for incident in incidents if incident.is_open)}
     lacking = None if severities else _lacking(replay, judged, chosen)
     status: Status = (
-        "critical"
-        if "critical" in severities
-        else "degraded"
-        if severities
-        else "unknown"
-        if lacking
-        else "nominal"
+        "critical" if "critical" in severities else "degraded" if severities else "unknown" if lacking else "nominal"
     )
     everyone = np.ones(len(table.ids), np.bool_)
     watched = data.watch.hour >= 0 if data else everyone
@@ -88,11 +75,11 @@ def _lacking(replay: Replay, judged: int, chosen: bool) -> str | None:
     table = replay.table
     if replay.baseline is None:
         if chosen:
-            return f"The baseline has {plural(replay.baseline_runs, 'run')} of this workflow, and needs at least {MIN_RUNS}."
+            return f"The baseline has {plural(replay.baseline_runs, 'run')} of this workflow, and needs {MIN_RUNS}."
         days = float(table.end.max() - table.start.min()) / DAY
         span = f"{days:.1f} days" if days >= 0.1 else "less than 3 hours"
         return (
-            f"There {'is' if len(table.ids) == 1 else 'are'} {plural(len(table.ids), 'run')}, over {span}. A baseline needs {MIN_RUNS} runs "
+            f"Only {plural(len(table.ids), 'run')}, over {span}. A baseline needs {MIN_RUNS} runs "
             f"over 2 days, then {MIN_JUDGED} more to judge. To compare two batches instead, give --before."
         )
     if judged < MIN_JUDGED:
@@ -111,9 +98,7 @@ def _metric_states(data: Data, troubled: dict[str, Literal["degraded", "critical
             enough = lately is not None and lately.n >= MIN_WINDOW_RUNS
             state = troubled.get(metric.name) or ("nominal" if enough else "no_data")
             normal, unit = shown(metric, series.norm.mean[0]), figures.unit(watch, metric)
-            yield MetricState(
-                metric.name, metric.level, state, unit, normal, lately, _threshold(data, metric)
-            )
+            yield MetricState(metric.name, metric.level, state, unit, normal, lately, _threshold(data, metric))
 
 
 def _threshold(data: Data, metric: Metric) -> float | None:
@@ -132,9 +117,7 @@ def _cost_per_success(table: Table, among: np.ndarray) -> Estimate | None:
         return None
     ratio = float(costs.sum() / succeeded.sum())
     return Estimate(
-        ratio,
-        len(costs),
-        of_mean(ratio, float((costs - ratio * succeeded).std() / succeeded.mean()), len(costs)),
+        ratio, len(costs), of_mean(ratio, float((costs - ratio * succeeded).std() / succeeded.mean()), len(costs))
     )
 
 
@@ -148,9 +131,7 @@ def waiting_breaches(replay: Replay) -> list[WaitingBreach]:
         if evidence := figures.evidence(watch, finding.metric, before, after):
             evidence.breached, segment = True, finding.segment and dict([finding.segment])
             severity: Literal["degraded", "critical"] = "critical" if finding.critical else "degraded"
-            found.append(
-                WaitingBreach(replay.table.workflow, iso(breach.diagnosis.onset), severity, segment, evidence)
-            )
+            found.append(WaitingBreach(replay.table.workflow, iso(breach.diagnosis.onset), severity, segment, evidence))
     return found
 
 
@@ -168,28 +149,22 @@ def workflow_notices(replay: Replay) -> list[Notice]:
         found += [("baseline", warning) for warning in watch.baseline.warnings or baseline_warnings(watch)]
         found += notices(watch)
         if any(
-            norm.rule.method != "off" and rule_for(norm, replay.settings) != norm.rule
-            for norm in watch.baseline.norms
+            norm.rule.method != "off" and rule_for(norm, replay.settings) != norm.rule for norm in watch.baseline.norms
         ):
             found.append(
-                (
-                    "recalibrate",
-                    "[thresholds] in the settings differs from the thresholds file. Run `whobroke baseline` to apply it.",
-                )
+                ("recalibrate", "The thresholds file predates [thresholds] in the settings. Run `whobroke baseline`.")
             )
     for incident in replay.state.open:
         if incident.is_only_traffic:
-            names = listing(list(dict.fromkeys(each.finding.metric.name for each in incident.breaches)), 3)
+            raised = listing(list(dict.fromkeys(each.finding.metric.name for each in incident.breaches)), 3)
             since = iso(incident.timed.onset)
-            found.append(("traffic_mix", f"Since {since} the requests have changed, which raises {names}."))
+            found.append(("traffic_mix", f"Since {since} the requests have changed, which raises {raised}."))
     texts = {
         "improved": "Clearly better for a week, and now held to that level: {}.",
         "passed": "Breached, and recovered before a cause was clear: {}.",
     }
     for kind, text in texts.items():
-        if names := [
-            effect.metric.name for effect in replay.effects if effect.kind == kind and effect.metric
-        ]:
+        if names := [effect.metric.name for effect in replay.effects if effect.kind == kind and effect.metric]:
             found.append((kind, text.format(listing(list(dict.fromkeys(names)), 4))))
     return [Notice(replay.table.workflow, kind, text) for kind, text in found]
 

@@ -51,46 +51,34 @@ def tick(state: State, data: Data, now: int) -> tuple[State, list[Effect]]:
     findings = data.scanner.scan(hour, references)
     due = [breach for breach in state.waiting if (now - breach.opened) // HOUR in _LOOK_AGAIN]
     due = [_diagnosed(breach.finding, breach.reference, breach.opened, state, data, now) for breach in due]
-    due += [
-        _diagnosed(each, references.get(each.metric, Reference()), now, state, data, now) for each in findings
-    ]
+    due += [_diagnosed(each, references.get(each.metric, Reference()), now, state, data, now) for each in findings]
     if due:
         state = _attribute(state, due, data, now, batch, effects)
     for incident in state.open:
         if (now - incident.detected) // HOUR in _RERANK:
             state = _rerank(state, incident, data, now)
     if state.open:
-        state = accept_expected(
-            accept_decided(state, data.acceptances, now, effects), data.changes, now, effects
-        )
+        state = accept_expected(accept_decided(state, data.acceptances, now, effects), data.changes, now, effects)
     return state, effects
 
 
 def _references(state: State, now: int) -> dict[Metric, Reference]:
     """A metric in breach is judged against its new level, so that a second fault can still show in it."""
     references = dict(state.references)
-    for breach in (
-        breach for incident in state.open for breach in incident.breaches if breach.recovered is None
-    ):
+    for breach in (breach for incident in state.open for breach in incident.breaches if breach.recovered is None):
         end = breach.opened + 24 * HOUR
         start = min(breach.diagnosis.latest, breach.opened)
-        references[breach.finding.metric] = (
-            Reference(end, start, end, True) if now >= end else Reference(LATEST)
-        )
+        references[breach.finding.metric] = Reference(end, start, end, True) if now >= end else Reference(LATEST)
     return references | {breach.finding.metric: Reference(LATEST) for breach in state.waiting}
 
 
-def _diagnosed(
-    finding: Finding, reference: Reference, opened: int, state: State, data: Data, now: int
-) -> Breach:
+def _diagnosed(finding: Finding, reference: Reference, opened: int, state: State, data: Data, now: int) -> Breach:
     known = {incident.culprit: incident.timed for incident in state.open if incident.detected < opened}
     diagnosis = data.debugger.diagnose(finding, reference, data.hour(opened), data.hour(now), known)
     return Breach(finding, reference, opened, diagnosis)
 
 
-def _attribute(
-    state: State, due: list[Breach], data: Data, now: int, batch: bool, effects: list[Effect]
-) -> State:
+def _attribute(state: State, due: list[Breach], data: Data, now: int, batch: bool, effects: list[Effect]) -> State:
     """Join each breach to the incident that explains it, open one for it, or let it wait for more runs."""
     fresh = {breach.finding.metric for breach in due}
     queue = [*due, *(breach for breach in state.waiting if breach.finding.metric not in fresh)]
@@ -100,6 +88,9 @@ def _attribute(
             state = state.replacing(home, _joined(home, breach))
             if home.closed is not None:
                 state = _rewatch(state, breach, now)
+        elif relapsed := _never_recovered(breach, state, data, now):
+            state = state.replacing(relapsed, _joined(relapsed._replace(closed=None), breach))
+            effects.append(Effect("reopened", now, relapsed.id))
         elif batch or _ready(breach, now):
             seed = f"{data.watch.table.workflow}\n{breach.finding.metric.name}\n{now}"
             incident = Incident(hashlib.sha256(seed.encode(errors="replace")).hexdigest()[:8], now, (breach,))
@@ -132,13 +123,22 @@ def _home(breach: Breach, state: State) -> Incident | None:
         if any(each.finding.metric == breach.finding.metric for each in incident.breaches):
             share *= 2  # More of the same, unless something else is clearly to blame.
         if _overlap(breach.diagnosis, incident.timed):
-            share = max(
-                share, sum(min(each.share, shares.get(each.component, 0)) for each in incident.suspects)
-            )
+            share = max(share, sum(min(each.share, shares.get(each.component, 0)) for each in incident.suspects))
         return share
 
     home = max(state.incidents, key=claim, default=None)
     return home if home and claim(home) >= _EXPLAINED else None
+
+
+def _never_recovered(breach: Breach, state: State, data: Data, now: int) -> Incident | None:
+    """A resolved incident with this culprit, if part of the shift has been there ever since, as in a drift."""
+    culprit, hour = breach.diagnosis.suspects[0].component, data.watch.clock.hour
+    for incident in reversed(state.incidents):
+        if incident.closed and not incident.accepted and incident.culprit == culprit:
+            start, stop = max(0, hour(incident.closed)), hour(breach.diagnosis.earliest)
+            lingered = data.scanner.share_of_shift(breach.finding, start, stop, data.hour(now)) > 0.2
+            return incident if lingered or stop - start < 12 else None
+    return None
 
 
 def _overlap(one: Diagnosis, other: Diagnosis) -> bool:
@@ -173,9 +173,7 @@ def _recover(state: State, data: Data, now: int, effects: list[Effect]) -> State
         nonlocal state
         if breach.recovered is None:
             onset = max(0, data.watch.clock.hour(breach.diagnosis.onset))
-            if (
-                back := data.scanner.recovery(breach.finding, onset, data.hour(now), breach.reference)
-            ) is not None:
+            if (back := data.scanner.recovery(breach.finding, onset, data.hour(now), breach.reference)) is not None:
                 state = _rewatch(state, breach, now) if breach.reference.watch_from < breach.opened else state
                 return breach._replace(recovered=data.watch.clock.time(back))
         return breach

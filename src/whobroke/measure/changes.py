@@ -41,9 +41,7 @@ class ChangeWatch:
 
     def changes(self) -> list[Change]:
         found = (change for changes in self._found.values() for change in changes)
-        return sorted(
-            (c for c in found if c.kind not in self._settings.ignore), key=lambda change: change.time
-        )
+        return sorted((c for c in found if c.kind not in self._settings.ignore), key=lambda change: change.time)
 
     def forget_changes(self) -> None:
         self._found.clear()
@@ -109,9 +107,7 @@ class ChangeWatch:
                 setting.varies, is_change = True, False
         if is_change:
             summary = _summary(subject, setting.previous, value)
-            change = Change(
-                setting.streak_start, subject[1], subject[0], subject[2], summary, known_at=run.end
-            )
+            change = Change(setting.streak_start, subject[1], subject[0], subject[2], summary, known_at=run.end)
             self._found[subject].append(change)
 
 

@@ -84,9 +84,7 @@ def _list_prices(model: str, provider: str | None, half_hour: int) -> list[tuple
 
 
 def _tiers(listed: object) -> list[tuple[int, Price]]:
-    rates: list[Any] = [
-        getattr(listed, f"{part}_mtok") for part in ("input", "output", "cache_read", "cache_write")
-    ]
+    rates: list[Any] = [getattr(listed, f"{part}_mtok") for part in ("input", "output", "cache_read", "cache_write")]
     if rates[0] is None:
         return []
 
@@ -95,10 +93,7 @@ def _tiers(listed: object) -> list[tuple[int, Price]]:
         return None if rate is None else float(reached[-1] if reached else getattr(rate, "base", rate))
 
     starts = sorted({-1, *(tier.start for rate in rates for tier in getattr(rate, "tiers", ()))})
-    return [
-        (s, Price(at(rates[0], s) or 0, at(rates[1], s) or 0, at(rates[2], s), at(rates[3], s)))
-        for s in starts
-    ]
+    return [(s, Price(at(rates[0], s) or 0, at(rates[1], s) or 0, at(rates[2], s), at(rates[3], s))) for s in starts]
 
 
 @lru_cache(maxsize=1024)
@@ -110,12 +105,7 @@ def _listed_model(model: str, provider: str | None) -> "ModelInfo | None":
     if any(word in f"{provider} {route}".lower() for word in _SELF_HOSTED):
         return None
     seller = provider and provider.split(".")[0]
-    for reference, vendor in (
-        (model, provider),
-        (model, seller),
-        (name, route.split("/")[0] or None),
-        (name, None),
-    ):
+    for reference, vendor in ((model, provider), (model, seller), (name, route.split("/")[0] or None), (name, None)):
         try:
             info = get_snapshot().find_provider_model(reference, None, vendor, None)[1]
         except LookupError:

@@ -10,31 +10,20 @@ from whobroke.model.metric import Key
 MAX_FIELDS: Final = 40
 MAX_DEPTH: Final = 3
 _MAX_TEXT: Final = 8000
-_TYPES: Final = {
-    dict: "an object",
-    list: "a list",
-    str: "text",
-    bool: "a flag",
-    int: "a number",
-    float: "a number",
-}
+_TYPES: Final = {dict: "an object", list: "a list", str: "text", bool: "a flag", int: "a number", float: "a number"}
 _FACT: Final = re.compile(r"\d(?:[\d,./:-]*\d)")
 _REFUSAL: Final = re.compile(
     r"(?:sorry|apolog\w+|unfortunately).{0,30}\b(?:can.?t|cannot|unable|not able)\b"
     r"|\bI(?: a|.)m (?:unable|not able) to|\bI (?:can.?t|cannot|won.t) (?:help|assist|provide|answer|comply|do that)",
     re.IGNORECASE,
 )
-_GOOD: Final = r"approved?|pass(?:ed)?|valid|success(?:ful)?|succeeded|ok|correct|verified|grounded|accept(?:ed)?|resolved"
-_BAD: Final = (
-    r"fail(?:ed|ure)?|error|reject(?:ed)?|invalid|escalated?|fallback|revis(?:e|ion)|retry|incorrect"
-)
+_GOOD: Final = r"approved?|pass(?:ed)?|valid|success(?:ful)?|ok|correct|verified|grounded|accept(?:ed)?|resolved"
+_BAD: Final = r"fail(?:ed|ure)?|error|reject(?:ed)?|invalid|escalated?|fallback|revis(?:e|ion)|retry|incorrect"
 _WORD: Final = re.compile(rf"(?:is_|has_|was_|needs?_)?(?:({_GOOD})|({_BAD}))", re.IGNORECASE)
 _JUDGING: Final = re.compile(r"verdict|status|decision|outcome|result|grade|review", re.IGNORECASE)
 
 
-def describe(
-    payload: Any, values: dict[Key, float], kind: str, owner: str, agent: str, path: str = ""
-) -> None:
+def describe(payload: Any, values: dict[Key, float], kind: str, owner: str, agent: str, path: str = "") -> None:
     """Add the payload's shape to `values`. Indicators that do not hold are left out."""
     form = type(payload)
     values["type", kind, owner, agent, f"{path}={_TYPES.get(form, 'other')}"] = 1

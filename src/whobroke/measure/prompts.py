@@ -89,12 +89,8 @@ class PromptWatch:
             if not (added or removed):
                 return None
             since = next(s for s in list(self._samples)[-self._age :] if added & s.pairs or removed - s.pairs)
-            lines = difflib.unified_diff(
-                self._shown, _lines(self._samples[-1].text, always), lineterm="", n=1
-            )
-            edit = Edit(
-                since.time, tuple(line[:400] for line in list(lines)[2:42] if not line.startswith("@@"))
-            )
+            lines = difflib.unified_diff(self._shown, _lines(self._samples[-1].text, always), lineterm="", n=1)
+            edit = Edit(since.time, tuple(line[:400] for line in list(lines)[2:42] if not line.startswith("@@")))
             self._flips.clear()
         self._template, self._known, self._age = always, set(ever), STREAK * (edit is None)
         self._shown = _lines(self._samples[-1].text, always)

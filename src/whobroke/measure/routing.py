@@ -6,9 +6,7 @@ from typing import Final
 
 from whobroke.model.run import Run
 
-TRUE_ROUTE: Final = re.compile(
-    r"(?:^|[._])(?:true|expected|correct|audited)[._]?(?:route|agent|queue)$", re.IGNORECASE
-)
+TRUE_ROUTE: Final = re.compile(r"(?:^|[._])(?:true|expected|correct|audited)[._]?(?:route|agent|queue)$", re.IGNORECASE)
 
 
 class RouteAudit:

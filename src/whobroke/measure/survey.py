@@ -27,9 +27,7 @@ class Survey:
     components: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     labels: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     _edges: Counter[tuple[str, str]] = field(default_factory=Counter)
-    _use: defaultdict[str, list[tuple[float, float | None]]] = field(
-        default_factory=lambda: defaultdict(list)
-    )
+    _use: defaultdict[str, list[tuple[float, float | None]]] = field(default_factory=lambda: defaultdict(list))
 
     def add(self, run: Run) -> None:
         self.runs += 1
@@ -47,10 +45,7 @@ class Survey:
         forward = (handoff for handoff in run.handoffs if handoff.kind != "return")
         self._edges.update((run.turns[each.sender].agent, run.turns[each.receiver].agent) for each in forward)
         self._add_use(run)
-        models, setups = (
-            [call for call in run.calls if call.kind == "model"],
-            [t.setup for t in run.turns if t.setup],
-        )
+        models, setups = ([call for call in run.calls if call.kind == "model"], [t.setup for t in run.turns if t.setup])
         shown = {
             "agents": run.turns,
             "model calls": models,
@@ -88,17 +83,9 @@ class Survey:
         for agent, use in self._use.items():
             times, costs = sorted(time for time, _ in use), [cost for _, cost in use if cost is not None]
             found.append(
-                AgentUse(
-                    agent,
-                    len(use),
-                    median(times),
-                    times[int(0.95 * len(use))],
-                    fmean(costs) if costs else None,
-                )
+                AgentUse(agent, len(use), median(times), times[int(0.95 * len(use))], fmean(costs) if costs else None)
             )
         return found
 
     def edges(self) -> list[Edge]:
-        return [
-            Edge(sender, receiver, count / self.runs) for (sender, receiver), count in self._edges.items()
-        ]
+        return [Edge(sender, receiver, count / self.runs) for (sender, receiver), count in self._edges.items()]

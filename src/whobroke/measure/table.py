@@ -222,13 +222,7 @@ def _with_zeros(columns: dict[Metric, Column], runs: int) -> dict[Metric, Column
     complete = dict(columns)
     for metric, column in columns.items():
         if parent := given(metric):
-            rows = (
-                defined[parent]
-                if parent in defined
-                else columns[parent].rows
-                if parent in columns
-                else column.rows
-            )
+            rows = defined[parent] if parent in defined else columns[parent].rows if parent in columns else column.rows
             values = np.zeros(runs)
             values[column.rows] = 1
             complete[metric] = Column(rows, values[rows])

@@ -129,11 +129,7 @@ def _handoffs(run: Run, first: dict[str, int], values: Values) -> None:
     for handoff in run.handoffs:
         if handoff.kind == "return":
             continue
-        sender, receiver, payload = (
-            turns[handoff.sender].agent,
-            turns[handoff.receiver].agent,
-            handoff.payload,
-        )
+        sender, receiver, payload = (turns[handoff.sender].agent, turns[handoff.receiver].agent, handoff.payload)
         if first[receiver] != handoff.receiver:
             if handoff.kind == "delegate" or first[receiver] < first[sender]:
                 values["rework", "agent", sender, sender, ""] += 1
@@ -141,12 +137,7 @@ def _handoffs(run: Run, first: dict[str, int], values: Values) -> None:
             values["delegates", "agent", sender, sender, receiver] = 1
             if payload is not None:
                 payloads.describe(payload, values, "agent", sender, receiver)
-                _facts_kept(
-                    turns[handoff.sender].input,
-                    payload,
-                    ("facts_kept", "agent", sender, receiver, ""),
-                    values,
-                )
+                _facts_kept(turns[handoff.sender].input, payload, ("facts_kept", "agent", sender, receiver, ""), values)
         else:
             values["route", "agent", sender, sender, receiver] = 1
             if type(payload) is dict:

@@ -73,19 +73,7 @@ EXPENSE: Final = ("time", "volume", "count")
 """The families that say what a run takes, and not what its user gets."""
 _LOGARITHMIC: Final = ("seconds", "tokens", "usd", "size")
 _COORDINATION: Final = frozenset(
-    {
-        "type",
-        "filled",
-        "size",
-        "value",
-        "facts_kept",
-        "fact",
-        "route",
-        "delegates",
-        "misroute",
-        "rework",
-        "hops",
-    }
+    {"type", "filled", "size", "value", "facts_kept", "fact", "route", "delegates", "misroute", "rework", "hops"}
 )
 
 
@@ -130,9 +118,7 @@ class Metric(NamedTuple):
         """As settings and thresholds spell it: `tool:search@researcher/call_error`."""
         who = self.owner_kind if self.owner_kind in ("run", "traffic") else f"{self.owner_kind}:{self.owner}"
         apart = self.agent and (self.is_handoff or self.owner_kind != "agent")
-        return (
-            f"{who}{f'@{self.agent}' if apart else ''}/{self.kind}{f':{self.detail}' if self.detail else ''}"
-        )
+        return f"{who}{f'@{self.agent}' if apart else ''}/{self.kind}{f':{self.detail}' if self.detail else ''}"
 
     @property
     def words(self) -> str:

@@ -17,7 +17,7 @@ MIN_VALUES: Final = 20
 FULL_DAYS: Final = 14
 
 
-class Norm(Struct, kw_only=True):
+class Norm(Struct, kw_only=True, omit_defaults=True):
     """One metric's normal behaviour, in the units in which it is tested: logarithms, or as measured."""
 
     metric: Metric
@@ -81,11 +81,7 @@ def shown(metric: Metric, value: float) -> float:
         return value
     value = min(value, 60)
     unit = metric.spec.unit
-    return (
-        exp(value)
-        if unit == "usd"
-        else max(0.0, exp(value) - LATENCY_FLOOR if unit == "seconds" else expm1(value))
-    )
+    return exp(value) if unit == "usd" else max(0.0, exp(value) - LATENCY_FLOOR if unit == "seconds" else expm1(value))
 
 
 def tested(metric: Metric, value: float) -> float:

@@ -36,24 +36,15 @@ def choose(table: Table, rows: Ints, hours: float, *, in_time_order: bool, decla
         halves = [np.bincount(half, minlength=len(label.values) + 1) for half in np.array_split(codes, 2)]
         counts = halves[0] + halves[1]
         lasting = np.minimum(*halves) > 0 if in_time_order else counts > 0
-        ranked = [
-            c for c in np.argsort(-counts, kind="stable") if c and lasting[c] and counts[c] >= _MIN_SEGMENT
-        ]
+        ranked = [c for c in np.argsort(-counts, kind="stable") if c and lasting[c] and counts[c] >= _MIN_SEGMENT]
         kept = ranked[:MAX_VALUES]
         covered = counts[kept].sum()
         room = len(labels) < MAX_LABELS and sum(map(len, labels.values())) + len(kept) <= MAX_SEGMENTS
-        if (
-            kept
-            and room
-            and covered >= 0.8 * counts[1:].sum()
-            and counts[kept[0]] <= len(rows) - _MIN_SEGMENT
-        ):
+        if kept and room and covered >= 0.8 * counts[1:].sum() and counts[kept[0]] <= len(rows) - _MIN_SEGMENT:
             labels[name] = [label.values[code - 1] for code in kept]
     pairs, columns = [], 0
     for one, other in combinations(labels, 2):
-        if columns + (more := len(labels[one]) * len(labels[other])) <= min(
-            _MAX_PAIR_COLUMNS, len(rows) / 50
-        ):
+        if columns + (more := len(labels[one]) * len(labels[other])) <= min(_MAX_PAIR_COLUMNS, len(rows) / 50):
             pairs.append((one, other))
             columns += more
     sizes = _input_sizes(table)[rows]
@@ -72,7 +63,7 @@ def in_segment(table: Table, segment: Segment) -> Mask:
 
 
 def design(table: Table, covariates: Covariates, rows: Ints) -> Floats:
-    """Columns: intercept, time of day, weekend, the conversation's turn, the input's size, label values, their pairs."""
+    """Columns: intercept, time of day, weekend, turn (two), the input's size, label values, their pairs."""
     days = table.start[rows] / DAY
     turn = np.minimum(table.turn[rows], 200)
     size = np.nan_to_num(_input_sizes(table)[rows] - covariates.input_size) * bool(covariates.input_size)
@@ -86,8 +77,7 @@ def design(table: Table, covariates: Covariates, rows: Ints) -> Floats:
         size,
     ]
     members = {
-        name: [in_segment(table, (name, value))[rows] for value in values]
-        for name, values in covariates.labels.items()
+        name: [in_segment(table, (name, value))[rows] for value in values] for name, values in covariates.labels.items()
     }
     columns += [member for each in members.values() for member in each]
     columns += [a & b for one, other in covariates.pairs for a in members[one] for b in members[other]]

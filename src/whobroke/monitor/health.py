@@ -17,9 +17,7 @@ def baseline_warnings(watch: Watch) -> list[str]:
     baseline, warnings = watch.baseline, []
     if baseline.hours < 7 * 24 - 4 and not watch.clock.batch_hours:
         length = (
-            plural(round(baseline.hours / 24), "day")
-            if baseline.hours >= 36
-            else plural(round(baseline.hours), "hour")
+            plural(round(baseline.hours / 24), "day") if baseline.hours >= 36 else plural(round(baseline.hours), "hour")
         )
         warnings.append(
             f"The baseline covers only {length}. Under a week, small changes cannot be told from daily noise."
@@ -28,13 +26,9 @@ def baseline_warnings(watch: Watch) -> list[str]:
         warnings.append(f"The baseline has only {baseline.runs} runs, so only large changes can be seen.")
     norms = [norm for norm in baseline.norms if norm.metric.kind in ("error", "call_error")]
     if failing := [
-        f"{norm.metric.name} ({norm.mean[0]:.0%} of {norm.n[0]:,})"
-        for norm in norms
-        if norm.mean[0] >= _OFTEN
+        f"{norm.metric.name} ({norm.mean[0]:.0%} of {norm.n[0]:,})" for norm in norms if norm.mean[0] >= _OFTEN
     ]:
-        warnings.append(
-            f"The baseline is itself unhealthy, and this is taken as normal: {listing(failing, 3)}."
-        )
+        warnings.append(f"The baseline is itself unhealthy, and this is taken as normal: {listing(failing, 3)}.")
     steps: dict[Metric, int] = {}
     for metric, series in watch.series.items():
         if series.norm.worse and series.first_hour < 0 and (day := _step(watch, series)):
@@ -54,9 +48,7 @@ def _step(watch: Watch, series: Series) -> int | None:
     days = watch.table.end[series.rows[inside]] // DAY
     if not len(days) or np.ptp(days) < 3:
         return None
-    n, total = (
-        np.cumsum(np.bincount(days - days.min(), weights)) for weights in (None, series.residuals[inside])
-    )
+    n, total = (np.cumsum(np.bincount(days - days.min(), weights)) for weights in (None, series.residuals[inside]))
     early, late = total[:-1] / np.maximum(n[:-1], 1), (total[-1] - total[:-1]) / np.maximum(n[-1] - n[:-1], 1)
     hours = np.arange(1, len(n)) * DAY / HOUR
     # The step itself has inflated the learnt day noise, so assume an ordinary amount.

@@ -57,9 +57,7 @@ def all_columns(table: Table, covariates: Covariates) -> dict[Metric, Column]:
         for segment in covariates.segments
         if segment
     }
-    return table.columns | {
-        metric: Column(everyone, mask.astype(np.float64)) for metric, mask in shares.items()
-    }
+    return table.columns | {metric: Column(everyone, mask.astype(np.float64)) for metric, mask in shares.items()}
 
 
 def pace_terms(table: Table, metric: Metric) -> Floats | None:
@@ -77,9 +75,7 @@ class _Learner:
         self._position = np.full(len(table.ids), -1)
         self._position[rows] = np.arange(len(rows))
         self._design = traffic.design(table, covariates, rows)
-        self._members = np.array(
-            [traffic.in_segment(table, s)[rows] for s in covariates.segments], np.float64
-        )
+        self._members = np.array([traffic.in_segment(table, s)[rows] for s in covariates.segments], np.float64)
         self._day = table.end[rows] // DAY - table.end[rows].min() // DAY
         self._conversation = np.unique(table.conversation[rows], return_inverse=True)[1]
         self._grams: dict[bytes, tuple[Floats, Floats, Floats]] = {}
@@ -144,9 +140,7 @@ class _Learner:
             weights[used] = found = np.linalg.solve(gram[np.ix_(used, used)] + penalty, moment[used])
             return weights, total - 2 * found @ moment[used] + found @ gram[np.ix_(used, used)] @ found
 
-        always, optional = traffic.terms(
-            self._covariates, len(gram), of_traffic=metric.owner_kind == "traffic"
-        )
+        always, optional = traffic.terms(self._covariates, len(gram), of_traffic=metric.owner_kind == "traffic")
         weights, loss = fit(always)
         for group in optional:
             more, smaller = fit(always + group)
@@ -158,9 +152,7 @@ class _Learner:
         self, metric: Metric, at: Ints, residuals: Floats, variance: float, p: float, low: float, span: float
     ) -> Noise:
         correlation, cluster = within_cluster_correlation(residuals, self._conversation[at])
-        day, error = between_day_variance(
-            residuals, self._day[at], variance * (1 + correlation * (cluster - 1))
-        )
+        day, error = between_day_variance(residuals, self._day[at], variance * (1 + correlation * (cluster - 1)))
         caution = 1 + 2 / len(np.unique(self._day[at]))  # Few days say little about how days differ.
         day = max(day, 0) * (1 + sqrt(caution - 1))  # About one standard error more.
         if metric.logarithmic:
@@ -172,9 +164,7 @@ class _Learner:
         events = min(p, 1 - p) * len(at)
         step = 1 / span if metric.spec.unit == "count" else 1.0
         dispersion = min(1.0, (variance / unit * events + 3 * step) / (events + 3))
-        floor = (
-            max(0.1 * dispersion, 0.025 * sqrt(dispersion * span**2 / unit) * (dispersion < 0.6)) * caution
-        )
+        floor = max(0.1 * dispersion, 0.025 * sqrt(dispersion * span**2 / unit) * (dispersion < 0.6)) * caution
         floor = 0.4 if metric.kind in TAILS.values() else floor  # A slightly slow day has a much larger tail.
         to_log_odds = span**2 / unit**2
         # A few events a day say little about how days differ, so lean on what is usual instead.

@@ -24,7 +24,7 @@ def notices(watch: Watch) -> Iterator[tuple[str, str]]:
     yield from _traffic(watch)
     yield from _mix(watch)
     if new := _newcomers(watch):
-        text = "Their failures, and their effect on the rest, are watched; run `whobroke baseline` on newer runs for more."
+        text = "Their failures and their effect on the rest are watched. For more, learn a newer baseline."
         yield "recalibrate", f"Not in the baseline: {listing(new)}. {text}"
     if count := int(watch.unfamiliar.sum()):
         known = watch.baseline.covariates.labels
@@ -71,9 +71,7 @@ def _mix(watch: Watch) -> Iterator[tuple[str, str]]:
         z = abs(now - before) / max(series.norm.sd[0], 1e-3) / (2 / len(recent) + 2 / series.norm.n[0]) ** 0.5
         if z > 4 and (text := _shifted(metric, before, now)):
             topic = metric.kind + metric.detail.partition("=")[0]
-            largest[topic] = max(
-                largest.get(topic, (0, "")), (z, f"{text} (over {len(recent):,} recent runs).")
-            )
+            largest[topic] = max(largest.get(topic, (0, "")), (z, f"{text} (over {len(recent):,} recent runs)."))
     return (("traffic_mix", text) for _, text in largest.values())
 
 

@@ -18,9 +18,9 @@ from whobroke.monitor.series import REFERENCE, Clock, Watch
 WINDOWS: Final = (4, 6, 9, 12, 18, 24, 36, 48, 72, 120, 168, 240, 336, 480, 720)
 SHORTEST_WINDOW: Final = {"agent": 4, "coordination": 6, "outcome": 24}
 MIN_WINDOW_RUNS: Final = 10
-_LOOKS: Final = 20.0
-"""Sliding windows overlap. All of them together err about as often as this many separate tests a month,
-times the scaling in `bars`; benchmarks/calibration.py measures the rate that results."""
+_LOOKS: Final = 15.0
+"""The separate tests a month that the longest window is charged for. Shorter ones slide past more hours, and
+are charged more. benchmarks/calibration.py measures the rate of false alarms that results."""
 _BATCH_ALARMS: Final = 0.03
 _FAULTS_PER_WEEK: Final = 0.1
 _NORMAL: Final = NormalDist()
@@ -62,7 +62,7 @@ def budget_share(norm: Norm, segment: Segment) -> float:
 
 def bars(shares: Floats, windows: Floats, per_month: float) -> Floats:
     """The z that each line (columns) must reach in each window (rows), given its share of the budget."""
-    looks = _LOOKS * (720 / windows) ** 0.85
+    looks = _LOOKS * (720 / windows) ** 1.1
     distinct, back = np.unique(shares, return_inverse=True)
     table = [[-_NORMAL.inv_cdf(min(0.05, per_month * share / each)) for share in distinct] for each in looks]
     return np.array(table).reshape(len(looks), -1)[:, back]
@@ -104,9 +104,7 @@ def apply_rules(baseline: Baseline, table: Table, chosen: Mask, settings: Settin
 
 def window_means(hour: np.ndarray, values: Floats, window: int) -> Floats:
     """The mean of each sliding window that has enough runs."""
-    counts, sums = (
-        np.convolve(np.bincount(hour, weights), np.ones(window), "valid") for weights in (None, values)
-    )
+    counts, sums = (np.convolve(np.bincount(hour, weights), np.ones(window), "valid") for weights in (None, values))
     enough = counts >= MIN_WINDOW_RUNS
     means: Floats = sums[enough] / counts[enough]
     return means

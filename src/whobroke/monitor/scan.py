@@ -71,17 +71,13 @@ class Scanner:
         self._shortest = np.array([rules.shortest_window(norm) for norm in norms], np.int64)
         self._limit = np.array([np.nan if norm.limit is None else norm.limit for norm in norms], np.float64)
         self._whole = np.array([self.rollup.index[metric, None] for metric, _ in lines], np.int64)
-        shares = np.array(
-            [rules.budget_share(norm, line[1]) for norm, line in zip(norms, lines, strict=True)]
-        )
+        shares = np.array([rules.budget_share(norm, line[1]) for norm, line in zip(norms, lines, strict=True)])
         learnt = [watch.series[metric].first_hour < 0 for metric, _ in lines]
         self._shares = np.minimum(shares / max(shares[learnt].sum(), 1), 1) if lines else shares
         self.windows = np.unique([*rules.WINDOWS, *self._shortest])
         self.bars = rules.bars(self._shares, self.windows.astype(np.float64), false_alarms_per_month)
         self._usable = np.where(
-            np.isnan(self._limit),
-            self.windows[:, None] >= self._shortest,
-            self.windows[:, None] == self._shortest,
+            np.isnan(self._limit), self.windows[:, None] >= self._shortest, self.windows[:, None] == self._shortest
         )
         self._sd = np.sqrt(run_variance(self.rollup.noise, self.rollup.baseline_mean))
         self._lines_of: dict[Metric, list[int]] = {}
@@ -105,9 +101,7 @@ class Scanner:
         n = np.maximum(sums[N], 1e-9)
         harm = self._worse * (sums[RESIDUAL] / n - levels.offset)
         usable = (
-            self._usable[: len(windows)]
-            & (sums[N] >= rules.MIN_WINDOW_RUNS)
-            & (now - levels.first >= self._shortest)
+            self._usable[: len(windows)] & (sums[N] >= rules.MIN_WINDOW_RUNS) & (now - levels.first >= self._shortest)
         )
         if references:
             usable &= starts[:, None] >= levels.first
@@ -127,17 +121,13 @@ class Scanner:
                 line, metric = lines[best], self.rollup.lines[lines[best]][0]
                 if metric not in found and tries.setdefault(metric, 0) < 4:
                     tries[metric] += 1
-                    if finding := self._lasting(
-                        line, starts[at[best]], now, self.bars[at[best], line], levels
-                    ):
+                    if finding := self._lasting(line, starts[at[best]], now, self.bars[at[best], line], levels):
                         found[metric] = finding
         return list(found.values())
 
     def _scan_batch(self, levels: _Levels) -> list[Finding]:
         sums, lines = self.rollup.since(np.array([0]), 1)[:, 0], np.arange(len(self._worse))
-        margin = self._z(lines, sums, self.watch.clock.batch_hours, levels, 1) - rules.batch_bars(
-            self._shares
-        )
+        margin = self._z(lines, sums, self.watch.clock.batch_hours, levels, 1) - rules.batch_bars(self._shares)
         found: dict[Metric, Finding | None] = {}
         for line in np.argsort(-margin, kind="stable"):
             metric, part = self.rollup.lines[line][0], sums[:, line]
@@ -155,9 +145,7 @@ class Scanner:
         if worse * (sums[VALUE] / sums[N] - levels.offset[line] - self._limit[line]) <= 1e-9:
             return None
         shift = float(sums[VALUE] / sums[N] - self.rollup.baseline_mean[line])
-        return Finding(
-            metric, None, int(hours), shift, 4.0, harms.is_critical(metric, shift, self._least[line])
-        )
+        return Finding(metric, None, int(hours), shift, 4.0, harms.is_critical(metric, shift, self._least[line]))
 
     def _lasting(self, line: int, start: int, now: int, bar: float, levels: _Levels) -> Finding | None:
         """The finding, if it stands without its worst hours and has not already passed."""
@@ -171,9 +159,7 @@ class Scanner:
         else:
             prone = self.rollup.lines[line][0].kind != "score"
             kept = _without_hiccups(hourly, self._worse[line], self.rollup.noise.pick(line), prone)
-            if (
-                np.count_nonzero(hourly[N, kept] > 0.5) < 2
-            ):  # A burst of runs has not lasted, however long the window.
+            if np.count_nonzero(hourly[N, kept] > 0.5) < 2:  # A burst of runs has not lasted, however long the window.
                 return None
             sums = hourly[:, kept].sum(axis=1)
         z = float(self._z(line, sums, hours, levels, now))
@@ -183,9 +169,7 @@ class Scanner:
             return None
         return self._if_harmful(line, hours, sums, z, levels, now)
 
-    def _if_harmful(
-        self, line: int, hours: int, sums: Floats, z: float, levels: _Levels, now: int
-    ) -> Finding | None:
+    def _if_harmful(self, line: int, hours: int, sums: Floats, z: float, levels: _Levels, now: int) -> Finding | None:
         shift = float(sums[RESIDUAL] / sums[N] - levels.offset[line])
         whole = self.rollup.hourly(self._whole[line], now - hours, now, now).sum(axis=1)
         mix = max(
@@ -199,9 +183,7 @@ class Scanner:
             metric, segment, int(hours), shift, float(z), harms.is_critical(metric, shift, self._least[line])
         )
 
-    def _z(
-        self, lines: Ints | int, sums: Floats, hours: Ints | float | None, levels: _Levels, now: int
-    ) -> Floats:
+    def _z(self, lines: Ints | int, sums: Floats, hours: Ints | float | None, levels: _Levels, now: int) -> Floats:
         """How surely the shift is past its allowance. Positive in the direction of harm."""
         n, offset = np.maximum(sums[N], 1e-9), levels.offset[lines] + levels.allowance[lines]
         seen = Comparison(
@@ -222,11 +204,7 @@ class Scanner:
         count, clock = len(self._worse), self.watch.clock
         hours = np.full(count, self.watch.baseline.hours)
         levels = _Levels(
-            np.zeros(count),
-            self.rollup.baseline_n.copy(),
-            hours,
-            np.zeros(count, np.int64),
-            self.allowance.copy(),
+            np.zeros(count), self.rollup.baseline_n.copy(), hours, np.zeros(count, np.int64), self.allowance.copy()
         )
         for metric, reference in references.items():
             lines = self._lines_of.get(metric, [])
@@ -242,6 +220,12 @@ class Scanner:
         self._cached = references, levels
         return levels
 
+    def share_of_shift(self, finding: Finding, start: int, stop: int, now: int) -> float:
+        """How much of a finding's shift was already there between two hours."""
+        line = self.rollup.index[finding.metric, finding.segment]
+        sums = self.rollup.hourly(line, start, max(start, stop), now).sum(axis=1)
+        return float(sums[RESIDUAL] / max(sums[N], 1) / (finding.shift or np.inf))
+
     def improved(self, now: int, references: Mapping[Metric, Reference]) -> dict[Metric, Reference]:
         """The metrics that have been clearly better for a whole week, each with that week as its new level."""
         levels, start = self._levels(references, now), now - _IMPROVED_FOR
@@ -255,8 +239,7 @@ class Scanner:
             better &= gain > self._least[lines]
         time = self.watch.clock.time(now)
         return {
-            self.rollup.lines[line][0]: Reference(time, time - _IMPROVED_FOR * HOUR, time)
-            for line in lines[better]
+            self.rollup.lines[line][0]: Reference(time, time - _IMPROVED_FOR * HOUR, time) for line in lines[better]
         }
 
     def recovery(self, finding: Finding, onset: int, now: int, reference: Reference) -> int | None:
@@ -268,9 +251,7 @@ class Scanner:
         start, end = (max(0, self.watch.clock.hour(time)) for time in (reference.start, reference.end))
         before = self.rollup.hourly(line, start, end, now).sum(axis=1)
         excess = self._worse[line] * (hourly[RESIDUAL] - before[RESIDUAL] / max(before[N], 1) * hourly[N])
-        windows = _RECOVERY_WINDOWS[
-            (self._shortest[line] <= _RECOVERY_WINDOWS) & (now - onset > _RECOVERY_WINDOWS)
-        ]
+        windows = _RECOVERY_WINDOWS[(self._shortest[line] <= _RECOVERY_WINDOWS) & (now - onset > _RECOVERY_WINDOWS)]
         n, total = np.cumsum(hourly[N, ::-1]), np.cumsum(excess[::-1])
         for window in windows:
             late, early = total[window - 1] / max(n[window - 1], 1), abs(finding.shift)

@@ -21,11 +21,7 @@ def firing_level(scanner: Scanner, metric: Metric, segment: Segment, hours: int)
         return norm.limit
     normal, n = float(scanner.rollup.baseline_mean[line]), float(scanner.rollup.baseline_n[line])
     window = min(int(np.searchsorted(scanner.windows, hours)), len(scanner.windows) - 1)
-    runs = (
-        float(watch.runs.sum()) * n / watch.baseline.runs
-        if watch.clock.batch_hours
-        else n * hours / baseline_hours
-    )
+    runs = float(watch.runs.sum()) * n / watch.baseline.runs if watch.clock.batch_hours else n * hours / baseline_hours
     seen = Comparison(
         normal + scanner.allowance[line],
         0.0,
@@ -36,11 +32,7 @@ def firing_level(scanner: Scanner, metric: Metric, segment: Segment, hours: int)
         watch.cluster_size(watch.clock.hours),
     )
     shift = smallest_shift(scanner.rollup.noise.pick(line), seen, norm.worse, scanner.bar(line, window))
-    return (
-        None
-        if shift is None
-        else normal + norm.worse * max(shift + abs(float(scanner.allowance[line])), norm.least)
-    )
+    return None if shift is None else normal + norm.worse * max(shift + abs(float(scanner.allowance[line])), norm.least)
 
 
 def alarms(scanner: Scanner) -> dict[Metric, int]:
@@ -49,8 +41,6 @@ def alarms(scanner: Scanner) -> dict[Metric, int]:
     counts: dict[Metric, int] = {}
     for now in range(1, scanner.watch.clock.hours + 1):
         for finding in scanner.scan(now, {}):
-            counts[finding.metric] = counts.get(finding.metric, 0) + (
-                now - last.get(finding.metric, -24) >= 24
-            )
+            counts[finding.metric] = counts.get(finding.metric, 0) + (now - last.get(finding.metric, -24) >= 24)
             last[finding.metric] = now
     return counts

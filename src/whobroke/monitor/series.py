@@ -57,9 +57,7 @@ class Watch:
         judged = self.hour >= 0
         self.runs = np.bincount(self.hour[judged], minlength=clock.hours)
         # Turn k adds 2k-1 to its conversation's squared size, so these sums give the mean cluster size.
-        self._cluster = np.bincount(
-            self.hour[judged], 2.0 * np.minimum(table.turn[judged], 30) - 1, clock.hours
-        )
+        self._cluster = np.bincount(self.hour[judged], 2.0 * np.minimum(table.turn[judged], 30) - 1, clock.hours)
         self._members: dict[Segment, Mask] = {}
 
     def members(self, segment: Segment) -> Mask:
@@ -90,9 +88,7 @@ class Watch:
             if norm.pace and (terms := pace_terms(self.table, norm.metric)) is not None:
                 expected += np.log(terms @ norm.pace)
             yield self._series(norm, column, expected)
-            if norm.tail_from is not None and (
-                tail := norms.get(norm.metric._replace(kind=TAILS[norm.metric.kind]))
-            ):
+            if norm.tail_from is not None and (tail := norms.get(norm.metric._replace(kind=TAILS[norm.metric.kind]))):
                 beyond = Column(column.rows, (column.values - expected > norm.tail_from).astype(np.float64))
                 yield self._series(tail, beyond, tail.mean[0])
         for metric, norm in norms.items():  # An indicator that never holds in this table has no column.
@@ -108,9 +104,7 @@ class Watch:
         expected = [np.empty(len(columns[norm.metric].rows)) for norm in norms]
         for start in range(0, len(self.table.ids), _CHUNK):
             stop = min(start + _CHUNK, len(self.table.ids))
-            design = np.asfortranarray(
-                traffic.design(self.table, self.baseline.covariates, np.arange(start, stop))
-            )
+            design = np.asfortranarray(traffic.design(self.table, self.baseline.covariates, np.arange(start, stop)))
             for norm, into in zip(norms, expected, strict=True):
                 rows = columns[norm.metric].rows
                 part = slice(*np.searchsorted(rows, [start, stop]))
@@ -130,13 +124,9 @@ class Watch:
         if metric.kind in ("call_error", "error"):
             usual = max([0.02, *(norm.mean[0] for other, norm in norms.items() if other.kind == metric.kind)])
             n = [100] + [0] * (count - 1)
-            return Norm(
-                metric=metric, worse=1, noise=noise, n=n, mean=[usual] * count, sd=[], weights=[], least=0.1
-            )
+            return Norm(metric=metric, worse=1, noise=noise, n=n, mean=[usual] * count, sd=[], weights=[], least=0.1)
         parent = given(metric)
-        sibling = parent and next(
-            (norm for other, norm in norms.items() if parent in (other, given(other))), None
-        )
+        sibling = parent and next((norm for other, norm in norms.items() if parent in (other, given(other))), None)
         if not sibling:
             return None
         return Norm(metric=metric, worse=0, noise=noise, n=sibling.n, mean=[0.0] * count, sd=[], weights=[])

@@ -68,24 +68,19 @@ def describe(scanner: Scanner) -> tuple[WorkflowThresholds, list[str]]:
     for norm in sorted((norm for norm in baseline.norms if norm.worse), key=lambda norm: norm.metric.name):
         metric, method = norm.metric, norm.rule.method
         limit = norm.mean[0] + norm.worse * norm.least if norm.limit is None else norm.limit
-        day, week = (
-            firing_level(scanner, metric, None, hours) if method == "budget" else None for hours in (24, 168)
-        )
+        day, week = (firing_level(scanner, metric, None, hours) if method == "budget" else None for hours in (24, 168))
         levels = {
             "normal": norm.mean[0],
             "threshold": None if method == "off" else limit,
             "in_a_day": day,
             "in_a_week": week,
         }
-        figures = {
-            key: _rounded(shown(metric, level), 4) for key, level in levels.items() if level is not None
-        }
+        figures = {key: _rounded(shown(metric, level), 4) for key, level in levels.items() if level is not None}
         metrics[metric.name] = Threshold(runs=norm.n[0], method=method, fired=fired.get(metric, 0), **figures)
     start, end = (to_datetime(time).replace(microsecond=0) for time in (baseline.start, baseline.end))
     parts = [msgspec.structs.replace(baseline, norms=[]), *baseline.norms]
     lines = [
-        json.dumps(_rounded(msgspec.to_builtins(part, enc_hook=float), 6), separators=(",", ":"))
-        for part in parts
+        json.dumps(_rounded(msgspec.to_builtins(part, enc_hook=float), 6), separators=(",", ":")) for part in parts
     ]
     return WorkflowThresholds(start, end, baseline.runs, baseline.warnings, metrics), lines
 
@@ -108,21 +103,11 @@ def render(thresholds: Thresholds) -> str:
         lines += [f"{key} = {quoted(getattr(workflow, key))}" for key in ("start", "end", "runs", "warnings")]
         lines += ["", f"[workflows.{quoted(name)}.metrics]"]
         for metric, entry in workflow.metrics.items():
-            fields = ", ".join(
-                f"{key} = {quoted(value)}" for key, value in msgspec.to_builtins(entry).items()
-            )
+            fields = ", ".join(f"{key} = {quoted(value)}" for key, value in msgspec.to_builtins(entry).items())
             lines.append(f"{quoted(metric)} = {{ {fields} }}")
-    lines += [
-        "",
-        "# The statistics behind the figures above. They need no review, and must not be edited.",
-        "[model]",
-    ]
+    lines += ["", "# The statistics behind the figures above. They need no review, and must not be edited.", "[model]"]
     for name, parts in thresholds.model.items():
-        lines += [
-            f"{quoted(name)} = [",
-            *("  '{}',".format(part.replace("'", r"\u0027")) for part in parts),
-            "]",
-        ]
+        lines += [f"{quoted(name)} = [", *("  '{}',".format(part.replace("'", r"\u0027")) for part in parts), "]"]
     return "\n".join(lines) + "\n"
 
 
@@ -139,9 +124,7 @@ def baselines(thresholds: Thresholds, path: Path) -> dict[str, Baseline]:
             found[name] = baseline = msgspec.json.decode(head, type=Baseline)
             baseline.norms = [msgspec.json.decode(line, type=Norm) for line in lines]
         except (KeyError, ValueError) as error:
-            raise InputError(
-                path, f"the [model] of workflow {name!r} is damaged ({error})", _REMEDY
-            ) from None
+            raise InputError(path, f"the [model] of workflow {name!r} is damaged ({error})", _REMEDY) from None
         norms = {norm.metric.name: norm for norm in baseline.norms}
         for metric, entry in workflow.metrics.items():
             if metric not in norms:
@@ -181,10 +164,7 @@ def _looser(norm: Norm, was: Threshold, now: Threshold) -> tuple[float, float] |
     for old, new, slack in ((was.threshold, now.threshold, 0.35), (was.in_a_week, now.in_a_week, 1.0)):
         if old is not None and new is not None:
             before, after = tested(norm.metric, old), tested(norm.metric, new)
-            noise = (
-                slack * abs(before - norm.mean[0])
-                + 4 * norm.sd[0] * (1 / was.runs + 1 / max(now.runs, 1)) ** 0.5
-            )
+            noise = slack * abs(before - norm.mean[0]) + 4 * norm.sd[0] * (1 / was.runs + 1 / max(now.runs, 1)) ** 0.5
             if norm.worse * (after - before) > noise * relearnt + 1e-9:
                 return old, new
     return None

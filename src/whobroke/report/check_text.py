@@ -8,15 +8,7 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from whobroke.model.text import listing, plural
-from whobroke.model.verdict import (
-    ChangeSeen,
-    ErrorCount,
-    Evidence,
-    IncidentReport,
-    Report,
-    Routing,
-    WorkflowReport,
-)
+from whobroke.model.verdict import ChangeSeen, ErrorCount, Evidence, IncidentReport, Report, Routing, WorkflowReport
 from whobroke.report import words
 from whobroke.report.terminal import COLOURS, fields, lines, safe, table
 
@@ -45,9 +37,8 @@ def render(report: Report) -> Iterator[RenderableType]:
     if rest := report.workflows[_MOST_WORKFLOWS:]:
         counts = Counter(workflow.status for workflow in rest)
         yield ""
-        yield safe(
-            f"{plural(len(rest), 'smaller workflow')}: {listing([f'{n} {s}' for s, n in counts.items()])}. --json lists them."
-        )
+        states = listing([f"{count} {status}" for status, count in counts.items()])
+        yield safe(f"{plural(len(rest), 'smaller workflow')}: {states}. --json lists them.")
     for notice in report.notices:
         if not notice.workflow:
             yield safe(f"Notice: {notice.text}")
@@ -66,10 +57,7 @@ def _incident(incident: IncidentReport) -> Iterator[RenderableType]:
                 "Root cause" if cause.confidence >= 0.7 else "First suspect",
                 safe(words.component(cause), "bold") + safe(f", {words.sureness(cause)}"),
             ),
-            (
-                "Other suspects",
-                ", ".join(f"{words.component(each)} ({each.confidence:.2f})" for each in others),
-            ),
+            ("Other suspects", ", ".join(f"{words.component(each)} ({each.confidence:.2f})" for each in others)),
             ("What happened", incident.summary),
             ("Since", words.since(incident)),
             ("Affects", words.affected(cause.segment) if cause.segment else None),
@@ -115,24 +103,16 @@ def _routing(routing: Routing) -> RenderableType:
     sides = (routing.before, routing.after)
     taken = sorted({route for side in sides for row in side.values() for route in row})[:8]
     rows = (
-        (
-            truth,
-            *(
-                " → ".join(str(side.get(truth, {}).get(route, 0)) for side in sides if side)
-                for route in taken
-            ),
-        )
+        (truth, *(" → ".join(str(side.get(truth, {}).get(route, 0)) for side in sides if side) for route in taken))
         for truth in sorted({*routing.before, *routing.after})[:12]
     )
-    return table(
-        [f"True route, against where {routing.router} sent it", *(f">{route}" for route in taken)], rows
-    )
+    return table([f"True route, against where {routing.router} sent it", *(f">{route}" for route in taken)], rows)
 
 
 def _errors(errors: Sequence[ErrorCount]) -> Text:
     def line(error: ErrorCount) -> Text:
         likely = words.estimate(error.runs, "share")[1]
-        count = f"{error.count:,} of {plural(error.runs.n, 'run')} (likely {likely})"
+        count = f"{error.count:,} of {plural(error.runs.n, 'run')} ({likely})"
         return safe(f"{count}  {error.component or 'whole run'}: {error.message}", width=220)
 
     return lines(map(line, errors))
@@ -155,18 +135,13 @@ def _workflow(workflow: WorkflowReport, report: Report) -> Iterator[RenderableTy
         workflow.baseline,
         Counter(metric.state.replace("no_data", "lack data") for metric in workflow.metrics),
     )
-    learnt = (
-        f"{plural(baseline.runs, 'run')}, {baseline.start[:10]} to {baseline.end[:10]}" if baseline else None
-    )
-    cost = (
-        words.estimate(workflow.cost_per_successful_run, "usd") if workflow.cost_per_successful_run else None
-    )
+    learnt = f"{plural(baseline.runs, 'run')}, {baseline.start[:10]} to {baseline.end[:10]}" if baseline else None
+    cost = words.estimate(workflow.cost_per_successful_run, "usd") if workflow.cost_per_successful_run else None
     rows: list[tuple[str, RenderableType | None]] = [
         ("No verdict", workflow.lacking),
         (
             "Baseline",
-            learnt
-            and learnt + (", provisional until it has 14 days" if baseline and baseline.provisional else ""),
+            learnt and learnt + (", provisional until it has 14 days" if baseline and baseline.provisional else ""),
         ),
         (
             "Judged",
@@ -177,14 +152,9 @@ def _workflow(workflow: WorkflowReport, report: Report) -> Iterator[RenderableTy
         ("Metrics", listing([f"{count} {state}" for state, count in states.most_common()])),
         (
             "Cost",
-            cost
-            and f"{cost[0].partition(' in ')[0]} per successful run"
-            + (f" (likely {cost[1]})" if cost[1] else ""),
+            cost and f"{cost[0].partition(' in ')[0]} per successful run" + (f" (likely {cost[1]})" if cost[1] else ""),
         ),
-        (
-            "Notices",
-            lines(safe(notice.text) for notice in report.notices if notice.workflow == workflow.name),
-        ),
+        ("Notices", lines(safe(notice.text) for notice in report.notices if notice.workflow == workflow.name)),
     ]
     if workflow.lacking:
         rows += [
@@ -210,6 +180,4 @@ def _workflow(workflow: WorkflowReport, report: Report) -> Iterator[RenderableTy
             for agent in (*slowest, *[costliest] * (costliest not in slowest))
         )
         yield ""
-        yield table(
-            ["Agents, slowest first", ">Runs", ">Typical time", ">Slowest 5%", ">Cost per run", ""], uses
-        )
+        yield table(["Agents, slowest first", ">Runs", ">Typical time", ">Slowest 5%", ">Cost per run", ""], uses)

@@ -32,7 +32,7 @@ _LACKS: Final = {
     "tokens": "No token counts: cost, and growth in what agents read or write, cannot be seen.",
     "payloads": "No payloads: a broken hand-off cannot be seen, so a victim may be suspected in place of its sender.",
     "scores": "No scores: an answer that is wrong but well-formed cannot be seen.",
-    "labels": "No labels: a fault in one region or kind of request is diluted, and a shift in the mix looks like a fault.",
+    "labels": "No labels: a fault in one kind of request is diluted, and a shift in the mix looks like a fault.",
     "versions": "No versions or system prompts: a deploy shows only if it changes a model, parameter or tool.",
 }
 
@@ -83,9 +83,7 @@ def examine(surveys: dict[str, Survey], reading: Reading) -> Checkup:
     if reading.setup_traces:
         remarks.append(f"{plural(reading.setup_traces, 'trace')} only set an agent up, and are no runs.")
     if reading.stray_remarks:
-        remarks.append(
-            f"{plural(reading.stray_remarks, 'log record')} or scores belong to no span in these files."
-        )
+        remarks.append(f"{plural(reading.stray_remarks, 'log record')} or scores belong to no span in these files.")
     if len(surveys) >= 10 and runs < 3 * len(surveys):
         remarks.append(
             'Nearly every run has its own workflow name. If they are one kind of job, set [runs] workflow = "NAME".'
@@ -105,9 +103,7 @@ def _workflow(name: str, survey: Survey) -> WorkflowCheckup:
     def named(kind: str) -> list[str]:
         return sorted(each for what, each in survey.recognised if what == kind)
 
-    scores = {
-        score: "low" if better_low(score, survey.settings) else "high" for score in sorted(survey.scores)
-    }
+    scores = {score: "low" if better_low(score, survey.settings) else "high" for score in sorted(survey.scores)}
     return WorkflowCheckup(
         name,
         survey.runs,
@@ -129,35 +125,25 @@ def _workflow(name: str, survey: Survey) -> WorkflowCheckup:
 def _assumed(survey: Survey, ways: list[str], scores: dict[str, str]) -> Iterator[Assumption]:
     settings = survey.settings
     if not (settings.runs.workflow or settings.runs.workflow_attribute):
-        yield Assumption(
-            "The workflow is named by its service and entry point, with ids taken out.", "[runs] workflow"
-        )
+        yield Assumption("The workflow is named by its service and entry point, with ids taken out.", "[runs] workflow")
     for way in ways:
         if way in _GUESSED_AGENTS:
             yield Assumption(_GUESSED_AGENTS[way], "[agents] spans, ignore, rename")
     if survey.having["shared state"]:
         yield Assumption(
-            "Agents share state, so each field's sender is the agent that last wrote it.",
-            "[agents] field_senders",
+            "Agents share state, so each field's sender is the agent that last wrote it.", "[agents] field_senders"
         )
     if survey.having["later turns"] and not settings.runs.conversation_attribute:
         yield Assumption(
-            "Runs that share a session or thread id are turns of one conversation.",
-            "[runs] conversation_attribute",
+            "Runs that share a session or thread id are turns of one conversation.", "[runs] conversation_attribute"
         )
     if survey.having["prompts"]:
-        yield Assumption(
-            "Words of a system prompt that differ between runs are not an edit.", "[changes] prompt_masks"
-        )
+        yield Assumption("Words of a system prompt that differ between runs are not an edit.", "[changes] prompt_masks")
     for direction in ("low", "high"):
-        if names := [
-            name for name, better in scores.items() if better == direction and name not in settings.scores
-        ]:
+        if names := [name for name, better in scores.items() if better == direction and name not in settings.scores]:
             yield Assumption(f"Better {direction}: {listing(names)}.", "[scores.NAME] better")
     if many := [label for label, values in survey.labels.items() if len(values) > MAX_VALUES]:
-        yield Assumption(
-            f"Too many values to be a label, unless a few dominate: {listing(many)}.", "[runs] labels"
-        )
+        yield Assumption(f"Too many values to be a label, unless a few dominate: {listing(many)}.", "[runs] labels")
 
 
 def _missing(survey: Survey, recognised: list[str]) -> Iterator[Lack]:
@@ -168,9 +154,7 @@ def _missing(survey: Survey, recognised: list[str]) -> Iterator[Lack]:
         if not having[kind]:
             yield Lack(kind.replace(" ", "_"), text, recipe(kind, recognised))
         elif kind in ("agents", "tokens", "payloads") and having[kind] < survey.runs / 2:
-            yield Lack(
-                kind, f"Only {having[kind]:,} of {survey.runs:,} runs have {kind}.", recipe(kind, recognised)
-            )
+            yield Lack(kind, f"Only {having[kind]:,} of {survey.runs:,} runs have {kind}.", recipe(kind, recognised))
     if having["scores"] and not having["agent scores"] and len(survey.components["agent"]) > 1:
         text = "Only whole runs are scored: a quiet loss of quality will be seen, but often not pinned on one agent."
         yield Lack("agent_scores", text, recipe("scores", ())[:2])
@@ -185,15 +169,13 @@ def _missing(survey: Survey, recognised: list[str]) -> Iterator[Lack]:
         yield Lack("prices", f"No price for {listing(models)}: cost is unknown.", add)
     if any("dropped attributes" in gap for gap in survey.gaps):
         yield Lack(
-            "attributes",
-            "The SDK dropped attributes, perhaps token counts.",
-            recipe("dropped attributes", recognised),
+            "attributes", "The SDK dropped attributes, perhaps token counts.", recipe("dropped attributes", recognised)
         )
     days = (survey.end - survey.start) / DAY
     if survey.runs < 2 * MIN_RUNS or days < FULL_DAYS:
         text = (
-            f"Too little history: {plural(survey.runs, 'run')} over {days:.1f} days. A first verdict needs {MIN_RUNS} runs "
-            f"over 2 days and then some to judge; the baseline is complete at {FULL_DAYS} days."
+            f"Too little history: {plural(survey.runs, 'run')} over {days:.1f} days. A first verdict needs "
+            f"{MIN_RUNS} runs over 2 days and then some to judge; the baseline is complete at {FULL_DAYS} days."
         )
         yield Lack(
             "history",
@@ -203,9 +185,7 @@ def _missing(survey: Survey, recognised: list[str]) -> Iterator[Lack]:
 
 
 def render(checkup: Checkup) -> Iterator[RenderableType]:
-    yield safe(
-        f"Read {plural(checkup.runs, 'run')} from {plural(checkup.files, 'file')} ({listing(checkup.formats)})."
-    )
+    yield safe(f"Read {plural(checkup.runs, 'run')} from {plural(checkup.files, 'file')} ({listing(checkup.formats)}).")
     yield from map(safe, checkup.remarks)
     for workflow in checkup.workflows[:8]:
         yield ""
@@ -221,16 +201,10 @@ def render(checkup: Checkup) -> Iterator[RenderableType]:
                     or "no GenAI attributes",
                 ),
                 *((title, listing(list(getattr(workflow, title.lower())), 15)) for title in named),
-                (
-                    "Gaps",
-                    lines(safe(f"{gap} ({plural(count, 'run')})") for gap, count in workflow.gaps.items()),
-                ),
+                ("Gaps", lines(safe(f"{gap} ({plural(count, 'run')})") for gap, count in workflow.gaps.items())),
                 (
                     "Assumed",
-                    lines(
-                        safe(each.text) + safe(f" To override: {each.setting}", "dim")
-                        for each in workflow.assumed
-                    ),
+                    lines(safe(each.text) + safe(f" To override: {each.setting}", "dim") for each in workflow.assumed),
                 ),
             ]
         )

@@ -61,9 +61,7 @@ def graph(workflow: WorkflowReport, incident: IncidentReport | None) -> Graph:
         )
         if cause.component not in agents:
             callers = [
-                a
-                for a in agents
-                if any(each.where == f"{cause.component} (in {a})" for each in incident.evidence)
+                a for a in agents if any(each.where == f"{cause.component} (in {a})" for each in incident.evidence)
             ]
             edges += [
                 (cause.component, agent, 0.0)
@@ -72,8 +70,7 @@ def graph(workflow: WorkflowReport, incident: IncidentReport | None) -> Graph:
             agents.append(cause.component)
     layer = _layers(agents, edges)
     columns = [
-        [agent for agent in agents if layer[agent] == number]
-        for number in range(max(layer.values(), default=0) + 1)
+        [agent for agent in agents if layer[agent] == number] for number in range(max(layer.values(), default=0) + 1)
     ]
     tallest = max(map(len, columns))
     places = {
@@ -117,13 +114,7 @@ def _curve(start: tuple[float, float], end: tuple[float, float]) -> str:
         return f"M{x1},{y1} C{middle},{y1} {middle},{y2} {x2 - 2},{y2}"
     # An edge that skips a column arcs above the boxes, and one that goes back arcs below.
     down = x2 <= x1
-    x1, x2, y1, y2, bend = (
-        x1 + width / 2,
-        x2 + width / 2,
-        y1 + height * down,
-        y2 + height * down,
-        40 if down else -40,
-    )
+    x1, x2, y1, y2, bend = (x1 + width / 2, x2 + width / 2, y1 + height * down, y2 + height * down, 40 if down else -40)
     return f"M{x1},{y1} C{x1},{y1 + bend} {x2},{y2 + bend} {x2},{y2 + bend / 20}"
 
 
@@ -143,10 +134,7 @@ def plot(chart: Chart, unit: str) -> Plot | None:
     if not points:
         return None
     first, last = points[0][0], points[-1][0]
-    levels = [
-        (chart.normal, "normal"),
-        *([(chart.threshold, "threshold")] if chart.threshold is not None else []),
-    ]
+    levels = [(chart.normal, "normal"), *([(chart.threshold, "threshold")] if chart.threshold is not None else [])]
     values = [*(value for _, value, _ in points), *(value for value, _ in levels)]
     margin = (max(values) - min(values)) * 0.1 or abs(values[0]) * 0.1 or 0.01
     low = max(0.0, min(values) - margin) if min(values) >= 0 else min(values) - margin
@@ -168,11 +156,7 @@ def plot(chart: Chart, unit: str) -> Plot | None:
     return Plot(
         " ".join(f"{x(time)},{y(value)}" for time, value, _ in points),
         [
-            (
-                x(t),
-                y(v),
-                f"{iso(t)[:16].replace('T', ' ') + ' UTC: ' if dated else ''}{amount(v, unit)} in {n:,} runs",
-            )
+            (x(t), y(v), f"{iso(t)[:16].replace('T', ' ') + ' UTC: ' if dated else ''}{amount(v, unit)} in {n:,} runs")
             for t, v, n in points
         ],
         [(y(value), kind, f"{kind} {amount(value, unit)}") for value, kind in levels],
@@ -181,9 +165,7 @@ def plot(chart: Chart, unit: str) -> Plot | None:
             for time, text in chart.marks
             if first <= time <= last
         ],
-        [(x(time), when(time)) for time in times]
-        if dated
-        else [(x(first), "baseline"), (x(last), "compared")],
+        [(x(time), when(time)) for time in times] if dated else [(x(first), "baseline"), (x(last), "compared")],
         [(y(value), amount(value, unit)) for value in (low, (low + high) / 2, high)],
         (_LEFT, _TOP, right, bottom),
     )

@@ -22,9 +22,7 @@ def render(report: Report) -> str:
     )
     environment.globals |= {"words": words, "drawing": drawing, "plural": plural}
     workflows = {workflow.name: workflow for workflow in report.workflows}
-    return environment.get_template("report.html").render(
-        report=report, headline=headline(report), workflows=workflows
-    )
+    return environment.get_template("report.html").render(report=report, headline=headline(report), workflows=workflows)
 
 
 def _printable(value: Any) -> Any:

@@ -3,9 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Final
 
-_CONTENT: Final = (
-    "export OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_AND_EVENT  # older libraries: true"
-)
+_CONTENT: Final = "export OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_AND_EVENT  # older libraries: true"
 _ANY: Final = ""
 
 
@@ -45,18 +43,14 @@ _RECIPES: Final[Mapping[str, Mapping[str, list[str]]]] = {
     "tokens": {
         "LangGraph": ["model = ChatOpenAI(model=..., stream_usage=True)"],
         "OpenAI Agents": ["agent = Agent(..., model_settings=ModelSettings(include_usage=True))"],
-        "LlamaIndex": [
-            'llm = OpenAI(model=..., additional_kwargs={"stream_options": {"include_usage": True}})'
-        ],
+        "LlamaIndex": ['llm = OpenAI(model=..., additional_kwargs={"stream_options": {"include_usage": True}})'],
         _ANY: [
             "# A stream reports usage only when asked to:",
             'client.chat.completions.create(..., stream_options={"include_usage": True})',
         ],
     },
     "payloads": {
-        "OpenAI Agents": [
-            "Runner.run(agent, question, run_config=RunConfig(trace_include_sensitive_data=True))"
-        ],
+        "OpenAI Agents": ["Runner.run(agent, question, run_config=RunConfig(trace_include_sensitive_data=True))"],
         "Pydantic AI": ["Agent.instrument_all(InstrumentationSettings(include_content=True))"],
         "Vercel AI": ["experimental_telemetry: { isEnabled: true, recordInputs: true, recordOutputs: true }"],
         "OpenInference": ["export OPENINFERENCE_HIDE_INPUTS=false OPENINFERENCE_HIDE_OUTPUTS=false"],

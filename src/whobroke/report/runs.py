@@ -31,12 +31,7 @@ def run_json(run: Run, prices: dict[str, Price]) -> dict[str, Any]:
         **totals(run, prices)._asdict(),
         "models": list({call.name: None for call in run.calls if call.kind == "model"}),
         "tool_calls": [
-            {
-                "agent": run.agent_of(call),
-                "tool": call.name,
-                "error": call.error is not None,
-                "retry": call.retry,
-            }
+            {"agent": run.agent_of(call), "tool": call.name, "error": call.error is not None, "retry": call.retry}
             for call in run.calls
             if call.kind == "tool"
         ],
@@ -52,16 +47,13 @@ def run_json(run: Run, prices: dict[str, Price]) -> dict[str, Any]:
             for each in run.handoffs
         ],
         "version": run.version,
-        "agent_versions": {
-            turn.agent: turn.setup.version for turn in run.turns if turn.setup and turn.setup.version
-        },
+        "agent_versions": {turn.agent: turn.setup.version for turn in run.turns if turn.setup and turn.setup.version},
         "conversation": run.conversation,
         "turn": run.conversation_turn,
         "labels": run.labels,
         "attributes": run.attributes,
         "scores": [
-            {"name": each.name, "value": each.value, "label": each.label, "agent": each.agent}
-            for each in run.scores
+            {"name": each.name, "value": each.value, "label": each.label, "agent": each.agent} for each in run.scores
         ],
         "spans": run.spans,
         "gaps": run.gaps,
@@ -71,9 +63,7 @@ def run_json(run: Run, prices: dict[str, Price]) -> dict[str, Any]:
 def run_table(runs: Sequence[Run], prices: dict[str, Price]) -> RenderableType:
     def row(run: Run) -> tuple[object, ...]:
         used = totals(run, prices)
-        status = safe(
-            run.status + " (gap)" * bool(run.gaps), {"error": "red", "paused": "yellow"}.get(run.status, "")
-        )
+        status = safe(run.status + " (gap)" * bool(run.gaps), {"error": "red", "paused": "yellow"}.get(run.status, ""))
         path = shorten(" → ".join(run.agents), 100) or "no agent names"
         return (
             run.id[:12],
@@ -88,9 +78,7 @@ def run_table(runs: Sequence[Run], prices: dict[str, Price]) -> RenderableType:
 
 
 def _tokens(used: Totals) -> str:
-    return " / ".join(
-        "unknown" if count is None else f"{count:,}" for count in (used.input_tokens, used.output_tokens)
-    )
+    return " / ".join("unknown" if count is None else f"{count:,}" for count in (used.input_tokens, used.output_tokens))
 
 
 def run_detail(run: Run, prices: dict[str, Price]) -> Iterator[RenderableType]:

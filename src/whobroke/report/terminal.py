@@ -12,12 +12,7 @@ from rich.text import Text
 
 from whobroke.model.text import printable, shorten
 
-COLOURS: Final = {
-    "critical": "bold red",
-    "degraded": "bold yellow",
-    "nominal": "bold green",
-    "unknown": "bold",
-}
+COLOURS: Final = {"critical": "bold red", "degraded": "bold yellow", "nominal": "bold green", "unknown": "bold"}
 _RUNNER_COMMAND: Final = re.compile(r"(?<!\S):(?=:)|#(?=#\[)")
 
 

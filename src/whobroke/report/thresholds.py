@@ -32,11 +32,7 @@ def thresholds_json(thresholds: Thresholds, looser: Sequence[Loosening], left_ou
 
 
 def render(
-    thresholds: Thresholds,
-    looser: Sequence[Loosening],
-    left_out: list[str],
-    written: Path | None,
-    reason: str,
+    thresholds: Thresholds, looser: Sequence[Loosening], left_out: list[str], written: Path | None, reason: str
 ) -> Iterator[RenderableType]:
     for name, workflow in thresholds.workflows.items() if written else ():
         yield safe(f"Workflow {name}", "bold") + safe(
@@ -46,21 +42,14 @@ def render(
             (
                 metric,
                 entry.method,
-                *(
-                    _level(metric, level)
-                    for level in (entry.normal, entry.threshold, entry.in_a_day, entry.in_a_week)
-                ),
+                *(_level(metric, level) for level in (entry.normal, entry.threshold, entry.in_a_day, entry.in_a_week)),
                 entry.fired,
             )
             for metric, entry in workflow.metrics.items()
         )
-        yield table(
-            ["Metric", "=Method", ">Normal", ">Threshold", ">Seen in a day", ">In a week", ">Fired"], rows
-        )
+        yield table(["Metric", "=Method", ">Normal", ">Threshold", ">Seen in a day", ">In a week", ">Fired"], rows)
         fired = sum(entry.fired for entry in workflow.metrics.values())
-        yield safe(
-            f"  On the baseline itself, these {len(workflow.metrics)} thresholds would have fired {plural(fired, 'time')}."
-        )
+        yield safe(f"  On the baseline itself, these thresholds would have fired {plural(fired, 'time')}.")
         yield from (safe(f"  Warning: {warning}", "yellow") for warning in workflow.warnings)
         yield ""
     if left_out:

@@ -14,9 +14,7 @@ def amount(value: float | None, unit: str) -> str:
         case "seconds":
             return f"{value:.2f} s" if value < 10 else f"{value:,.0f} s"
         case "usd":
-            return (
-                f"${value:,.2f}" if value >= 0.1 or not value else f"${float(f'{value:.2g}'):.8f}".rstrip("0")
-            )
+            return f"${value:,.2f}" if value >= 0.1 or not value else f"${float(f'{value:.2g}'):.8f}".rstrip("0")
         case "tokens" | "size" if value >= 10:
             return f"{value:,.0f}"
         case _:
@@ -61,9 +59,7 @@ def since(incident: IncidentReport) -> str:
     delay = (detected - onset).total_seconds() / 3600
     text = f"{moment(incident.onset)}, give or take {_hours(spread)}; detected {_hours(delay)} later"
     if incident.closed_at:
-        text += (
-            f"; {'accepted' if incident.accepted_because else 'recovered'} at {moment(incident.closed_at)}"
-        )
+        text += f"; {'accepted' if incident.accepted_because else 'recovered'} at {moment(incident.closed_at)}"
     return text
 
 

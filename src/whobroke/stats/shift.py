@@ -50,11 +50,7 @@ def z_score(noise: Noise, seen: Comparison) -> Numbers:
     pooled = _inside((n * after + m * before) / (n + m))
     deviance = 2 * (n * _divergence(after, pooled) + m * _divergence(before, pooled))
     rate = np.sqrt(np.maximum(deviance, 0) / (dispersion + days * pooled * (1 - pooled) / sampling))
-    return (
-        np.sign(seen.shift)
-        * np.where(noise.bounded, rate, gaussian)
-        * ((seen.n > 0) & (seen.reference_n > 0))
-    )
+    return np.sign(seen.shift) * np.where(noise.bounded, rate, gaussian) * ((seen.n > 0) & (seen.reference_n > 0))
 
 
 def run_variance(noise: Noise, level: Numbers) -> Numbers:
@@ -73,9 +69,7 @@ def smallest_shift(noise: Noise, seen: Comparison, direction: int, z: float) -> 
 
 def _day_share(seen: Comparison) -> Numbers:
     """A day's noise averages out over several days, on either side."""
-    return np.minimum(1, 26 / np.maximum(seen.hours, 1)) + np.minimum(
-        1, 24 / np.maximum(seen.reference_hours, 1)
-    )
+    return np.minimum(1, 26 / np.maximum(seen.hours, 1)) + np.minimum(1, 24 / np.maximum(seen.reference_hours, 1))
 
 
 def _inside(p: Numbers) -> Numbers:

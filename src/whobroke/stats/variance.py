@@ -6,9 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 
-def within_cluster_correlation(
-    residuals: NDArray[np.float64], cluster: NDArray[np.int64]
-) -> tuple[float, float]:
+def within_cluster_correlation(residuals: NDArray[np.float64], cluster: NDArray[np.int64]) -> tuple[float, float]:
     """The correlation of two runs in one cluster, and the size of the average run's cluster."""
     sizes = np.bincount(cluster).astype(float)
     pairs, squares = float(sizes @ (sizes - 1)), float(residuals @ residuals)
@@ -19,9 +17,7 @@ def within_cluster_correlation(
     return min(1.0, max(0.0, correlation + 1 / sqrt(pairs))), 1 + pairs / len(residuals)
 
 
-def between_day_variance(
-    residuals: NDArray[np.float64], day: NDArray[np.int64], within: float
-) -> tuple[float, float]:
+def between_day_variance(residuals: NDArray[np.float64], day: NDArray[np.int64], within: float) -> tuple[float, float]:
     """The moment estimate, perhaps negative, and its standard error if days do not differ.
 
     `within` is one run's variance.

@@ -22,9 +22,7 @@ _ENVELOPES: Final = (
     ({"blocks", "tool_name", "raw_output"}, ("raw_output",)),
     ({"content", "content_type", "run_id"}, ("content",)),
 )
-_ENVELOPE_KEYS: Final = frozenset({"kwargs", "input", "messages", "role", "type"}).union(
-    *(k for k, _ in _ENVELOPES)
-)
+_ENVELOPE_KEYS: Final = frozenset({"kwargs", "input", "messages", "role", "type"}).union(*(k for k, _ in _ENVELOPES))
 _CUT_MESSAGES: Final = re.compile(r'\[\s*\{\s*"(?:role|parts)"|\{\s*"(?:messages|inputs|outputs)"')
 _FLAT: Final = re.compile(
     r"(llm\.input_messages|llm\.output_messages|gen_ai\.prompt|gen_ai\.completion)\.(\d{1,6})\.(.+)"
@@ -60,20 +58,14 @@ def payload(raw: Any, depth: int = 0) -> Any:
         return payload(next(iter(data.values())), depth + 1)
     if message := as_message(data):
         return said(message)
-    if isinstance(
-        history := data.get("messages"), list
-    ):  # Shared state: the newest message stands for the chat.
+    if isinstance(history := data.get("messages"), list):  # Shared state: the newest message stands for the chat.
         latest = payload(history, depth + 1)
         return latest if len(data) == 1 else data | {"messages": latest}
     return data
 
 
 def said(message: Message) -> Any:
-    return (
-        _data_or_prose(message.text)
-        if message.text or not message.requests
-        else message.requests[-1].arguments
-    )
+    return _data_or_prose(message.text) if message.text or not message.requests else message.requests[-1].arguments
 
 
 def _data_or_prose(text: str) -> Any:
@@ -87,18 +79,14 @@ def span_input(node: Node) -> Any:
     messages = prompt_messages(node)
     if node.kind == "tool":
         return parsed(messages[-1].text) if messages else None
-    last = next(
-        (message for message in reversed(messages) if message.role != "system" and message.text), None
-    )
+    last = next((message for message in reversed(messages) if message.role != "system" and message.text), None)
     return last and said(last)
 
 
 def span_output(node: Node) -> Any:
     if "output" in node.fields and node.kind != "model":
         return payload(node.fields["output"])
-    answer = (
-        reply(node) if node.span.events or "output" in node.fields or "flat_output" in node.fields else None
-    )
+    answer = reply(node) if node.span.events or "output" in node.fields or "flat_output" in node.fields else None
     return answer and said(answer)
 
 
@@ -157,9 +145,7 @@ def _flattened(node: Node, prefixes: tuple[str, str]) -> list[Message]:
             if call := _FLAT_CALL.fullmatch(key):
                 calls[call[1]][call[2]] = value
         text = part.get("content") or "\n".join(str(v) for key, v in part.items() if key.endswith(".text"))
-        requests = (
-            ToolRequest(c.get("id"), str(c.get("name")), parsed(c.get("arguments"))) for c in calls.values()
-        )
+        requests = (ToolRequest(c.get("id"), str(c.get("name")), parsed(c.get("arguments"))) for c in calls.values())
         message = as_message({"role": part.get("role", "user"), "content": text})
         messages.append((message or Message("user", ""))._replace(requests=tuple(requests)))
     return messages

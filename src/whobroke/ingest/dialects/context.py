@@ -59,11 +59,7 @@ def workflow_name(outer: list[Node], nodes: list[Node], settings: RunSettings) -
 def _workflow(service: str, entry: str) -> str:
     entry = without_ids(re.sub(r"^invoke_(?:agent|workflow) |\.(?:workflow|kickoff|run)$", "", entry))
     entry = entry if entry.strip("* ") else "unnamed"
-    return (
-        entry
-        if not service or service == entry or service.startswith("unknown_service")
-        else f"{service}/{entry}"
-    )
+    return entry if not service or service == entry or service.startswith("unknown_service") else f"{service}/{entry}"
 
 
 def own_attributes(outer: list[Node]) -> dict[str, str]:
@@ -82,9 +78,7 @@ def own_attributes(outer: list[Node]) -> dict[str, str]:
 
 @lru_cache(maxsize=4096)
 def _own_name(key: str) -> str | None:
-    name = next(
-        (key[len(prefix) :] for prefix in (*METADATA_PREFIXES, "app.") if key.startswith(prefix)), key
-    )
+    name = next((key[len(prefix) :] for prefix in (*METADATA_PREFIXES, "app.") if key.startswith(prefix)), key)
     return None if key in _KNOWN or _NOT_THE_APPS.match(name) else name
 
 

@@ -35,13 +35,8 @@ def read_failure(node: Node) -> None:
     if _PAUSE.match(kind) or _PAUSE.match(detail[:200]):
         node.paused = True
     elif message is not None and not (_CONTROL_FLOW.match(kind) or _CONTROL_FLOW.match(detail[:200])):
-        kind, line = (
-            kind.rpartition(".")[2],
-            detail.strip().partition("\n")[0].partition("Traceback")[0][:300],
-        )
-        node.error = (
-            line if kind in line else ": ".join(filter(None, (kind, line)))
-        ) or "error with no message"
+        kind, line = (kind.rpartition(".")[2], detail.strip().partition("\n")[0].partition("Traceback")[0][:300])
+        node.error = (line if kind in line else ": ".join(filter(None, (kind, line)))) or "error with no message"
 
 
 def _error_in_result(raw: Any) -> str | None:

@@ -100,17 +100,13 @@ def _unwrapped(item: dict[str, Any]) -> dict[str, Any] | None:
         body = item["data"] if isinstance(item.get("data"), dict) else item
         return body | {"role": kind.partition("Message")[0]} if "content" in body else None
     for key in ("message", "content"):  # A choice, a generation or a candidate.
-        if isinstance(inner := item.get(key), dict) and (
-            "role" in inner or "kwargs" in inner or "type" in inner
-        ):
+        if isinstance(inner := item.get(key), dict) and ("role" in inner or "kwargs" in inner or "type" in inner):
             return inner if "role" in inner else _unwrapped(inner)
     return None
 
 
 def _is_block(block: Any) -> bool:
-    return (
-        isinstance(block, dict) and len(block) == 1 and bool({"text", "toolUse", "toolResult"} & set(block))
-    )
+    return isinstance(block, dict) and len(block) == 1 and bool({"text", "toolUse", "toolResult"} & set(block))
 
 
 def _request(part: dict[str, Any]) -> ToolRequest | None:

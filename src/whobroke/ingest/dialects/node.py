@@ -30,9 +30,7 @@ class Node(Struct, eq=False, gc=False):
 
     def text(self, field: str) -> str | None:
         value = self.fields.get(field)
-        return (
-            value if value is None or (type(value) is str and value and value[0] != '"') else as_name(value)
-        )
+        return value if value is None or (type(value) is str and value and value[0] != '"') else as_name(value)
 
 
 class Plan(Struct, frozen=True, eq=False):
@@ -63,11 +61,7 @@ def read_span(span: Span, parent: Node | None) -> Node:
     fields = {}
     for field, key in plan.fields:
         fields[field] = attributes[key]
-    if (
-        len(plan.kind_keys) == 1
-        and type(value := attributes[plan.kind_keys[0]]) is str
-        and len(plan.kinds) < 50
-    ):
+    if len(plan.kind_keys) == 1 and type(value := attributes[plan.kind_keys[0]]) is str and len(plan.kinds) < 50:
         kind = plan.kinds.get(value) or plan.kinds.setdefault(value, _kind(attributes, plan, fields))
     else:
         kind = _kind(attributes, plan, fields)
@@ -92,12 +86,8 @@ def _kind(attributes: Attributes, plan: Plan, fields: dict[str, Any]) -> Kind:
 @lru_cache(maxsize=2048)
 def _plan(scope: str, *keys: str) -> Plan:
     present = set(keys)
-    fields = (
-        (field, next((k for k in names if k in present), None)) for field, names in tables.FIELDS.items()
-    )
-    spellings = (
-        (name, prefix + name) for name in tables.PARAMETERS for prefix in ("gen_ai.request.", "ai.settings.")
-    )
+    fields = ((field, next((k for k in names if k in present), None)) for field, names in tables.FIELDS.items())
+    spellings = ((name, prefix + name) for name in tables.PARAMETERS for prefix in ("gen_ai.request.", "ai.settings."))
     words = " ".join((scope, *keys)).lower()
     return Plan(
         tuple(key for key in tables.KINDS if key in present),

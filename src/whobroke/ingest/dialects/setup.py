@@ -12,9 +12,7 @@ from whobroke.ingest.dialects.tables import PARAMETERS
 from whobroke.ingest.jsontext import as_name, as_object, parsed
 from whobroke.model.run import Setup
 
-_DESCRIBING: Final = frozenset(
-    {"system", "template", "input", "flat_input", "parameters", "tools", "flat_tools"}
-)
+_DESCRIBING: Final = frozenset({"system", "template", "input", "flat_input", "parameters", "tools", "flat_tools"})
 
 
 def model_name(node: Node) -> str:
@@ -34,23 +32,17 @@ def finish(node: Node) -> Literal["cut_off", "refused"] | None:
         reasons += str(event.attributes.get("finish_reason", "")).lower()
     if "length" in reasons or "max_tokens" in reasons or "max_output_tokens" in reasons:
         return "cut_off"
-    return (
-        "refused" if any(word in reasons for word in ("filter", "refusal", "safety", "guardrail")) else None
-    )
+    return "refused" if any(word in reasons for word in ("filter", "refusal", "safety", "guardrail")) else None
 
 
 def read_setup(agent: Node | None, call: Node | None) -> Setup | None:
     """From an agent's span and its first model call."""
     version = (agent and agent.text("version")) or (call and call.text("version")) or None
-    if call is None or not (
-        call.span.events or call.plan.parameters or not _DESCRIBING.isdisjoint(call.fields)
-    ):
+    if call is None or not (call.span.events or call.plan.parameters or not _DESCRIBING.isdisjoint(call.fields)):
         return Setup(version) if version else None
     given = _parameters(call) | {name: call.span.attributes[key] for name, key in call.plan.parameters}
     parameters = {name: given[name] for name in PARAMETERS if isinstance(given.get(name), str | int | float)}
-    return Setup(
-        version, _system_prompt(call) or (agent and _instructions(agent)) or None, parameters, _tools(call)
-    )
+    return Setup(version, _system_prompt(call) or (agent and _instructions(agent)) or None, parameters, _tools(call))
 
 
 def _parameters(node: Node) -> dict[str, Any]:

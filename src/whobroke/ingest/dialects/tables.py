@@ -87,13 +87,7 @@ METADATA_PREFIXES: Final = (
 
 # The first key present wins.
 FIELDS: Final[Mapping[str, tuple[str, ...]]] = {
-    "agent": (
-        "gen_ai.agent.name",
-        "agent.name",
-        "agent_name",
-        "ai.telemetry.functionId",
-        *_metadata("lc_agent_name"),
-    ),
+    "agent": ("gen_ai.agent.name", "agent.name", "agent_name", "ai.telemetry.functionId", *_metadata("lc_agent_name")),
     "entity": ("graph.node.id", "traceloop.entity.name", "entity.1.name"),
     "node": _metadata("langgraph_node"),
     "graph_nodes": ("gen_ai.workflow.nodes",),
@@ -214,11 +208,7 @@ FIELDS: Final[Mapping[str, tuple[str, ...]]] = {
         "langfuse.trace.output",
     ),
     "flat_input": ("llm.input_messages.0.message.role", "gen_ai.prompt.0.role", "gen_ai.prompt.0.content"),
-    "flat_output": (
-        "llm.output_messages.0.message.role",
-        "gen_ai.completion.0.role",
-        "gen_ai.completion.0.content",
-    ),
+    "flat_output": ("llm.output_messages.0.message.role", "gen_ai.completion.0.role", "gen_ai.completion.0.content"),
     "system": ("gen_ai.system_instructions",),
     "template": ("llm.prompt_template.template",),
     "parameters": ("llm.invocation_parameters", "invocation_params", "langfuse.observation.model.parameters"),

@@ -41,9 +41,7 @@ def read_usage(node: Node) -> Usage | None:
     plain = type(read) is type(written) is int and _DETAILS.isdisjoint(fields)
     if plain and 0 <= read < _MOST and 0 <= written < _MOST and node.span.scope not in OMITS_ZERO_COUNTS:  # type: ignore[operator]
         return Usage(read, written)
-    counts = {
-        name: count for name in _NAMES if name in fields and (count := _count(fields[name])) is not None
-    }
+    counts = {name: count for name in _NAMES if name in fields and (count := _count(fields[name])) is not None}
     apart = False  # Whether the sender's convention keeps cached tokens out of the input count.
     if "input_tokens" not in counts and "output_tokens" not in counts:
         found = as_object(fields.get("usage_object")) or as_object(fields.get("usage_buckets"))
@@ -105,9 +103,7 @@ def _counts(usage: dict[str, Any], depth: int = 0) -> dict[str, int]:
     for key, value in usage.items():
         if isinstance(value, dict) and depth < 3:
             counts = _counts(value, depth + 1) | counts
-        elif (field := _FIELD_OF.get(re.sub(r"[._]", "", key.lower()))) and (
-            count := _count(value)
-        ) is not None:
+        elif (field := _FIELD_OF.get(re.sub(r"[._]", "", key.lower()))) and (count := _count(value)) is not None:
             counts[field] = count
     return counts
 

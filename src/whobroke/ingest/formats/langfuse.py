@@ -26,9 +26,7 @@ def read_document(document: dict[str, Any], source: Source) -> Iterator[Telemetr
     if any(isinstance(row, str) for row in rows):
         raise ValueError("the trace lists only its observations' ids; fetch each trace by its own id")
     yield from source.each(rows, lambda row: [_span(row, trace)])
-    yield from source.each(
-        document.get("scores") or trace.get("scores") or (), lambda row: _score(row, trace)
-    )
+    yield from source.each(document.get("scores") or trace.get("scores") or (), lambda row: _score(row, trace))
 
 
 def _span(row: dict[str, Any], trace: dict[str, Any]) -> Span:
@@ -43,8 +41,7 @@ def _span(row: dict[str, Any], trace: dict[str, Any]) -> Span:
         "model.name": row.get("model"),
         "model.parameters": first(row, "modelParameters", "model_parameters"),
         "usage_details": first(row, "usageDetails", "usage_details") or _older_usage(row),
-        "cost_details": costs
-        or {"total": first(row, "totalCost", "calculatedTotalCost", "calculated_total_cost")},
+        "cost_details": costs or {"total": first(row, "totalCost", "calculatedTotalCost", "calculated_total_cost")},
         "prompt.version": first(row, "promptVersion", "prompt_version"),
     }
     attributes = {f"langfuse.observation.{key}": value for key, value in own.items()}

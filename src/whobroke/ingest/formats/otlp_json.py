@@ -178,9 +178,7 @@ def _span(span: _Span, resource: Attributes, scope: str) -> Span:
         resource,
         scope,
         status.message if status and status.code and status.code in _ERROR_CODES else None,
-        [Event(e.name, e.time_unix_nano, _attributes(e.attributes)) for e in span.events]
-        if span.events
-        else (),
+        [Event(e.name, e.time_unix_nano, _attributes(e.attributes)) for e in span.events] if span.events else (),
         [normal_id(link.trace_id) for link in span.links] if span.links else (),
         span.dropped_attributes_count,
     )

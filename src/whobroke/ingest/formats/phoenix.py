@@ -25,12 +25,8 @@ def read_document(row: dict[str, Any], source: Source) -> Iterator[Telemetry]:
     context = row.get("context") or {name: row[f"context.{name}"] for name in ("trace_id", "span_id")}
     yield (span := console.span(row | {"context": context, "attributes": attributes}))
 
-    for name, prefix in {
-        found[1]: key[:-6] for key in row if (found := _SCORE_COLUMN.fullmatch(key))
-    }.items():
-        yield evaluation(
-            span.trace_id, span.span_id, name, row.get(f"{prefix}.score"), 0, row.get(f"{prefix}.label")
-        )
+    for name, prefix in {found[1]: key[:-6] for key in row if (found := _SCORE_COLUMN.fullmatch(key))}.items():
+        yield evaluation(span.trace_id, span.span_id, name, row.get(f"{prefix}.score"), 0, row.get(f"{prefix}.label"))
     for note in first(row, "annotations", "span_annotations") or ([row] if "annotation_name" in row else ()):
         result = note.get("result") or {key: first(note, key, f"result.{key}") for key in ("score", "label")}
         name = first(note, "annotation_name", "name")

@@ -25,9 +25,7 @@ _FORMATS: Final = {  # The first that matches reads the document.
 }
 _ENVELOPES: Final = ("data", "traces", "trace", "result", "runs", "spans")
 # A request's first field, perhaps behind a length, then a tag that no text contains.
-_PROTOBUF: Final = re.compile(
-    rb"(?:[\x00-\x09]...)?\n[\x80-\xff]{0,4}[\x00-\x7f](?:\x12|\n.*\x12)", re.DOTALL
-)
+_PROTOBUF: Final = re.compile(rb"(?:[\x00-\x09]...)?\n[\x80-\xff]{0,4}[\x00-\x7f](?:\x12|\n.*\x12)", re.DOTALL)
 _GIVE_UP_AFTER: Final = 100_000
 _REMEDY: Final = (
     "Give OTLP (JSON, JSON Lines or protobuf), the SDK's console output, or a JSON export from "

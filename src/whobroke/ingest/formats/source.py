@@ -47,14 +47,7 @@ class Source:
                 yield from list(read(row))
             except KeyError as error:
                 self.skip(f"a record has no {error}")
-            except (
-                ValueError,
-                TypeError,
-                AttributeError,
-                IndexError,
-                OverflowError,
-                RecursionError,
-            ) as error:
+            except (ValueError, TypeError, AttributeError, IndexError, OverflowError, RecursionError) as error:
                 self.skip(f"a malformed record ({error})")
 
 

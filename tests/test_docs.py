@@ -1,0 +1,31 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.reference import reference
+from whobroke.model.settings import Settings, load_settings
+
+ROOT = Path(__file__).parents[1]
+
+
+def block(page, language, number=0):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)[number]
+
+
+def test_the_command_reference_is_current():
+    assert (ROOT / "docs/commands.md").read_text(encoding="utf-8") == reference(), "Run `make docs`."
+
+
+@pytest.mark.parametrize(("page", "number"), [("docs/settings.md", 0), ("docs/thresholds.md", 1)])
+def test_the_example_settings_load(tmp_path, page, number):
+    (path := tmp_path / "whobroke.toml").write_text(block(page, "toml", number))
+    assert load_settings(path) != Settings()
+
+
+def test_the_recording_example_gives_its_run(whobroke):
+    app = subprocess.run([sys.executable, "-c", block("docs/recording.md", "python")], capture_output=True, check=True)
+    (run,) = whobroke("runs", "-", "--json", stdin=app.stdout).json["runs"]
+    assert (run["agents"], run["labels"], len(run["scores"])) == (["support", "writer"], {"region": "eu"}, 2)
