@@ -23,7 +23,7 @@ from whobroke.stats.intervals import wilson
 
 FIT_SEEDS = range(300), range(1000, 1050)
 REPORT_SEEDS = range(10_000, 10_320), range(11_000, 11_070)
-BUSY = ((12_000, True, 30_000), (12_001, False, 10_000))
+BUSY = ((12_000, True, 30_000), (12_001, False, 8_000))
 BANDS = ((0, 0.5), (0.5, 0.7), (0.7, 0.9), (0.9, 1.01))
 GROUPS: dict[str, Callable[[System], bool]] = {
     "All systems": lambda system: True,

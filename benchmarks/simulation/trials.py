@@ -17,6 +17,7 @@ from whobroke.model.settings import Settings
 SETTINGS = Settings(prices=PRICES)
 HEALTHY_DAYS = 90
 FAULTY_DAYS = 13
+BUSY_DAYS = 4
 
 
 @dataclass
@@ -43,7 +44,7 @@ def history(seed: int, faulty: bool, cache: Path | None, runs_per_day: float | N
     stored = cache and cache / f"{seed}-{faulty}-{runs_per_day}.pickle"
     if stored and stored.exists():
         return pickle.loads(stored.read_bytes())
-    watched = FAULTY_DAYS if faulty or runs_per_day else HEALTHY_DAYS
+    watched = BUSY_DAYS if runs_per_day else FAULTY_DAYS if faulty else HEALTHY_DAYS
     system = draw_system(seed, BASELINE_DAYS + watched, runs_per_day)
     if faulty:
         add_faults(system)
@@ -72,7 +73,7 @@ def run_trial(seed: int, faulty: bool, cache: Path | None, runs_per_day: float |
         shifted = any(START + day * DAY <= time for shift, day in system.shifts.items() if shift != "volume")
         return bool(time >= onsets.get(name, np.inf)) or (name == "traffic" and shifted)
 
-    notices = {incident.id for incident in replay.state.incidents if incident.is_only_traffic}
+    notices = {incident.id for incident in replay.state.incidents if incident.excuse}
     for effect in replay.effects:
         if effect.kind == "opened" and effect.suspect and effect.incident not in notices:
             trial.verdicts.append(
@@ -127,4 +128,4 @@ def compare_batches(seed: int, faulty: bool) -> tuple[System, list[str]]:
     table = builder.build()
     replay = Replay(table, SETTINGS, next_hour(int(table.end.max())), table.changes)
     replay.compare(np.arange(400) < 200)
-    return system, [incident.culprit.name for incident in replay.state.incidents if not incident.is_only_traffic]
+    return system, [incident.culprit.name for incident in replay.state.incidents if not incident.excuse]

@@ -148,6 +148,13 @@ def test_a_new_tool_asks_for_recalibration_and_is_watched_meanwhile():
     assert any(notice.kind == "recalibrate" and "tool search_v2" in notice.text for notice in report.notices)
 
 
+def test_a_new_agent_that_only_adds_a_step_is_a_notice():
+    grown = system(agents=[*system().agents, Agent("auditor", "model-s", None, 1000, 150, 0.0, False)])
+    report = check([*play(system(days=9)), *play(grown, 9.0)])
+    assert (report.status, report.incidents) == ("nominal", [])
+    assert any("a new agent takes part, which raises" in notice.text for notice in report.notices)
+
+
 def test_workflows_are_judged_apart_and_silence_is_not_health():
     runs = list(play(system(Fault("fails", "search", 9, 1))))
     for run in play(system(seed=2, days=11)):

@@ -23,7 +23,7 @@ from whobroke.monitor.series import Watch
 
 _CHANGES_PER_HOUR: Final = 1 / 240
 _MOST_FOR_A_CHANGE: Final = 10.0
-"""A deploy at the onset is evidence, never proof."""
+"""A deploy at the onset is evidence, never proof. It counts half for a component that shows nothing else."""
 _ALREADY_OPEN: Final = 3.0
 _MOST_MEDIATION: Final = 4.0
 _SHARED_KINDS: Final = ("score", "error", "cut_off", "tokens_in", "tokens_out", "model_calls")
@@ -46,6 +46,8 @@ class Diagnosis(NamedTuple):
     """The three are times: the likeliest start, and an 80% range for it."""
     borrowed: bool = False
     """The onset is that of an incident that was already open."""
+    new_agent: bool = False
+    """The symptom comes from work going to an agent that the baseline lacks."""
 
 
 class Debugger:
@@ -66,26 +68,31 @@ class Debugger:
         """`opened` and `now` are hours. `known` has the culprits of the open incidents.
 
         A mild effect of a known fault can take days to breach, and its own onset is then mostly noise.
-        So if most of the shift has been there since that fault began, try that time first.
+        So try that fault's onset first if most of the shift has been there since, or if some has and the rest
+        is no clear step.
         """
         rollup, clock = self.rollup(finding.segment), self.watch.clock
         line = rollup.index[finding.metric, finding.segment]
+        own = Timing(self.watch, rollup, finding, reference, opened, now)
+        enough = 0.5 if abs(own.z[line]) >= 4.5 else 0.15
         for culprit, earlier in known.items() if not reference.faulty and not clock.batch_hours else ():
             first, last = max(0, clock.hour(earlier.earliest)), clock.hour(earlier.latest)
             sums = rollup.hourly(line, first, opened, now).sum(axis=1)
-            lasted = sums[RESIDUAL] / max(sums[N], 1) / (finding.shift or np.inf) > 0.5
+            lasted = sums[RESIDUAL] / max(sums[N], 1) / (finding.shift or np.inf) > enough
             if lasted and clock.hour(reference.start) <= first < opened:
                 timing = Timing(self.watch, rollup, finding, reference, opened, now, (first, last))
                 diagnosis = self._walk(timing, finding, now, known)
                 if any(each.component == culprit and each.share >= 0.25 for each in diagnosis.suspects):
                     return diagnosis._replace(borrowed=True)
-        return self._walk(Timing(self.watch, rollup, finding, reference, opened, now), finding, now, known)
+        return self._walk(own, finding, now, known)
 
     def _walk(self, timing: Timing, finding: Finding, now: int, known: Collection[Component]) -> Diagnosis:
         blame = _Inquiry(self, timing, finding.segment, now, known).blame(finding.metric)
         suspects = tuple(sorted(blame.values(), key=lambda suspect: -suspect.share))
         time = self.watch.clock.time
-        return Diagnosis(suspects, time(timing.onset), time(timing.earliest), time(timing.latest))
+        trail = suspects[0].trail
+        grown = any(each.kind in ("route", "delegates") and each.detail not in self.structure.agents for each in trail)
+        return Diagnosis(suspects, time(timing.onset), time(timing.earliest), time(timing.latest), new_agent=grown)
 
 
 class _Inquiry:
@@ -113,7 +120,8 @@ class _Inquiry:
 
     def _explanations(self, symptom: Metric) -> list[tuple[float, Collection[Suspect]]]:
         def alone(component: Component, odds: float) -> tuple[float, Collection[Suspect]]:
-            odds *= self._change_odds(component) * (_ALREADY_OPEN if component in self._known else 1)
+            odds *= self._change_odds(component, unseen=symptom.component not in (None, component))
+            odds *= _ALREADY_OPEN if component in self._known else 1
             return odds * self._common_cause(component, symptom, peers), [Suspect(component, 1.0, ())]
 
         peers = self._peers(symptom)
@@ -161,7 +169,7 @@ class _Inquiry:
     def _through(self, cause: Metric, symptom: Metric, odds: float) -> list[tuple[float, Collection[Suspect]]]:
         """If each route does as well as before and only their mix moved, the users may be what changed."""
         upstream = self.blame(cause).values()
-        if cause.kind in ("route", "delegates") and cause.component:
+        if cause.kind in ("route", "delegates") and cause.component and self._watch.series[cause].first_hour < 0:
             shifts = (self._sample.shift(symptom, side) for side in self._sample.sides(cause, self._shift(cause)))
             if all(shift is None or abs(shift.z) < 2.5 for shift in shifts):
                 router = 0.8 * self._change_odds(cause.component)
@@ -192,14 +200,14 @@ class _Inquiry:
         without = self._sample.shift(symptom, ~self._sample.has(visits))
         return exp(-min(max(log_ratio(without, self._shift(symptom)), -2.0), 5.0))
 
-    def _change_odds(self, component: Component) -> float:
+    def _change_odds(self, component: Component, *, unseen: bool = False) -> float:
         """About half of all faults come with a change that shows, in a component or in a whole release."""
         if component == TRAFFIC:
             return 1.0
         density = self._changed[component] + self._changed[Component("workflow", "")] * 0.2 * (
             component.kind == "agent"
         )
-        return 1 + min(density / _CHANGES_PER_HOUR, _MOST_FOR_A_CHANGE)
+        return 1 + min(density / _CHANGES_PER_HOUR, _MOST_FOR_A_CHANGE / (1 + unseen))
 
     def _peers(self, symptom: Metric) -> dict[str, Metric]:
         """For each other agent, its likeliest metric of the same kind: would it share the same cause?"""
@@ -231,7 +239,11 @@ class _Inquiry:
             return prod(min(hit(peer, 0.5), 3) for peer in apart.values())
         if component.kind == "agent":
             fed = (peer for agent, peer in apart.items() if component.name in structure.upstream(agent))
-            return 1.0 if component == symptom.component else prod(hit(peer, 0.6) for peer in fed)
+            briefed = (
+                peer for agent, peer in peers.items() if agent not in apart and structure.briefs(component.name, agent)
+            )
+            odds = prod(hit(peer, 0.6) for peer in fed) * prod(min(hit(peer, 0.6), 1) for peer in briefed)
+            return 1.0 if component == symptom.component else odds
         users = [agent for agent in peers if component in structure.used_by(agent, component.kind)]
         later = [self._beyond(peers[agent], symptom) for agent in users if agent not in apart]
         return prod(hit(peers[agent], 0.8) for agent in users if agent in apart) * max(later, default=1.0)

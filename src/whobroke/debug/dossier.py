@@ -74,7 +74,9 @@ class Dossier:
         own_changes = [c for c in self._changes if c.component in (self._culprit.name, "") and self._at_onset(c)]
         change = max(own_changes, key=lambda each: (bool(each.component), bool(each.diff)), default=None)
         doubts = [] if diagnosed else advice.would_settle(watch, self._suspects, self._changes)
-        step = advice.next_step(self._culprit, fault, victims, change, incident.id)
+        suspected = {cause.component for cause in causes if cause.confidence >= 0.1} | {self._culprit.name}
+        innocent = [victim for victim in victims if victim not in suspected]
+        step = advice.next_step(self._culprit, fault, innocent, change, incident.id)
         if not diagnosed:
             step = "Change nothing yet. Read the example runs, and add the evidence that would settle it."
         if incident.closed is not None:
@@ -105,11 +107,7 @@ class Dossier:
                 figures.change_seen(each, None if watch.clock.batch_hours else timed.onset)
                 for each in self._changes[:20]
             ],
-            cleared=list(
-                self._cleared(
-                    {cause.component for cause in causes if cause.confidence >= 0.1} | {self._culprit.name}, victims
-                )
-            ),
+            cleared=list(self._cleared(suspected, victims)),
             would_settle=doubts,
             next_step=step,
         )
@@ -194,7 +192,8 @@ class Dossier:
     def _victims(self) -> list[str]:
         harmed = (m for m in self._metrics if self._watch.series[m].norm.worse and m.component != self._culprit)
         names = (metric.owner for metric in harmed if metric.owner_kind == "agent" and not metric.is_handoff)
-        return list(dict.fromkeys(names))
+        found = set(names)
+        return list(dict.fromkeys([*(a for a in self._debugger.structure.agents if a in found), *sorted(found)]))
 
     def _examples(self) -> dict[str, list[str]]:
         """The runs that show most of the evidence, and those from before that show least of it."""

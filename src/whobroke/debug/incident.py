@@ -1,6 +1,6 @@
 """Breaches, and the incidents that explain them."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from whobroke.debug.blame import Diagnosis, Suspect
 from whobroke.debug.confidence import GATE, confidences, pooled
@@ -38,10 +38,14 @@ class Incident(NamedTuple):
         return confidences([suspect.share for suspect in self.suspects])[0]
 
     @property
-    def is_only_traffic(self) -> bool:
-        """Longer or different requests that merely cost more are worth a notice, and are nobody's fault."""
-        expense = all(breach.finding.metric.family in EXPENSE for breach in self.breaches)
-        return expense and self.culprit == TRAFFIC and self.confidence >= GATE
+    def excuse(self) -> Literal["traffic", "new agent"] | None:
+        """Why this is only worth a notice: runs merely take more, because the requests or the team have changed."""
+        if any(breach.finding.metric.family not in EXPENSE for breach in self.breaches):
+            return None
+        if self.culprit == TRAFFIC and self.confidence >= GATE:
+            return "traffic"
+        modest = all(breach.diagnosis.new_agent and not breach.finding.critical for breach in self.breaches)
+        return "new agent" if modest else None
 
     @property
     def timed(self) -> Diagnosis:

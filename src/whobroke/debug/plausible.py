@@ -22,7 +22,7 @@ _ODDS: Final[Mapping[Family, Mapping[Family, float]]] = {
 # The odds that a symptom is an agent's reaction to bad input that no metric shows, against its own fault.
 _REACTIONS: Final = {
     **dict.fromkeys(("verdict", "rework", "refusal", "empty"), 1.0),
-    **dict.fromkeys(("score", "model_calls", "tool_calls", "value"), 0.5),
+    **dict.fromkeys(("score", "model_calls", "tool_calls", "value"), 0.4),
     **dict.fromkeys(("error", "facts_kept", "fact", "misroute"), 0.05),
 }
 
@@ -49,6 +49,9 @@ class Structure:
     def feeds(self, earlier: str, later: str) -> bool:
         """Whether the result of `earlier` is in hand before that of `later`."""
         return earlier in self._before.get(later, ()) or earlier in self._inside.get(later, ())
+
+    def briefs(self, caller: str, delegate: str) -> bool:
+        return delegate in self._inside.get(caller, ())
 
     def used_by(self, agent: str | None, kind: str) -> list[Component]:
         """The tools or the models of one agent, or of all."""

@@ -61,7 +61,7 @@ class Timing:
         """The probability, per hour, that the symptom began just then."""
         if self._watch.clock.batch_hours:
             return 1 / _BATCH_HOURS
-        return float(self.posterior[max(0, hour - 1) : max(0, hour + 3)].sum()) / 4
+        return float(self.posterior[max(0, hour - 1) : max(0, hour + 2)].sum()) / 3
 
     def _quantiles(self, shares: list[float]) -> Ints:
         return np.minimum(np.searchsorted(np.cumsum(self.posterior), shares), self._now - 1)

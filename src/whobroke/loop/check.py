@@ -81,7 +81,7 @@ def build_report(
     )
     for history, replay in zip(histories.workflows, replays, strict=True):
         incidents = []
-        for incident in (each for each in replay.state.incidents if not each.is_only_traffic):
+        for incident in (each for each in replay.state.incidents if not each.excuse):
             data = replay.data_of(incident)
             dossier = Dossier(incident, data.debugger, data.scanner)
             incidents.append(dossier.report())

@@ -33,6 +33,10 @@ from whobroke.stats.intervals import of_mean
 
 MIN_JUDGED: Final = 30
 _RECENT: Final = 72
+_EXCUSES: Final = {
+    "traffic": ("traffic_mix", "the requests have changed"),
+    "new agent": ("recalibrate", "a new agent takes part"),
+}
 
 
 def workflow_report(
@@ -155,10 +159,11 @@ def workflow_notices(replay: Replay) -> list[Notice]:
                 ("recalibrate", "The thresholds file predates [thresholds] in the settings. Run `whobroke baseline`.")
             )
     for incident in replay.state.open:
-        if incident.is_only_traffic:
+        if incident.excuse:
             raised = listing(list(dict.fromkeys(each.finding.metric.name for each in incident.breaches)), 3)
             since = iso(incident.timed.onset)
-            found.append(("traffic_mix", f"Since {since} the requests have changed, which raises {raised}."))
+            kind, why = _EXCUSES[incident.excuse]
+            found.append((kind, f"Since {since} {why}, which raises {raised}."))
     texts = {
         "improved": "Clearly better for a week, and now held to that level: {}.",
         "passed": "Breached, and recovered before a cause was clear: {}.",

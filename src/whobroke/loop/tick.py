@@ -136,7 +136,8 @@ def _never_recovered(breach: Breach, state: State, data: Data, now: int) -> Inci
     for incident in reversed(state.incidents):
         if incident.closed and not incident.accepted and incident.culprit == culprit:
             start, stop = max(0, hour(incident.closed)), hour(breach.diagnosis.earliest)
-            lingered = data.scanner.share_of_shift(breach.finding, start, stop, data.hour(now)) > 0.2
+            findings = (breach.finding, incident.breaches[0].finding)
+            lingered = any(data.scanner.share_of_shift(each, start, stop, data.hour(now)) > 0.2 for each in findings)
             return incident if lingered or stop - start < 12 else None
     return None
 

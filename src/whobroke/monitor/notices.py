@@ -36,7 +36,7 @@ def notices(watch: Watch) -> Iterator[tuple[str, str]]:
         ]
         yield (
             "unfamiliar_runs",
-            f"{plural(count, 'run')} with {listing(values, 4)} could not be judged: the baseline has too few like them.",
+            f"{plural(count, 'run')} with {listing(values, 4)} not judged: the baseline has too few like them.",
         )
 
 

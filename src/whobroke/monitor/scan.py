@@ -5,14 +5,15 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from whobroke.measure.table import Floats, Ints, Mask
+from whobroke.measure.table import Floats, Ints
 from whobroke.model.clock import HOUR
 from whobroke.model.metric import Metric
 from whobroke.monitor import harms, rules
 from whobroke.monitor.baseline import Segment
+from whobroke.monitor.hiccups import without_hiccups
 from whobroke.monitor.rollup import RESIDUAL, VALUE, N, Rollup
 from whobroke.monitor.series import Watch
-from whobroke.stats.shift import Comparison, Noise, run_variance, z_score
+from whobroke.stats.shift import Comparison, run_variance, z_score
 
 _MIX_MARGIN: Final = 0.3
 """Labels describe the traffic only roughly, so allow this much more than they explain."""
@@ -158,7 +159,7 @@ class Scanner:
             sums = hourly.sum(axis=1) - hourly[:, np.argmax(excess / np.maximum(hourly[N], 1))] * (hours > 1)
         else:
             prone = self.rollup.lines[line][0].kind != "score"
-            kept = _without_hiccups(hourly, self._worse[line], self.rollup.noise.pick(line), prone)
+            kept = without_hiccups(hourly, self._worse[line], self.rollup.noise.pick(line), prone)
             if np.count_nonzero(hourly[N, kept] > 0.5) < 2:  # A burst of runs has not lasted, however long the window.
                 return None
             sums = hourly[:, kept].sum(axis=1)
@@ -222,7 +223,8 @@ class Scanner:
 
     def share_of_shift(self, finding: Finding, start: int, stop: int, now: int) -> float:
         """How much of a finding's shift was already there between two hours."""
-        line = self.rollup.index[finding.metric, finding.segment]
+        if (line := self.rollup.index.get((finding.metric, finding.segment))) is None:
+            return 0.0
         sums = self.rollup.hourly(line, start, max(start, stop), now).sum(axis=1)
         return float(sums[RESIDUAL] / max(sums[N], 1) / (finding.shift or np.inf))
 
@@ -262,28 +264,14 @@ class Scanner:
             sums = hourly[:, -window:].sum(axis=1)
             level = sums[VALUE] / sums[N] - self._worse[line] * late + half
             seen = Comparison(level, self._worse[line] * late - half, sums[N], window, 1e9, 1e9)
-            if self._worse[line] * z_score(self.rollup.noise.pick(line), seen) < -2.8:
+            back = self._worse[line] * z_score(self.rollup.noise.pick(line), seen) < -2.8
+            if back and (reference.end or not self._lingers(finding.metric, now - window, now)):
                 return now - 1 - int(np.argmin(total - n * early / 2))
         return None
 
-
-def _without_hiccups(hourly: Floats, worse: float, noise: Noise, prone: bool) -> Mask:
-    """Which hours to keep. Pairs of hours that stand far above the rest go, and if `prone` the worst two always.
-
-    Scores are not prone: they are sparse, and leaving their worst hours out would hide a mild fault.
-    """
-    keep = np.ones(hourly.shape[1], np.bool_)
-    stands_out = np.sqrt(2 * np.log(len(keep))) + 0.5
-    for dropped in range(2 + min(len(keep) // 16, 10)):
-        kept = hourly * keep
-        pairs = kept[:, 1:] + kept[:, :-1]
-        rest = kept.sum(axis=1)[:, None] - pairs
-        n, m = np.maximum(pairs[N], 1e-9), np.maximum(rest[N], 1e-9)
-        shift = pairs[RESIDUAL] / n - rest[RESIDUAL] / m
-        seen = Comparison(pairs[VALUE] / n - shift, shift, pairs[N], 2, rest[N], len(keep))
-        z = np.where(pairs[N] > 0.5, worse * z_score(noise._replace(day_variance=0.0), seen), -np.inf)
-        worst = int(z.argmax())
-        if z[worst] < stands_out and not (prone and dropped < 2):
-            break
-        keep[worst : worst + 2] = False
-    return keep
+    def _lingers(self, metric: Metric, start: int, now: int) -> bool:
+        """Whether some segment is still harmed, though the metric as a whole looks well."""
+        lines, levels = np.array(self._lines_of[metric]), self._levels({}, now)
+        sums = self.rollup.since(np.array([start]), now)[:, 0, lines]
+        harm = self._worse[lines] * sums[RESIDUAL] / np.maximum(sums[N], 1)
+        return bool(np.any((harm > self._least[lines]) & (self._z(lines, sums, now - start, levels, now) > 1.5)))

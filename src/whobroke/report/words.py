@@ -29,6 +29,8 @@ def estimate(figure: Estimate | None, unit: str) -> tuple[str, str]:
     if figure.interval is None:
         return level, ""
     low, high = (amount(max(0.0, end) if unit != "score" else end, unit) for end in figure.interval)
+    if unit == "share" and ("." in low) != ("." in high):
+        low, high = (f"{max(0.0, end):.1%}" for end in figure.interval)
     return level, f"{low.removesuffix('%').removesuffix(' s')}\u2013{high}"
 
 
