@@ -18,6 +18,7 @@ lint: .venv/.developing
 	$(BIN)/lint-imports
 
 bench: .venv/.developing
+	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m benchmarks.speed
 
 docs: .venv/.developing

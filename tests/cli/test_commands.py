@@ -11,7 +11,7 @@ import pytest
 from benchmarks.history import write_history
 from benchmarks.simulation.systems import Fault
 from benchmarks.simulation.traffic import play
-from tests.spans import TRACE, agent, chat, line, span
+from tests.spans import T0, TRACE, agent, chat, line, span
 from tests.worlds import system
 
 DATA = Path(__file__).parents[1] / "data"
@@ -84,6 +84,17 @@ def test_a_canary_against_the_version_beside_it(whobroke, tmp_path):
     for side in ("version=v0", "environment=PROD"):
         (incident,) = whobroke("check", "traces", "--baseline-where", side, "--json").json["incidents"]
         assert [(each["before"]["value"], each["after"]["n"]) for each in incident["evidence"][:1]] == [(0, 150)]
+
+
+def test_a_burst_of_runs_is_judged_as_a_batch(whobroke, tmp_path):
+    def run(number):
+        error = "boom" if number >= 300 and number % 3 == 0 else None
+        return line([agent(1, 0, "a", number, number + 0.5, trace=f"{number + 1:032x}", error=error)])
+
+    (tmp_path / "traces").write_text("".join(map(run, range(600))))
+    assert whobroke("check", "traces", "--baseline-until", T0 + 300).returncode == 1
+    assert whobroke("baseline", "traces", "--baseline-until", T0 + 300).returncode == 0
+    assert whobroke("check", "traces", "--since", T0 + 300).returncode == 1
 
 
 def test_too_little_evidence_is_said_and_fails_only_if_required(whobroke):

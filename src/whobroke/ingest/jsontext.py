@@ -2,7 +2,6 @@
 
 import ast
 import json
-import math
 import warnings
 from typing import Any, Final
 
@@ -46,7 +45,7 @@ def as_number(value: Any) -> float | None:
         number = float(value)
     except (TypeError, ValueError, OverflowError):
         return None
-    return number if math.isfinite(number) else None
+    return number if abs(number) < 1e30 else None  # Nor NaN, nor what would overflow once squared.
 
 
 def as_name(value: Any) -> str | None:

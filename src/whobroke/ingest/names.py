@@ -24,7 +24,7 @@ def without_ids(name: str) -> str:
 @lru_cache(maxsize=4096)
 def component_name(name: str) -> str:
     """An agent's name. Small numbers stay, because "worker_1" and "worker_2" may be different agents."""
-    return _OPAQUE.sub("", name[:_MAX_NAME]).strip(" _-./:") or "agent"
+    return re.sub(r"\d{4,}", "", _OPAQUE.sub("", name[:_MAX_NAME])).strip(" _-./:") or "agent"
 
 
 _PLUMBING: Final = re.compile(

@@ -19,6 +19,8 @@ from whobroke.monitor.series import IGNORED, REFERENCE, Clock, Watch
 
 MAX_DAYS: Final = 400
 """Of one history. Earlier runs, which are usually ones with a broken clock, are left out and reported."""
+MIN_HOURS: Final = 6
+"""With runs in fewer hours than this, a lasting shift cannot be told from a hiccup."""
 _STAGES: Final = (2, 4, 8, FULL_DAYS)
 _LONG_BATCH: Final = 3 * DAY
 
@@ -39,6 +41,8 @@ class Replay:
     baseline_runs: int = 0
     """How many runs there were to learn from, enough or not."""
 
+    judged: Mask | None = None
+    """The runs that were held against a baseline, a provisional one included."""
     _opened_on: dict[str, Data] = field(default_factory=dict)
 
     def data_of(self, incident: Incident) -> Data:
@@ -65,8 +69,17 @@ class Replay:
             self.against(baseline, time)
 
     def against(self, baseline: Baseline, since: int) -> None:
+        """A burst of runs, as from a test suite, is judged as a batch, unless it continues a longer history."""
         self.baseline, self.baseline_runs = baseline, baseline.runs
-        self._follow(self.usable & (self.table.end <= since), self.usable & (self.table.end > since), self.now)
+        reference, judged = self.usable & (self.table.end <= since), self.usable & (self.table.end > since)
+        if 0 < self.hours_of(judged) < MIN_HOURS and (baseline.hours < 48 or not reference.any()):
+            self._judge_batch(reference, judged)
+        else:
+            self._follow(reference, judged, self.now)
+
+    def hours_of(self, runs: Mask) -> int:
+        """In how many different hours the runs ended."""
+        return len(np.unique(self.table.end[runs] // HOUR))
 
     def by_default(self) -> None:
         """The first 14 days, provisional after two. Hours with an incident open are never learnt from."""
@@ -110,16 +123,18 @@ class Replay:
         """Judge the other runs against a batch, whatever its dates."""
         if not self.learn(before, in_time_order=False) or before.all():
             return
-        assert self.baseline is not None
-        start, end = int(self.table.start[~before].min()), int(self.table.end[~before].max())
-        if _LONG_BATCH <= end - start <= MAX_DAYS * DAY:  # Long enough for the fault to have begun inside it.
-            self._follow(before, ~before, next_hour(end))
+        if _LONG_BATCH <= np.ptp(self.table.end[~before]) <= MAX_DAYS * DAY:  # The fault may have begun inside it.
+            self._follow(before, ~before & self.usable, self.now)
             if self.state.incidents or self.state.waiting:
                 return
-        clock = Clock(start, 1, max(1.0, (end - start) / HOUR))
-        self._watch(Watch(self.table, self.baseline, clock, np.where(before, REFERENCE, 0)))
-        assert self.data is not None
-        self.state, self.effects = tick(State(), self.data, next_hour(end))
+        self._judge_batch(before, ~before)
+
+    def _judge_batch(self, reference: Mask, judged: Mask) -> None:
+        assert self.baseline is not None
+        start, end = int(self.table.start[judged].min()), int(self.table.end[judged].max())
+        hour = np.where(judged, 0, np.where(reference, REFERENCE, IGNORED))
+        data = self._watch(Watch(self.table, self.baseline, Clock(start, 1, max(1.0, (end - start) / HOUR)), hour))
+        self.state, self.effects = tick(State(), data, self.now)
 
     def _follow(self, reference: Mask, judged: Mask, stop: int, after: int = 0) -> None:
         if not judged.any():
@@ -132,8 +147,10 @@ class Replay:
         self._watch(Watch(self.table, self.baseline, Clock(origin, (last - origin) // HOUR), hour))
         self._run(max(origin, after), stop)
 
-    def _watch(self, watch: Watch) -> None:
+    def _watch(self, watch: Watch) -> Data:
         self.data = Data(watch, self.settings, self.changes, self.acceptances)
+        self.judged = (watch.hour >= 0) | (False if self.judged is None else self.judged)
+        return self.data
 
     def _run(self, start: int, stop: int) -> None:
         if self.data:

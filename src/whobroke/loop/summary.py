@@ -7,7 +7,7 @@ import numpy as np
 
 from whobroke.debug import figures
 from whobroke.loop.histories import History
-from whobroke.loop.replay import MAX_DAYS, Replay
+from whobroke.loop.replay import MAX_DAYS, MIN_HOURS, Replay
 from whobroke.loop.tick import Data
 from whobroke.measure.table import Table
 from whobroke.model.clock import DAY, iso
@@ -44,7 +44,7 @@ def workflow_report(
 ) -> WorkflowReport:
     """`chosen` says whether the user picked the baseline."""
     table, baseline, data = history.table, replay.baseline, replay.data
-    judged = int(data.watch.runs.sum()) if data else 0
+    judged = 0 if replay.judged is None else int(replay.judged.sum())
     troubled = {each.metric: i.severity for i in incidents if i.is_open for each in i.evidence if each.breached}
     troubled |= {breach.evidence.metric: breach.severity for breach in waiting}
     severities = {*troubled.values(), *(incident.severity for incident in incidents if incident.is_open)}
@@ -88,6 +88,9 @@ def _lacking(replay: Replay, judged: int, chosen: bool) -> str | None:
         )
     if judged < MIN_JUDGED:
         return f"Only {plural(judged, 'run')} came after the baseline, and {MIN_JUDGED} are needed to judge."
+    batch = replay.data and replay.data.watch.clock.batch_hours
+    if replay.judged is not None and not batch and (hours := replay.hours_of(replay.judged)) < MIN_HOURS:
+        return f"The runs after the baseline cover only {plural(hours, 'hour')}, and {MIN_HOURS} are needed to judge."
     if replay.data and any(kind == "traffic_stopped" for kind, _ in notices(replay.data.watch)):
         return f"Nothing breached while runs came, but the last one ended at {iso(int(table.end.max()))}."
     return None

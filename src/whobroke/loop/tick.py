@@ -163,10 +163,12 @@ def _rerank(state: State, incident: Incident, data: Data, now: int) -> State:
     breaches = (*map(again, incident.breaches[:_RERANKED_BREACHES]), *incident.breaches[_RERANKED_BREACHES:])
     ranked = incident._replace(breaches=breaches)
     twin = next((other for other in others.open if other.culprit == ranked.culprit), None)
+    if twin is None and ranked.culprit != incident.culprit:
+        twin = _never_recovered(breaches[0], others, data, now)
     if twin is None:
         return state.replacing(incident, ranked)
     older, newer = sorted((twin, ranked), key=lambda each: each.detected)
-    return others.replacing(twin, older._replace(breaches=(*older.breaches, *newer.breaches)))
+    return others.replacing(twin, older._replace(breaches=(*older.breaches, *newer.breaches), closed=None))
 
 
 def _recover(state: State, data: Data, now: int, effects: list[Effect]) -> State:

@@ -66,8 +66,8 @@ class Survey:
     def _add_use(self, run: Run) -> None:
         seconds: defaultdict[str, float] = defaultdict(float)
         costs: defaultdict[str | None, list[float | None]] = defaultdict(list)
-        for index, turn in enumerate(run.turns):
-            seconds[turn.agent] += own_seconds(run, index)
+        for turn, own in zip(run.turns, own_seconds(run), strict=True):
+            seconds[turn.agent] += own
         for call in run.calls:
             if call.kind == "model" and (call.usage or not call.error):
                 costs[run.agent_of(call)].append(cost := call_cost(call, self.settings.prices))

@@ -25,6 +25,7 @@ Mask: TypeAlias = NDArray[np.bool_]
 Itinerary: TypeAlias = tuple[tuple[str, str], ...]
 """A run's first turns as they began ("+"), ended ("-"), or began under another agent (that agent's name)."""
 
+MAX_METRICS: Final = 10_000
 MAX_LABELS: Final = 64
 MAX_LABEL_VALUES: Final = 200
 MAX_FLAG_VALUES: Final = 10
@@ -116,6 +117,11 @@ class TableBuilder:
         self.changes.see(run)
 
     def _new_column(self, key: Key) -> "tuple[array[int], array[float]] | None":
+        if key[0].startswith("_"):  # These go with their call's latency, row for row.
+            if ("call_latency", *key[1:]) not in self._columns:
+                return None
+        elif len(self._columns) >= MAX_METRICS and key[1] != "run":
+            return None
         if key[0] in _PAYLOAD_KINDS:
             flag, payload = (*key[1:4], key[4].partition("=")[0]), key[1:4]
             if self._quota[payload] >= MAX_PAYLOAD_METRICS or (

@@ -26,9 +26,10 @@ def measure(run: Run, settings: Settings) -> Values:
         calls[call.turn].append(call)
     costs = {index: _cost(made, settings) for index, made in calls.items()}
     first: dict[str, int] = {}
+    seconds = own_seconds(run)
     for index, turn in enumerate(run.turns):
         if first.setdefault(turn.agent, index) == index:
-            _turn(run, index, values)
+            _turn(turn, seconds[index], values)
             _calls(turn.agent, calls[index], values)
             if cost := costs.get(index):
                 values["cost", "agent", turn.agent, turn.agent, ""] = log(cost)
@@ -53,26 +54,23 @@ def _cost(calls: list[Call], settings: Settings) -> float | None:
     return total
 
 
-def own_seconds(run: Run, index: int) -> float:
-    """A turn's time, less that spent waiting for its delegates."""
-    turn = run.turns[index]
-    busy, reached = turn.end - turn.start, turn.start
-    for later in range(index + 1, len(run.turns)):
-        other = run.turns[later]
-        if other.start > turn.end:
-            break
-        if other.parent == index and other.end > reached:
-            busy, reached = busy - (other.end - max(reached, other.start)), other.end
-    return max(busy, 0) / 1e9
+def own_seconds(run: Run) -> list[float]:
+    """Each turn's time, less that spent waiting for its delegates."""
+    busy = [(turn.end - turn.start) / 1e9 for turn in run.turns]
+    waited_until: dict[int, int] = {}
+    for turn in run.turns:
+        if turn.parent >= 0 and turn.end > (since := max(turn.start, waited_until.get(turn.parent, 0))):
+            busy[turn.parent] = max(0.0, busy[turn.parent] - (turn.end - since) / 1e9)
+            waited_until[turn.parent] = turn.end
+    return busy
 
 
-def _turn(run: Run, index: int, values: Values) -> None:
-    turn = run.turns[index]
+def _turn(turn: Turn, seconds: float, values: Values) -> None:
     agent, output = turn.agent, turn.output
     values["error", "agent", agent, agent, ""] = turn.error is not None
     values["rework", "agent", agent, agent, ""] = 0
     if turn.error is None:
-        values["latency", "agent", agent, agent, ""] = log(own_seconds(run, index) + LATENCY_FLOOR)
+        values["latency", "agent", agent, agent, ""] = log(seconds + LATENCY_FLOOR)
     if output is not None:
         values["empty", "agent", agent, agent, ""] = payloads.is_empty(output)
         payloads.describe(output, values, "agent", agent, agent)

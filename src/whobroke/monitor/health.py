@@ -17,7 +17,9 @@ def baseline_warnings(watch: Watch) -> list[str]:
     baseline, warnings = watch.baseline, []
     if baseline.hours < 7 * 24 - 4 and not watch.clock.batch_hours:
         length = (
-            plural(round(baseline.hours / 24), "day") if baseline.hours >= 36 else plural(round(baseline.hours), "hour")
+            plural(round(baseline.hours / 24), "day")
+            if baseline.hours >= 36
+            else plural(max(1, round(baseline.hours)), "hour")
         )
         warnings.append(
             f"The baseline covers only {length}. Under a week, small changes cannot be told from daily noise."

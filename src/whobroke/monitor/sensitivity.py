@@ -36,11 +36,12 @@ def firing_level(scanner: Scanner, metric: Metric, segment: Segment, hours: int)
 
 
 def alarms(scanner: Scanner) -> dict[Metric, int]:
-    """How often each metric would have begun to breach. Breaches less than a day apart count once."""
+    """How often each metric would have begun to breach. Breaches less than a window apart count once."""
     last: dict[Metric, int] = {}
     counts: dict[Metric, int] = {}
     for now in range(1, scanner.watch.clock.hours + 1):
         for finding in scanner.scan(now, {}):
-            counts[finding.metric] = counts.get(finding.metric, 0) + (now - last.get(finding.metric, -24) >= 24)
-            last[finding.metric] = now
+            metric = finding.metric
+            counts[metric] = counts.get(metric, 0) + (metric not in last or now - last[metric] > finding.hours)
+            last[metric] = now
     return counts
