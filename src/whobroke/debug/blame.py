@@ -79,7 +79,8 @@ class Debugger:
             first, last = max(0, clock.hour(earlier.earliest)), clock.hour(earlier.latest)
             sums = rollup.hourly(line, first, opened, now).sum(axis=1)
             lasted = sums[RESIDUAL] / max(sums[N], 1) / (finding.shift or np.inf) > enough
-            if lasted and clock.hour(reference.start) <= first < opened:
+            sharper = own.latest - own.earliest <= last - first and first - 6 <= own.onset <= last + 6
+            if lasted and not sharper and clock.hour(reference.start) <= first < opened:
                 timing = Timing(self.watch, rollup, finding, reference, opened, now, (first, last))
                 diagnosis = self._walk(timing, finding, now, known)
                 if any(each.component == culprit and each.share >= 0.25 for each in diagnosis.suspects):

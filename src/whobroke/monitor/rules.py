@@ -98,7 +98,7 @@ def apply_rules(baseline: Baseline, table: Table, chosen: Mask, settings: Settin
         if norm.rule.method not in ("budget", "off"):
             series = watch.series[norm.metric]
             inside = series.hour == REFERENCE
-            hour = (table.end[series.rows[inside]] - baseline.start) // HOUR
+            hour = (table.end[series.rows[inside]] - 1) // HOUR - (baseline.start - 1) // HOUR
             norm.limit = _limit(norm, window_means(hour, series.values[inside], shortest_window(norm)))
 
 

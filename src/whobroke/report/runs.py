@@ -8,7 +8,7 @@ from rich.console import RenderableType
 
 from whobroke.measure.cost import Totals, call_cost, totals
 from whobroke.model.clock import iso
-from whobroke.model.run import Run
+from whobroke.model.run import Handoff, Run
 from whobroke.model.settings import Price
 from whobroke.model.text import plural, shorten
 from whobroke.report import words
@@ -133,7 +133,7 @@ def run_detail(run: Run, prices: dict[str, Price]) -> Iterator[RenderableType]:
                 sender.end if handoff.kind == "return" else receiver.start - 1,
                 sender.agent,
                 f"{verb} {receiver.agent}",
-                _shown(handoff.payload),
+                _passed_on(handoff, sender.agent) + _shown(handoff.payload),
             )
         )
     steps.sort(key=lambda step: step[0])
@@ -147,6 +147,12 @@ def run_detail(run: Run, prices: dict[str, Price]) -> Iterator[RenderableType]:
     )
     if len(steps) > 200:
         yield safe(f"  and {plural(len(steps) - 200, 'more step')}")
+
+
+def _passed_on(handoff: Handoff, sender: str) -> str:
+    """Under shared state, the fields that come from an earlier agent."""
+    earlier = [f"{name} from {writer}" for name, writer in (handoff.fields or {}).items() if writer != sender]
+    return f"({', '.join(earlier)}) " if earlier else ""
 
 
 def _shown(payload: Any) -> str:
