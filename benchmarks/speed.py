@@ -32,7 +32,7 @@ def system(days: int, runs_per_day: int) -> System:
 
 def measure(words: list[str], folder: str) -> tuple[float, float]:
     """CPU seconds and peak megabytes."""
-    process = subprocess.Popen(words, stdout=subprocess.DEVNULL, cwd=folder)
+    process = subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, cwd=folder)
     _, status, usage = os.wait4(process.pid, 0)
     if os.waitstatus_to_exitcode(status) not in (0, 1):
         sys.exit(f"{' '.join(words)} failed")
@@ -43,6 +43,7 @@ def compare(path: Path, baseline_days: int, rounds: int) -> None:
     whobroke = [sys.executable, "-m", "whobroke"]
     commands = {
         "plain parsing": [sys.executable, "-c", PLAIN, str(path)],
+        "runs": [*whobroke, "runs", str(path)],
         "runs --json": [*whobroke, "runs", str(path), "--json"],
         "check": [*whobroke, "check", str(path), "--baseline-until", iso(START + baseline_days * DAY), "--json"],
     }

@@ -16,7 +16,7 @@ from whobroke.loop.histories import gather
 from whobroke.model.errors import InputError
 from whobroke.model.settings import Settings
 from whobroke.report.jsonout import to_json
-from whobroke.report.runs import run_json
+from whobroke.report.runs_json import run_json
 
 GOOD = line([agent(1, 0, "scout", 0, 9), chat(2, 1, 1, 2)])
 

@@ -26,9 +26,10 @@ if TYPE_CHECKING:
 def runs(selection: "Selection", wanted: str | None, limit: int | None, as_json: bool) -> None:
     """List the runs in FILES, in order of their start."""
     from whobroke.report.jsonout import to_json
-    from whobroke.report.runs import run_detail, run_json, run_table
+    from whobroke.report.runs_json import run_json
 
     prices = selection.settings.prices
+    selection.detail = "all" if wanted else "hand-offs" if as_json else "outline"
     found = _with_id(selection, wanted) if wanted else (run for run, _ in selection.runs())
     if as_json:
         opening = '{"schema_version": 1, "runs": ['
@@ -37,6 +38,8 @@ def runs(selection: "Selection", wanted: str | None, limit: int | None, as_json:
             opening = ""
         print(f'{opening}\n], "skipped": {to_json(selection.reading.skipped, indent=False)}}}')
         return
+    from whobroke.report.runs_text import run_detail, run_table
+
     latest = deque(enumerate(found, 1), limit or 50)
     selection.progress("", 0, 0)
     if wanted and len(latest) == 1:

@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 from operator import attrgetter
-from typing import Any, Final, Literal
+from typing import Any, Final, Literal, TypeAlias
 
 from whobroke.ingest import calls as call_reader
 from whobroke.ingest.agents import find_agents
@@ -13,7 +13,7 @@ from whobroke.ingest.dialects.node import Node, Plan
 from whobroke.ingest.dialects.scores import read_score
 from whobroke.ingest.handoffs import credit_fields, link_turns, read_transfers
 from whobroke.ingest.tree import build_tree
-from whobroke.ingest.turns import build_turns, by_start, order_of_work
+from whobroke.ingest.turns import build_turns, by_start, describe_turns, order_of_work
 from whobroke.model.run import Call, Run, Score, Turn
 from whobroke.model.settings import RunSettings, Settings
 from whobroke.model.telemetry import Event, Telemetry
@@ -21,7 +21,11 @@ from whobroke.model.telemetry import Event, Telemetry
 _REPR: Final = re.compile(r"[A-Z]\w+\(\w+=")
 
 
-def assemble(items: list[Telemetry], settings: Settings) -> Run | None:
+Detail: TypeAlias = Literal["outline", "hand-offs", "all"]
+"""How much content to decode: none, that of agents and hand-offs, or also that of tools and the whole run."""
+
+
+def assemble(items: list[Telemetry], settings: Settings, detail: Detail = "all") -> Run | None:
     """None for a trace that only sets an agent up. `conversation_turn` is 0 unless the spans state it."""
     gaps: set[str] = set()
     nodes, loose = build_tree(items, gaps)
@@ -33,13 +37,17 @@ def assemble(items: list[Telemetry], settings: Settings) -> Run | None:
     call_nodes = [node for node in nodes if node.kind == "model" or node.kind == "tool"]
     call_nodes.sort(key=by_start)
     turns, works = build_turns(nodes, call_nodes)
+    if detail != "outline":
+        describe_turns(turns, works)
     handoffs = link_turns(turns)
     if transfers := read_transfers(handoffs, turns, works):
         call_nodes = [node for node in call_nodes if node not in transfers]
-    credit_fields(handoffs, turns, settings.agents.field_senders)
+    if detail != "outline":
+        credit_fields(handoffs, turns, settings.agents.field_senders)
     calls = [call_reader.read_call(node) for node in call_nodes]
-    call_reader.fill_arguments(calls, call_nodes)
     call_reader.mark_retries(calls)
+    if detail == "all":
+        call_reader.add_tool_content(calls, call_nodes)
     calls += call_reader.usage_left_over(nodes, calls, call_nodes)
 
     outer = _outer_nodes(works[0].first if works else call_nodes[0] if call_nodes else nodes[0], nodes[0])
@@ -63,7 +71,8 @@ def assemble(items: list[Telemetry], settings: Settings) -> Run | None:
         recognised=recognised,
     )
     _add_context(run, outer, nodes, settings.runs)
-    _add_content(run, outer)
+    if detail == "all":
+        _add_content(run, outer)
     for node in nodes:
         node.owner = None
         for key in node.plan.facts:

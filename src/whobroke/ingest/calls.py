@@ -94,10 +94,8 @@ def _drop_twins(nodes: list[Node]) -> None:
 def read_call(node: Node) -> Call:
     span = node.span
     if node.kind == "tool":
-        arguments, result = span_input(node), span_output(node)
-        call = Call("tool", tool_name(node), node.turn, span.start, span.end, node.error)
-        call.arguments, call.result, call.served_by = arguments, result, node.text("data_source")
-        return call
+        source = node.text("data_source")
+        return Call("tool", tool_name(node), node.turn, span.start, span.end, node.error, served_by=source)
     usage = read_usage(node)
     if usage and usage.output is None and "embed" in f"{span.name}{model_name(node)}".lower():
         usage.output = 0
@@ -117,13 +115,14 @@ def read_call(node: Node) -> Call:
     )
 
 
-def fill_arguments(calls: list[Call], nodes: list[Node]) -> None:
-    """Where a tool's span has no arguments, the model's request for it has."""
-    lacking = {
-        node.text("call_id"): call
-        for call, node in zip(calls, nodes, strict=True)
-        if call.arguments is None and "call_id" in node.fields
-    }
+def add_tool_content(calls: list[Call], nodes: list[Node]) -> None:
+    """Arguments and results. Where a tool's span has no arguments, the model's request for it has."""
+    lacking = {}
+    for call, node in zip(calls, nodes, strict=True):
+        if call.kind == "tool":
+            call.arguments, call.result = span_input(node), span_output(node)
+            if call.arguments is None and "call_id" in node.fields:
+                lacking[node.text("call_id")] = call
     for node in nodes if lacking else ():
         answer = reply(node) if node.kind == "model" else None
         for request in answer.requests if answer else ():

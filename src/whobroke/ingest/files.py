@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from whobroke.ingest.assemble import assemble
+from whobroke.ingest.assemble import Detail, assemble
 from whobroke.ingest.formats.reader import read_stream
 from whobroke.ingest.formats.source import NotTracesError, Source
 from whobroke.ingest.grouping import Grouper
@@ -31,7 +31,11 @@ class Reading:
 
 
 def read_runs(
-    paths: Sequence[Path], settings: Settings, reading: Reading, progress: Progress = lambda *_: None
+    paths: Sequence[Path],
+    settings: Settings,
+    reading: Reading,
+    progress: Progress = lambda *_: None,
+    detail: Detail = "all",
 ) -> Iterator[Run]:
     """Yield the runs in `paths` in order of their start, whatever the order of the input."""
     with Grouper() as grouper:
@@ -44,7 +48,7 @@ def read_runs(
         for done, group in enumerate(groups):
             if not done % 256:
                 progress("Rebuilding runs", done, len(groups))
-            run = assemble(grouper.take(group), settings)
+            run = assemble(grouper.take(group), settings, detail)
             if run is None:
                 reading.setup_traces += 1
                 continue

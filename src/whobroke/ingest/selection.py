@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from whobroke.ingest.assemble import Detail
 from whobroke.ingest.files import Progress, Reading, read_runs
 from whobroke.ingest.scorefile import ScoreFile
 from whobroke.model.clock import LATEST, iso
@@ -28,6 +29,7 @@ class Selection:
     where: Sequence[tuple[str, str]] = ()
     score_files: Sequence[Path] = ()
     progress: Progress = lambda *_: None
+    detail: Detail = "all"
     reading: Reading = field(default_factory=Reading)
 
     def runs(self, *, before: Sequence[Path] = (), also: Sequence[tuple[str, str]] = ()) -> Iterator[tuple[Run, bool]]:
@@ -37,7 +39,7 @@ class Selection:
             total = kept = 0
             first, last = LATEST, 0
             values: dict[str, set[str]] = {name: set() for name, _ in self.where}
-            for run in read_runs(files, self.settings, self.reading, self.progress) if files else ():
+            for run in read_runs(files, self.settings, self.reading, self.progress, self.detail) if files else ():
                 for each in scores:
                     each.attach(run)
                 total, first, last = total + 1, min(first, run.start), max(last, run.end)

@@ -51,9 +51,12 @@ def build_turns(nodes: list[Node], call_nodes: list[Node]) -> tuple[list[Turn], 
             (work.models if node.kind == "model" else work.tools).append(node)
             if node.span.end > turn.end:
                 turn.end = node.span.end
+    return turns, works
+
+
+def describe_turns(turns: list[Turn], works: list[Work]) -> None:
     for turn, work in zip(turns, works, strict=True):
         _describe(turn, work)
-    return turns, works
 
 
 def _describe(turn: Turn, work: Work) -> None:

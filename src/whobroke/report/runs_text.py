@@ -1,4 +1,4 @@
-"""Runs, as JSON and for the terminal."""
+"""Runs, for the terminal."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -13,51 +13,6 @@ from whobroke.model.settings import Price
 from whobroke.model.text import plural, shorten
 from whobroke.report import words
 from whobroke.report.terminal import fields, lines, safe, table
-
-
-def run_json(run: Run, prices: dict[str, Price]) -> dict[str, Any]:
-    names = [turn.agent for turn in run.turns]
-    return {
-        "id": run.id,
-        "trace_ids": run.trace_ids,
-        "workflow": run.workflow,
-        "environment": run.environment,
-        "start": iso(run.start),
-        "end": iso(run.end),
-        "seconds": (run.end - run.start) / 1e9,
-        "status": run.status,
-        "error": run.error,
-        "agents": run.agents,
-        **totals(run, prices)._asdict(),
-        "models": list({call.name: None for call in run.calls if call.kind == "model"}),
-        "tool_calls": [
-            {"agent": run.agent_of(call), "tool": call.name, "error": call.error is not None, "retry": call.retry}
-            for call in run.calls
-            if call.kind == "tool"
-        ],
-        "retries": sum([call.retry for call in run.calls]),
-        "handoffs": [
-            {
-                "sender": names[each.sender],
-                "receiver": names[each.receiver],
-                "kind": each.kind,
-                "payload": each.payload,
-                "field_senders": each.fields,
-            }
-            for each in run.handoffs
-        ],
-        "version": run.version,
-        "agent_versions": {turn.agent: turn.setup.version for turn in run.turns if turn.setup and turn.setup.version},
-        "conversation": run.conversation,
-        "turn": run.conversation_turn,
-        "labels": run.labels,
-        "attributes": run.attributes,
-        "scores": [
-            {"name": each.name, "value": each.value, "label": each.label, "agent": each.agent} for each in run.scores
-        ],
-        "spans": run.spans,
-        "gaps": run.gaps,
-    }
 
 
 def run_table(runs: Sequence[Run], prices: dict[str, Price]) -> RenderableType:
