@@ -186,3 +186,4 @@ def test_too_few_runs_give_no_verdict_but_an_overview():
     assert workflow.status == "unknown"
     assert "needs 50 runs over 2 days" in workflow.lacking
     assert (workflow.errors[0].component, len(workflow.agents)) == ("search", 4)
+    assert [score.mean.n for score in workflow.scores if score.agent is None] == [workflow.runs]

@@ -12,6 +12,7 @@ from whobroke.loop.tick import Data
 from whobroke.measure.table import Table
 from whobroke.model.clock import DAY, iso
 from whobroke.model.metric import Metric
+from whobroke.model.settings import Settings
 from whobroke.model.text import listing, plural
 from whobroke.model.verdict import (
     BaselineUsed,
@@ -20,16 +21,18 @@ from whobroke.model.verdict import (
     IncidentReport,
     MetricState,
     Notice,
+    ScoreSeen,
     Status,
     WaitingBreach,
     WorkflowReport,
 )
 from whobroke.monitor.baseline import MIN_RUNS, shown
+from whobroke.monitor.harms import better_low
 from whobroke.monitor.health import baseline_warnings
 from whobroke.monitor.notices import notices
 from whobroke.monitor.rules import MIN_WINDOW_RUNS, rule_for
 from whobroke.monitor.sensitivity import firing_level
-from whobroke.stats.intervals import of_mean
+from whobroke.stats.intervals import of_mean, wilson
 
 MIN_JUDGED: Final = 30
 _RECENT: Final = 72
@@ -70,6 +73,7 @@ def workflow_report(
         routing=figures.routing(table, None, ~watched, watched),
         errors=figures.commonest_errors(table, everyone, 5),
         agents=history.survey.agents(),
+        scores=list(_scores(table, replay.settings)),
         edges=history.survey.edges(),
         changes=[figures.change_seen(change) for change in replay.changes[-200:]],
     )
@@ -111,6 +115,16 @@ def _metric_states(data: Data, troubled: dict[str, Literal["degraded", "critical
 def _threshold(data: Data, metric: Metric) -> float | None:
     level = firing_level(data.scanner, metric, None, _RECENT)
     return None if level is None else shown(metric, level)
+
+
+def _scores(table: Table, settings: Settings) -> Iterator[ScoreSeen]:
+    for metric, (_, values, _) in table.columns.items():
+        if metric.kind == "score":
+            mean, n = float(values.mean()), len(values)
+            passes = np.isin(values, (0, 1)).all()
+            interval = wilson(mean, n) if passes else of_mean(mean, float(values.std(ddof=n > 1)), n)
+            better: Literal["high", "low"] = "low" if better_low(metric.detail, settings) else "high"
+            yield ScoreSeen(metric.detail, metric.agent or None, better, Estimate(mean, n, interval))
 
 
 def _cost_per_success(table: Table, among: np.ndarray) -> Estimate | None:

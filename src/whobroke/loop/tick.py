@@ -134,8 +134,8 @@ def _never_recovered(breach: Breach, state: State, data: Data, now: int) -> Inci
     """A resolved incident with this culprit, if part of the shift has been there ever since, as in a drift."""
     culprit, hour = breach.diagnosis.suspects[0].component, data.watch.clock.hour
     for incident in reversed(state.incidents):
-        if incident.closed and not incident.accepted and incident.culprit == culprit:
-            start, stop = max(0, hour(incident.closed)), hour(breach.diagnosis.earliest)
+        if incident.closed and not incident.accepted and incident.culprit == culprit and hour(incident.closed) >= 0:
+            start, stop = hour(incident.closed), hour(breach.diagnosis.earliest)
             findings = (breach.finding, incident.breaches[0].finding)
             lingered = any(data.scanner.share_of_shift(each, start, stop, data.hour(now)) > 0.2 for each in findings)
             return incident if lingered or stop - start < 12 else None

@@ -137,6 +137,13 @@ class AgentUse(Struct):
     mean_cost_usd: float | None
 
 
+class ScoreSeen(Struct):
+    name: str
+    agent: str | None
+    better: Literal["high", "low"]
+    mean: Estimate
+
+
 class Edge(Struct):
     sender: str
     receiver: str
@@ -165,6 +172,7 @@ class WorkflowReport(Struct, kw_only=True):
     routing: Routing | None
     errors: list[ErrorCount]
     agents: list[AgentUse]
+    scores: list[ScoreSeen]
     edges: list[Edge]
     changes: list[ChangeSeen]
 

@@ -159,6 +159,7 @@ def _workflow(workflow: WorkflowReport, report: Report) -> Iterator[RenderableTy
     if workflow.lacking:
         rows += [
             ("Commonest errors", _errors(workflow.errors) or "none"),
+            ("Scores", lines(safe(words.score(each)) for each in workflow.scores[:8])),
             ("Changes seen", _changes(workflow.changes[-8:]) or "none"),
         ]
     yield fields(rows)

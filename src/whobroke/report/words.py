@@ -2,7 +2,8 @@
 
 from datetime import datetime
 
-from whobroke.model.verdict import Cause, ChangeSeen, Estimate, Evidence, IncidentReport
+from whobroke.model.text import plural
+from whobroke.model.verdict import Cause, ChangeSeen, Estimate, Evidence, IncidentReport, ScoreSeen
 
 
 def amount(value: float | None, unit: str) -> str:
@@ -37,6 +38,12 @@ def estimate(figure: Estimate | None, unit: str) -> tuple[str, str]:
 def difference(evidence: Evidence) -> str:
     before = amount(evidence.before.value if evidence.before else None, evidence.unit)
     return f"{evidence.where}: {evidence.what}, {before} → {amount(evidence.after.value, evidence.unit)}"
+
+
+def score(seen: ScoreSeen) -> str:
+    likely = estimate(seen.mean, "score")[1]
+    mean = f"{amount(seen.mean.value, 'score')} over {plural(seen.mean.n, 'run')}" + (f" ({likely})" if likely else "")
+    return f"{seen.name}{f' of {seen.agent}' if seen.agent else ''}: {mean}; {seen.better} is better"
 
 
 def moment(time: str) -> str:
