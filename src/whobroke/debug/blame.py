@@ -239,12 +239,13 @@ class _Inquiry:
         if component == TRAFFIC:
             return prod(min(hit(peer, 0.5), 3) for peer in apart.values())
         if component.kind == "agent":
+            if component == symptom.component:
+                return 1.0
             fed = (peer for agent, peer in apart.items() if component.name in structure.upstream(agent))
             briefed = (
                 peer for agent, peer in peers.items() if agent not in apart and structure.briefs(component.name, agent)
             )
-            odds = prod(hit(peer, 0.6) for peer in fed) * prod(min(hit(peer, 0.6), 1) for peer in briefed)
-            return 1.0 if component == symptom.component else odds
+            return prod(hit(peer, 0.6) for peer in fed) * prod(min(hit(peer, 0.6), 1) for peer in briefed)
         users = [agent for agent in peers if component in structure.used_by(agent, component.kind)]
         later = [self._beyond(peers[agent], symptom) for agent in users if agent not in apart]
         return prod(hit(peers[agent], 0.8) for agent in users if agent in apart) * max(later, default=1.0)

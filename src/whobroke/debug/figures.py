@@ -11,7 +11,7 @@ from whobroke.model.clock import HOUR, iso
 from whobroke.model.metric import Metric
 from whobroke.model.verdict import ChangeSeen, Chart, ErrorCount, Estimate, Evidence, Routing
 from whobroke.monitor.baseline import shown
-from whobroke.monitor.series import Watch
+from whobroke.monitor.series import REFERENCE, Watch
 from whobroke.stats.intervals import of_mean, wilson
 
 _BUCKET_HOURS: Final = (1, 2, 3, 4, 6, 12, 24, 48, 168)
@@ -67,7 +67,7 @@ def where(metric: Metric) -> str:
 def chart(watch: Watch, metric: Metric, among: Mask, threshold: float | None, marks: list[tuple[int, str]]) -> Chart:
     """Buckets are as short as leaves some 40 runs in each. Two batches are drawn one after the other."""
     series = watch.series[metric]
-    chosen = among[series.rows] & (series.hour >= -1)
+    chosen = among[series.rows] & (series.hour >= REFERENCE)
     rows, values, earlier = series.rows[chosen], series.values[chosen], series.hour[chosen] < 0
     normal = float(values[earlier].mean()) if earlier.sum() >= 20 else series.norm.mean[0]
     times = watch.table.end[rows]

@@ -1,6 +1,6 @@
 """Sorts runs into workflows, and measures each."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Final
 
@@ -49,6 +49,10 @@ def workflow_key(run: Run) -> str:
     return f"{run.workflow} ({run.environment})" if run.environment else run.workflow
 
 
+def _within_limit(name: str, known: Collection[str]) -> str:
+    return name if name in known or len(known) < MAX_WORKFLOWS else OVERFLOW
+
+
 def gather(runs: Iterable[tuple[Run, bool]], settings: Settings, *, comparing: bool = False) -> Histories:
     """When comparing, environments are not kept apart, since the two sides may be two environments."""
     found = Histories()
@@ -58,8 +62,7 @@ def gather(runs: Iterable[tuple[Run, bool]], settings: Settings, *, comparing: b
         if not (run.turns or run.calls):
             found.idle += 1
             continue
-        name = run.workflow if comparing else workflow_key(run)
-        name = name if name in parts or len(parts) < MAX_WORKFLOWS else OVERFLOW
+        name = _within_limit(run.workflow if comparing else workflow_key(run), parts)
         builder, survey, flags = parts.get(name) or parts.setdefault(
             name, (TableBuilder(name, settings), Survey(settings), [])
         )
@@ -77,7 +80,6 @@ def gather(runs: Iterable[tuple[Run, bool]], settings: Settings, *, comparing: b
 def survey_all(runs: Iterable[Run], settings: Settings) -> dict[str, Survey]:
     surveys: dict[str, Survey] = {}
     for run in runs:
-        name = workflow_key(run)
-        name = name if name in surveys or len(surveys) < MAX_WORKFLOWS else OVERFLOW
+        name = _within_limit(workflow_key(run), surveys)
         (surveys.get(name) or surveys.setdefault(name, Survey(settings))).add(run)
     return surveys

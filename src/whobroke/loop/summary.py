@@ -32,6 +32,7 @@ from whobroke.monitor.health import baseline_warnings
 from whobroke.monitor.notices import notices
 from whobroke.monitor.rules import MIN_WINDOW_RUNS, rule_for
 from whobroke.monitor.sensitivity import firing_level
+from whobroke.monitor.series import REFERENCE
 from whobroke.stats.intervals import of_mean, wilson
 
 MIN_JUDGED: Final = 30
@@ -148,7 +149,7 @@ def waiting_breaches(replay: Replay) -> list[WaitingBreach]:
         assert replay.data
         watch, finding = replay.data.watch, breach.finding
         among, onset = watch.members(finding.segment), watch.clock.hour(breach.diagnosis.onset)
-        before, after = among & (watch.hour >= -1) & (watch.hour < onset), among & (watch.hour >= onset)
+        before, after = among & (watch.hour >= REFERENCE) & (watch.hour < onset), among & (watch.hour >= onset)
         if evidence := figures.evidence(watch, finding.metric, before, after):
             evidence.breached, segment = True, finding.segment and dict([finding.segment])
             severity: Literal["degraded", "critical"] = "critical" if finding.critical else "degraded"

@@ -15,7 +15,7 @@ from whobroke.model.settings import Settings
 from whobroke.monitor.scan import Finding, Reference, Scanner
 from whobroke.monitor.series import Watch
 
-_LOOK_AGAIN: Final = (2, 4, 6, 12, 18, 24, 36, 48)
+_LOOK_AGAIN: Final = (2, 4, 6, 12, 18, 24)
 """A waiting breach is diagnosed again at these ages, in hours."""
 _RERANK: Final = (6, 24, 48, 96, 168, 336)
 _RERANKED_BREACHES: Final = 6

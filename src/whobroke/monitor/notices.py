@@ -8,7 +8,7 @@ import numpy as np
 from whobroke.model.clock import HOUR, iso
 from whobroke.model.metric import Metric
 from whobroke.model.text import listing, plural
-from whobroke.monitor.series import Watch
+from whobroke.monitor.series import REFERENCE, Watch
 
 _RECENT: Final = 72
 _NEW: Final = {
@@ -91,6 +91,6 @@ def _newcomers(watch: Watch) -> list[str]:
     for metric, column in watch.table.columns.items():
         if metric.kind in _NEW and (metric.owner or metric.kind == "score"):
             hours = watch.hour[column.rows[column.values > 0] if metric.family == "choice" else column.rows]
-            if (hours >= 0).sum() >= 5 and not (hours == -1).any():
+            if (hours >= 0).sum() >= 5 and not (hours == REFERENCE).any():
                 found.append(_NEW[metric.kind].format(metric))
     return [name for name in dict.fromkeys(found) if name not in known]

@@ -72,9 +72,8 @@ def since(incident: IncidentReport) -> str:
     return text
 
 
-def affected(segment: dict[str, str] | None) -> str:
-    pairs = " and ".join(f"{name} = {value}" for name, value in (segment or {}).items())
-    return f"only runs with {pairs}" if pairs else "no one kind of run in particular"
+def affected(segment: dict[str, str]) -> str:
+    return "only runs with " + " and ".join(f"{name} = {value}" for name, value in segment.items())
 
 
 def change(seen: ChangeSeen) -> str:
