@@ -10,6 +10,7 @@ import numpy as np
 from benchmarks.simulation.systems import BASELINE_DAYS, System, add_faults, draw_system
 from benchmarks.simulation.traffic import PRICES, START, play
 from whobroke.loop.replay import Replay
+from whobroke.measure.record import record_of
 from whobroke.measure.table import Table, TableBuilder
 from whobroke.model.clock import DAY, HOUR, next_hour
 from whobroke.model.settings import Settings
@@ -50,7 +51,7 @@ def history(seed: int, faulty: bool, cache: Path | None, runs_per_day: float | N
         add_faults(system)
     builder = TableBuilder("simulated", SETTINGS)
     for run in play(system):
-        builder.add(run)
+        builder.add(record_of(run, SETTINGS))
     made = system, builder.build()
     if stored:
         stored.write_bytes(pickle.dumps(made))
@@ -121,10 +122,10 @@ def compare_batches(seed: int, faulty: bool) -> tuple[System, list[str]]:
         add_faults(system, 8, large=True)
     builder = TableBuilder("simulated", SETTINGS)
     for run in islice(play(system, 1.0), 200):
-        builder.add(run)
+        builder.add(record_of(run, SETTINGS))
     builder.changes.forget_changes()
     for run in islice(play(system, 12.0), 200):
-        builder.add(run)
+        builder.add(record_of(run, SETTINGS))
     table = builder.build()
     replay = Replay(table, SETTINGS, next_hour(int(table.end.max())), table.changes)
     replay.compare(np.arange(400) < 200)

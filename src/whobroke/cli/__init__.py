@@ -12,12 +12,14 @@ from whobroke.cli.check import check
 from whobroke.cli.decide import change, incident
 from whobroke.cli.demo import demo
 from whobroke.cli.look import doctor, runs
+from whobroke.cli.serve import alert, mcp, serve
+from whobroke.cli.store import import_, store_group
 from whobroke.model.errors import InputError
 from whobroke.model.text import printable
 
 
 @click.group(
-    commands=[demo, check, runs, doctor, baseline, incident, change],
+    commands=[demo, check, runs, doctor, baseline, incident, change, serve, import_, store_group, alert, mcp],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="whobroke")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from whobroke.cli.options import FILE, baseline_until, json_option, reads_runs
+from whobroke.cli.options import FILE, baseline_until, json_option, reads_runs, store_of
 from whobroke.cli.output import show
 from whobroke.model.errors import InputError
 
@@ -49,14 +49,14 @@ def baseline(
     reason: str,
     as_json: bool,
 ) -> None:
-    """Learn thresholds from FILES: from each workflow's first 14 days, or up to --baseline-until."""
+    """Learn thresholds from FILES or a store: from each workflow's first 14 days, or up to --baseline-until."""
     from whobroke.loop.calibrate import learn_thresholds
     from whobroke.loop.histories import gather
     from whobroke.monitor import thresholds as files
     from whobroke.report.thresholds import render, thresholds_json
 
     old = files.read_thresholds(path) if only_check or path.exists() else None
-    if old and not selection.files:
+    if old and not (selection.files or store_of(selection)):
         old, new, left_out = files.read_thresholds(path, _committed(path, against)), old, list[str]()
     else:
         new, left_out = learn_thresholds(

@@ -1,6 +1,7 @@
 """`check`: what broke?"""
 
 import sys
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -43,17 +44,26 @@ def check(
     require_evidence: bool,
     as_json: bool,
 ) -> None:
-    """Find what has got worse in FILES, and trace it to one component.
+    """Find what has got worse in FILES or in a store, and trace it to one component.
 
     With no baseline option, the baseline is ./whobroke-thresholds.toml, or else each workflow's first 14 days.
+    On a whole store, it also brings incidents up to date and sends alerts, unless the service is running.
     """
     from whobroke.loop.check import all_metrics, build_report, fails_gate, replay_all
     from whobroke.monitor.rules import refuse_unmatched
 
-    histories, plan = choice.load(selection)
+    if store := choice.whole_store(selection):
+        from whobroke.loop.rounds import make_round
+        from whobroke.loop.watching import live_notices
+
+        judged = make_round(store, selection.settings, choice.decisions, selection.progress)
+        histories, replays, report = judged.histories, judged.replays, judged.report
+        report.notices[:0] = live_notices(store, time.time_ns())
+    else:
+        histories, plan = choice.load(selection)
+        replays = replay_all(histories, selection.settings, plan, selection.progress)
+        report = build_report(histories, replays, plan, selection.reading.skipped, charts=html is not None)
     refuse_unmatched(list(patterns), all_metrics(histories), "--metric")
-    replays = replay_all(histories, selection.settings, plan, selection.progress)
-    report = build_report(histories, replays, plan, selection.reading.skipped, charts=html is not None)
     selection.progress("", 0, 0)
     print_report(report, html, as_json)
     unknown = report.status == "unknown" or any(workflow.status == "unknown" for workflow in report.workflows)

@@ -1,24 +1,111 @@
-"""`incident accept` and `change`: what people decide, and what they changed."""
+"""`incident` and `change`: what people decide, and what they changed."""
 
-from datetime import UTC, datetime
+import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 import click
 
-from whobroke.cli.options import BaselineChoice, chooses_baseline, decisions_option, json_option, reads_runs, time
-from whobroke.model.clock import to_datetime
+from whobroke.cli.options import (
+    BaselineChoice,
+    chooses_baseline,
+    config_option,
+    decisions_option,
+    json_option,
+    reads_runs,
+    store_option,
+)
+from whobroke.cli.output import say, show
+from whobroke.model.clock import iso, parse_duration, time_argument, to_datetime
 from whobroke.model.errors import InputError
-from whobroke.model.text import listing, printable
+from whobroke.model.text import listing
 
 if TYPE_CHECKING:
     from whobroke.ingest.selection import Selection
+    from whobroke.loop.desk import Desk
+    from whobroke.model.case import Case
     from whobroke.model.change import Acceptance, Announcement
+    from whobroke.model.settings import Settings
+    from whobroke.store.database import Store
 
 
 @click.group()
 def incident() -> None:
-    """Decide about an incident."""
+    """Decide about an incident. In a store, these also take the id of a notice, such as an outage."""
+
+
+@incident.command("list")
+@click.option("--all", "closed_too", is_flag=True, help="Closed ones too.")
+@store_option
+@json_option
+def list_(closed_too: bool, store: Path | None, as_json: bool) -> None:
+    """List a store's open incidents and notices, with their history."""
+    from whobroke.loop.answers import MAX_PAGE, Answers
+    from whobroke.model.settings import Settings
+    from whobroke.report.cases_text import render
+    from whobroke.store.database import Store, store_path
+
+    answers = Answers(Store(store_path(store)), Settings())
+    found = answers.cases(incidents=None, state=None if closed_too else "open", limit=MAX_PAGE)["items"]
+    if as_json:
+        say({"incidents": found}, [], as_json)
+    else:
+        show(render(found, answers.stats()["judged_at"]))
+
+
+@incident.command()
+@click.argument("incident_id", metavar="ID")
+@click.option("--reason", default="no reason given", help="Who is on it, or what is being done.")
+@store_option
+@config_option
+@json_option
+def ack(incident_id: str, reason: str, store: Path | None, config: Path | None, as_json: bool) -> None:
+    """Say that someone has taken it on. It no longer escalates, but is still reported if it worsens."""
+    case = _decide(*_open(store, config), reason, lambda desk, why, now: desk.acknowledge(incident_id, why, now))
+    say({"id": case.id, "acknowledged": True}, [f"Acknowledged {case.id}."], as_json)
+
+
+@incident.command()
+@click.argument("incident_id", metavar="ID")
+@click.option(
+    "--for",
+    "length",
+    type=parse_duration,
+    default="4h",
+    show_default=True,
+    metavar="TIME",
+    help="Such as 30m or 2d. 0m ends a silence.",
+)
+@click.option("--reason", default="no reason given", help="Why it can wait.")
+@store_option
+@config_option
+@json_option
+def silence(incident_id: str, length: int, reason: str, store: Path | None, config: Path | None, as_json: bool) -> None:
+    """Hold its alerts back for a time. What is still news when the time is up is sent then."""
+    case = _decide(
+        *_open(store, config), reason, lambda desk, why, now: desk.silence(incident_id, now + length, why, now)
+    )
+    until = iso(case.silenced_until)
+    say({"id": case.id, "silenced_until": until}, [f"Silenced {case.id} until {until}."], as_json)
+
+
+def _open(store: Path | None, config: Path | None) -> "tuple[Store, Settings]":
+    from whobroke.model.settings import load_settings
+    from whobroke.store.database import Store, store_path
+
+    return Store(store_path(store)), load_settings(config)
+
+
+def _decide(store: "Store", settings: "Settings", reason: str, act: "Callable[[Desk, str, int], Case]") -> "Case":
+    """This only queues alerts for routes that were told before, so it needs none of their keys."""
+    from whobroke.ingest.redaction import Redactor
+    from whobroke.loop.desk import Desk
+    from whobroke.model.live_settings import PrivacySettings
+
+    reason = Redactor(settings.privacy or PrivacySettings()).text(reason)
+    with store.writing():
+        return act(Desk(store, settings.alerts, {}), reason, time.time_ns())
 
 
 @incident.command()
@@ -30,8 +117,13 @@ def incident() -> None:
 def accept(selection: "Selection", incident_id: str, choice: BaselineChoice, reason: str, as_json: bool) -> None:
     """Take an incident's new level as normal, for the metrics that it moved and from its onset.
 
-    Give the FILES and the baseline option with which `check` showed the incident.
+    Give the FILES or store, and the baseline option, with which `check` showed the incident.
     """
+    if store := choice.whole_store(selection):
+        case = _decide(store, selection.settings, reason, lambda desk, why, now: desk.accept(incident_id, why, now))
+        assert case.seen.acceptance
+        _report(case.seen.acceptance, _accepted(case.seen.acceptance), as_json)
+        return
     from whobroke.loop.accepting import acceptance
     from whobroke.loop.check import replay_all
 
@@ -48,12 +140,11 @@ def accept(selection: "Selection", incident_id: str, choice: BaselineChoice, rea
     replay, chosen = found[incident_id.lower()]
     decision = acceptance(chosen, replay.table.workflow, replay.now, reason)
     selection.progress("", 0, 0)
-    _record(
-        choice.decisions,
-        decision,
-        f"Accepted {decision.incident}. Now normal: {listing(list(decision.metrics), 8)}.",
-        as_json,
-    )
+    _record(choice.decisions, decision, _accepted(decision), as_json)
+
+
+def _accepted(decision: "Acceptance") -> str:
+    return f"Accepted {decision.incident}. Now normal: {listing(list(decision.metrics), 8)}."
 
 
 @click.command()
@@ -66,11 +157,13 @@ def accept(selection: "Selection", incident_id: str, choice: BaselineChoice, rea
     default="deploy",
     show_default=True,
 )
-@click.option("--at", type=time, metavar="TIME", help="When it took or will take effect.  [default: now]")
+@click.option("--at", type=time_argument, metavar="TIME", help="When it took or will take effect.  [default: now]")
 @click.option(
     "--expect", multiple=True, metavar="PATTERN", help="Metrics that it is meant to move, such as cost or latency."
 )
 @decisions_option
+@click.option("--store", type=click.Path(path_type=Path), help="Keep it in this store, and not in the decisions file.")
+@config_option
 @json_option
 def change(
     note: str,
@@ -80,6 +173,8 @@ def change(
     at: int | None,
     expect: tuple[str, ...],
     decisions: Path,
+    store: Path | None,
+    config: Path | None,
     as_json: bool,
 ) -> None:
     """Report a change that the traces do not show, or announce what one is expected to move."""
@@ -87,17 +182,27 @@ def change(
     from whobroke.monitor.rules import refuse_unmatched
 
     refuse_unmatched([pattern for pattern in expect if not {"/", "*"} & set(pattern)], [], "--expect")
-    moment = (to_datetime(at) if at else datetime.now(UTC)).replace(microsecond=0)
+    moment = to_datetime(at or time.time_ns()).replace(microsecond=0)
     message = f"Recorded a {kind} of {component or 'the whole workflow'} at {moment:%Y-%m-%d %H:%M} UTC."
-    _record(decisions, Announcement(moment, kind, note, component, workflow, expect), message, as_json)
+    announced = Announcement(moment, kind, note, component, workflow, expect)
+    if store:
+        from whobroke.loop.intake import Intake
+
+        opened, settings = _open(store, config)
+        Intake(opened, settings.privacy).decide([announced])
+        _report(announced, message, as_json)
+    else:
+        _record(decisions, announced, message, as_json)
 
 
 def _record(path: Path, decision: "Acceptance | Announcement", message: str, as_json: bool) -> None:
-    import msgspec
-
     from whobroke.loop.decisions import record
-    from whobroke.report.jsonout import to_json
 
     record(path, decision)
-    fields = {"schema_version": 1, **msgspec.structs.asdict(decision)}
-    print(to_json(fields) if as_json else printable(f"{message} It is kept in {path}; commit that file."))
+    _report(decision, f"{message} It is kept in {path}; commit that file.", as_json)
+
+
+def _report(decision: "Acceptance | Announcement", message: str, as_json: bool) -> None:
+    from msgspec.structs import asdict
+
+    say(asdict(decision), [message], as_json)

@@ -1,13 +1,16 @@
 """`demo`: the whole path, on simulated traces."""
 
 import shlex
+import signal
+import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import click
 
 from whobroke.cli.check import print_report
 from whobroke.cli.options import json_option
-from whobroke.cli.output import progress_bar
+from whobroke.cli.output import progress_bar, say
 
 
 @click.command()
@@ -18,8 +21,11 @@ from whobroke.cli.output import progress_bar
     show_default=True,
     help="Where to leave the traces and the report.",
 )
+@click.option("--serve", is_flag=True, help="Send the weeks to a real service, with a local webhook for its alert.")
+@click.option("--port", type=click.IntRange(0, 65535), default=4318, show_default=True, help="With --serve: its port.")
+@click.option("--exit", "then_exit", is_flag=True, help="With --serve: stop once the alert has come.")
 @json_option
-def demo(out: Path, as_json: bool) -> None:
+def demo(out: Path, serve: bool, port: int, then_exit: bool, as_json: bool) -> None:
     """Simulate three weeks of a system that breaks, and find the cause. Needs no key or network."""
     from whobroke.demo.travel_desk import record
     from whobroke.ingest.selection import Selection
@@ -31,6 +37,9 @@ def demo(out: Path, as_json: bool) -> None:
     out.mkdir(parents=True, exist_ok=True)
     click.echo("Recording three simulated weeks of a travel desk with five agents, then checking them.\n", err=True)
     record(traces, progress)
+    if serve:
+        _serve(traces, port, progress, then_exit, as_json)
+        return
     selection = Selection([traces], Settings(), progress=progress)
     histories, plan = gather(selection.runs(), selection.settings), Plan()
     replays = replay_all(histories, selection.settings, plan, progress)
@@ -41,6 +50,24 @@ def demo(out: Path, as_json: bool) -> None:
     failing = [
         f"runs {file} --id {run[:12]}" for incident in report.incidents[:1] for run in incident.examples["after"][:1]
     ]
-    commands = [f"check {file}", *failing, "doctor YOUR_TRACES", "check YOUR_TRACES"]
+    commands = [f"check {file}", *failing, "doctor YOUR_TRACES", "check YOUR_TRACES", "demo --serve"]
     click.echo(f"\nThe data is simulated. The same report, with charts, is in {html}. Try next:", err=as_json)
     click.echo("\n".join(f"  whobroke {command}" for command in commands), err=as_json)
+
+
+def _serve(traces: Path, port: int, progress: Callable[[str, int, int], None], then_exit: bool, as_json: bool) -> None:
+    from whobroke.demo import live
+
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, lambda *_: sys.exit(0))
+    with live.webhook() as (url, alerts), live.service(traces.parent, port, url) as (address, process):
+        click.echo(f"Sending them over OTLP to a service at {address}, whose alerts go to {url}\n", err=True)
+        live.replay(traces, address, progress)
+        progress("", 0, 0)
+        alert = live.first_alert(alerts)
+        lines = [f"The webhook received a {alert['severity']} alert, from simulated data:", "", alert["title"]]
+        say(alert, [*lines, *(f"  {line}" for line in (*alert["evidence"], alert["link"]))], as_json)
+        sys.stdout.flush()
+        if not then_exit:
+            click.echo("\nThe service keeps running, so that you can open the link. Ctrl-C stops it.", err=True)
+            process.wait()

@@ -24,12 +24,13 @@ if TYPE_CHECKING:
 )
 @json_option
 def runs(selection: "Selection", wanted: str | None, limit: int | None, as_json: bool) -> None:
-    """List the runs in FILES, in order of their start."""
+    """List the runs in FILES or in a store, in order of their start."""
     from whobroke.report.jsonout import to_json
     from whobroke.report.runs_json import run_json
 
     prices = selection.settings.prices
     selection.detail = "all" if wanted else "hand-offs" if as_json else "outline"
+    passed_over = 0 if wanted or (as_json and not limit) else selection.keep_latest(limit or 50)
     found = _with_id(selection, wanted) if wanted else (run for run, _ in selection.runs())
     if as_json:
         opening = '{"schema_version": 1, "runs": ['
@@ -40,7 +41,7 @@ def runs(selection: "Selection", wanted: str | None, limit: int | None, as_json:
         return
     from whobroke.report.runs_text import run_detail, run_table
 
-    latest = deque(enumerate(found, 1), limit or 50)
+    latest = deque(enumerate(found, passed_over + 1), limit or 50)
     selection.progress("", 0, 0)
     if wanted and len(latest) == 1:
         show(run_detail(latest[0][1], prices))
@@ -54,21 +55,20 @@ def _with_id(selection: "Selection", wanted: str) -> "Iterator[Run]":
     from whobroke.ingest.formats.ids import normal_id
 
     start, found = normal_id(wanted.strip()) or wanted, False
+    selection.id_prefix = "" if selection.score_files else start
     for run, _ in selection.runs():
         if any(trace.startswith(start) for trace in run.trace_ids):
             found = True
             yield run
     if not found:
-        raise InputError(
-            selection.files[0], f"no run has the trace id {wanted!r}", "List the runs by leaving out --id."
-        )
+        raise InputError(selection.place, f"no run has the trace id {wanted!r}", "List the runs by leaving out --id.")
 
 
 @click.command()
 @reads_runs
 @json_option
 def doctor(selection: "Selection", as_json: bool) -> None:
-    """Say what the traces in FILES show, what was assumed, and how to add the rest."""
+    """Say what the traces in FILES or in a store show, what was assumed, and how to add the rest."""
     from whobroke.loop.histories import survey_all
     from whobroke.report.doctor import examine, render
     from whobroke.report.jsonout import to_json

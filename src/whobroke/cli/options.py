@@ -8,24 +8,16 @@ from typing import TYPE_CHECKING, Any, Final, NamedTuple
 import click
 
 from whobroke.cli.output import progress_bar, warn_of_skipped
-from whobroke.model.clock import LATEST, parse_time
+from whobroke.model.clock import LATEST, time_argument
 
 if TYPE_CHECKING:
     from whobroke.ingest.selection import Selection
     from whobroke.loop.check import Plan
     from whobroke.loop.histories import Histories
+    from whobroke.store.database import Store
 
 Command = Callable[..., Any]
 FILE: Final = click.Path(path_type=Path, allow_dash=True)
-
-
-def time(text: str) -> int:
-    try:
-        if 0 < (parsed := parse_time(text)) <= LATEST:
-            return parsed
-    except (ValueError, OverflowError):
-        pass
-    raise ValueError(f"{text!r} is not a time. Write 2030-01-31 or 2030-01-31T14:00Z; with no zone it is UTC.")
 
 
 def condition(text: str) -> tuple[str, str]:
@@ -41,7 +33,7 @@ def _with(command: Command, *options: Callable[[Command], Command]) -> Command:
 
 json_option: Final = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 baseline_until: Final = click.option(
-    "--baseline-until", type=time, metavar="TIME", help="The baseline is the runs that ended by then."
+    "--baseline-until", type=time_argument, metavar="TIME", help="The baseline is the runs that ended by then."
 )
 decisions_option: Final = click.option(
     "--decisions",
@@ -50,29 +42,43 @@ decisions_option: Final = click.option(
     show_default=True,
     help="Reported changes and accepted incidents.",
 )
+config_option: Final = click.option("--config", type=FILE, help="Settings, in place of ./whobroke.toml.")
+store_option: Final = click.option(
+    "--store", type=click.Path(path_type=Path), help="The store.  [default: .whobroke/store.db]"
+)
 
 
-def reads_runs(command: Command) -> Command:
+def filters_runs(command: Command) -> Command:
     """Gives the command a `selection`. Whatever had to be skipped is reported when the command ends."""
 
     @functools.wraps(command)
     def wrapper(
-        files: tuple[Path, ...],
         since: int | None,
         until: int | None,
         where: tuple[tuple[str, str], ...],
-        scores: tuple[Path, ...],
+        store: Path | None,
         config: Path | None,
+        files: tuple[Path, ...] = (),
+        scores: tuple[Path, ...] = (),
         **rest: Any,
     ) -> None:
         from whobroke.ingest.selection import Selection
         from whobroke.model.settings import load_settings
 
-        if not files and not rest.get("only_check"):
-            raise click.UsageError(
-                "Give a file or folder of traces, or - for standard input. No traces yet? Try `whobroke demo`."
-            )
-        selection = Selection(files, load_settings(config), since or 0, until or LATEST, where, scores, progress_bar())
+        if files and store:
+            raise click.UsageError("Give either FILES or --store. `whobroke import` adds files to a store.")
+        chosen = files, load_settings(config), since or 0, until or LATEST, where, scores, progress_bar()
+        if files or (rest.get("only_check") and not store):
+            selection = Selection(*chosen)
+        else:
+            from whobroke.loop.stored import StoredSelection
+            from whobroke.store.database import Store, store_path
+
+            if not (store or store_path(store).exists()):
+                raise click.UsageError(
+                    "Give a file or folder of traces, - for standard input, or --store. No traces? Try `whobroke demo`."
+                )
+            selection = StoredSelection(*chosen, store=Store(store_path(store)))
         try:
             command(selection, **rest)
         finally:
@@ -81,9 +87,9 @@ def reads_runs(command: Command) -> Command:
 
     return _with(
         wrapper,
-        click.argument("files", nargs=-1, type=FILE),
-        click.option("--since", type=time, metavar="TIME", help="Only runs that start then or later."),
-        click.option("--until", type=time, metavar="TIME", help="Only runs that have ended by then."),
+        store_option,
+        click.option("--since", type=time_argument, metavar="TIME", help="Only runs that start then or later."),
+        click.option("--until", type=time_argument, metavar="TIME", help="Only runs that have ended by then."),
         click.option(
             "--where",
             type=condition,
@@ -91,15 +97,22 @@ def reads_runs(command: Command) -> Command:
             multiple=True,
             help="Only runs with this label, workflow, version, environment or status.",
         ),
-        click.option(
-            "--scores",
-            type=FILE,
-            multiple=True,
-            metavar="CSV",
-            help="Scores to add, keyed by run id or by a run attribute.",
-        ),
-        click.option("--config", type=FILE, help="Settings, in place of ./whobroke.toml."),
+        config_option,
     )
+
+
+def reads_runs(command: Command) -> Command:
+    """As `filters_runs`, from files or else from a store."""
+    scores = "Scores to add, keyed by run id or by a run attribute."
+    return _with(
+        filters_runs(command),
+        click.argument("files", nargs=-1, type=FILE),
+        click.option("--scores", type=FILE, multiple=True, metavar="CSV", help=scores),
+    )
+
+
+def store_of(selection: "Selection") -> "Store | None":
+    return getattr(selection, "store", None)
 
 
 class BaselineChoice(NamedTuple):
@@ -109,20 +122,29 @@ class BaselineChoice(NamedTuple):
     thresholds: Path | None
     decisions: Path
 
+    def whole_store(self, selection: "Selection") -> "Store | None":
+        """The store, if the command is about all of it against its own baselines."""
+        return None if any(self[:4]) or selection.filtered or selection.score_files else store_of(selection)
+
     def load(self, selection: "Selection") -> "tuple[Histories, Plan]":
         from whobroke.loop.check import Plan
         from whobroke.loop.decisions import read_decisions
         from whobroke.loop.histories import gather
-        from whobroke.monitor.thresholds import THRESHOLDS_FILE, baselines, read_thresholds
+        from whobroke.model.settings import THRESHOLDS_FILE
+        from whobroke.monitor.thresholds import baselines, read_thresholds
 
         if sum(map(bool, self[:4])) > 1:
             raise click.UsageError("Give only one of --baseline-until, --before, --baseline-where and --thresholds.")
         plan = Plan(
             self.baseline_until, bool(self.before or self.baseline_where), decisions=read_decisions(self.decisions)
         )
+        if store := store_of(selection):
+            from whobroke.loop.judging import all_decisions, pinned_baselines
+
+            plan.decisions, plan.committed = all_decisions(store, self.decisions), pinned_baselines(store)
         if self.thresholds or (THRESHOLDS_FILE.exists() and not any(self[:3])):
             path = self.thresholds or THRESHOLDS_FILE
-            plan.committed = baselines(read_thresholds(path), path)
+            plan.committed = {**plan.committed, **baselines(read_thresholds(path), path)}
         runs = selection.runs(before=self.before, also=self.baseline_where)
         return gather(runs, selection.settings, comparing=plan.comparing), plan
 

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Final
 
 import click
@@ -44,6 +44,13 @@ def show(parts: "Iterable[RenderableType]") -> None:
         for part in parts:
             screen.print(part)
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def say(fields: Mapping[str, object], lines: Iterable[str], as_json: bool) -> None:
+    """A short result, in either form."""
+    from whobroke.report.jsonout import to_json
+
+    print(to_json({"schema_version": 1, **fields}) if as_json else "\n".join(map(printable, lines)))
 
 
 def warn_of_skipped(skipped: Skipped) -> None:

@@ -12,13 +12,13 @@ from whobroke.debug.incident import Incident
 from whobroke.debug.mediation import Sample
 from whobroke.debug.segment import find_segment
 from whobroke.debug.timing import Timing
+from whobroke.measure.values import shown, tested
 from whobroke.model.change import Change
 from whobroke.model.clock import HOUR, iso
 from whobroke.model.metric import Component, Metric
 from whobroke.model.text import plural
 from whobroke.model.verdict import Cause, Chart, Cleared, Evidence, IncidentReport
 from whobroke.monitor import harms
-from whobroke.monitor.baseline import shown, tested
 from whobroke.monitor.scan import Scanner
 from whobroke.monitor.sensitivity import firing_level
 from whobroke.monitor.series import REFERENCE

@@ -6,11 +6,11 @@ from typing import Final
 import numpy as np
 
 from whobroke.measure.table import Mask, Table
+from whobroke.measure.values import shown
 from whobroke.model.change import Change
 from whobroke.model.clock import HOUR, iso
 from whobroke.model.metric import Metric
 from whobroke.model.verdict import ChangeSeen, Chart, ErrorCount, Estimate, Evidence, Routing
-from whobroke.monitor.baseline import shown
 from whobroke.monitor.series import REFERENCE, Watch
 from whobroke.stats.intervals import of_mean, wilson
 

@@ -1,6 +1,5 @@
 """An OpenTelemetry tracer on a simulated clock, which writes OTLP as JSON Lines."""
 
-import json
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,7 +12,9 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExporter, Sp
 from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
+from whobroke.ingest.formats import otlp_writer
 from whobroke.model.errors import InputError
+from whobroke.model.telemetry import Event, Span
 
 
 class Recorder:
@@ -67,34 +68,22 @@ class _Lines(SpanExporter):
         return SpanExportResult.SUCCESS
 
     def shutdown(self) -> None:
-        if self._batch:
-            resource = {"attributes": _pairs(self._batch[0].resource.attributes)}
-            part = {"resource": resource, "scopeSpans": [{"spans": list(map(_encoded, self._batch))}]}
-            self._file.write(json.dumps({"resourceSpans": [part]}, separators=(",", ":")) + "\n")
-            self._batch.clear()
+        self._file.writelines(otlp_writer.lines(list(map(_plain, self._batch))))
+        self._batch.clear()
 
 
-def _encoded(span: ReadableSpan) -> dict[str, Any]:
+def _plain(span: ReadableSpan) -> Span:
     assert span.context is not None
-    return {
-        "traceId": f"{span.context.trace_id:032x}",
-        "spanId": f"{span.context.span_id:016x}",
-        "parentSpanId": f"{span.parent.span_id:016x}" if span.parent else "",
-        "name": span.name,
-        "kind": 1,
-        "startTimeUnixNano": str(span.start_time),
-        "endTimeUnixNano": str(span.end_time),
-        "attributes": _pairs(span.attributes),
-        "events": [
-            {"name": e.name, "timeUnixNano": str(e.timestamp), "attributes": _pairs(e.attributes)} for e in span.events
-        ],
-        "status": {"code": span.status.status_code.value, "message": span.status.description or ""},
-    }
-
-
-def _pairs(attributes: Mapping[str, Any] | None) -> list[dict[str, Any]]:
-    keys = {str: "stringValue", int: "intValue", float: "doubleValue"}
-    return [
-        {"key": key, "value": {keys[type(value)]: str(value) if type(value) is int else value}}
-        for key, value in (attributes or {}).items()
-    ]
+    return Span(
+        f"{span.context.trace_id:032x}",
+        f"{span.context.span_id:016x}",
+        f"{span.parent.span_id:016x}" if span.parent else "",
+        span.name,
+        span.start_time or 0,
+        span.end_time or 0,
+        dict(span.attributes or {}),
+        dict(span.resource.attributes),
+        error=None if span.status.is_ok else span.status.description or "",
+        events=[Event(event.name, event.timestamp, dict(event.attributes or {})) for event in span.events],
+        kind=1,
+    )

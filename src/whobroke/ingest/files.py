@@ -14,6 +14,7 @@ from whobroke.ingest.grouping import Grouper
 from whobroke.model.errors import InputError, Skipped
 from whobroke.model.run import Run
 from whobroke.model.settings import Settings
+from whobroke.model.telemetry import Telemetry
 
 Progress = Callable[[str, int, int], None]
 """Told what is being done, how much of it is done, and how much there is (0 if that is unknown)."""
@@ -30,6 +31,13 @@ class Reading:
     stray_remarks: int = 0
 
 
+def count_turn(run: Run, turns: Counter[str]) -> None:
+    """Number a run within its conversation, unless its spans have. Runs must come in order of their start."""
+    if run.conversation:
+        turns[run.conversation] += 1
+    run.conversation_turn = run.conversation_turn or turns[run.conversation or ""] or 1
+
+
 def read_runs(
     paths: Sequence[Path],
     settings: Settings,
@@ -39,7 +47,8 @@ def read_runs(
 ) -> Iterator[Run]:
     """Yield the runs in `paths` in order of their start, whatever the order of the input."""
     with Grouper() as grouper:
-        _read_all(paths, grouper, reading, progress)
+        for items, size in read_telemetry(paths, reading, progress):
+            grouper.add(items, size)
         groups = grouper.groups()
         if not groups:
             remedy = "Give the files with the spans as well: log records and scores only add to those."
@@ -52,14 +61,15 @@ def read_runs(
             if run is None:
                 reading.setup_traces += 1
                 continue
-            if run.conversation:
-                turns[run.conversation] += 1
-            run.conversation_turn = run.conversation_turn or turns[run.conversation or ""] or 1
+            count_turn(run, turns)
             yield run
         reading.stray_remarks += grouper.stray_remarks()
 
 
-def _read_all(paths: Sequence[Path], grouper: Grouper, reading: Reading, progress: Progress) -> None:
+def read_telemetry(
+    paths: Sequence[Path], reading: Reading, progress: Progress
+) -> Iterator[tuple[list[Telemetry], int]]:
+    """Each document's telemetry, and how many bytes it came from."""
     files = {file: file == path for path in paths for file in _files(path)}
     total, done = sum(file.stat().st_size for file in files if file.is_file()), 0
     for file, named in files.items():
@@ -68,7 +78,7 @@ def _read_all(paths: Sequence[Path], grouper: Grouper, reading: Reading, progres
             with _open(file) as raw:
                 counted = 0
                 for items in read_stream(raw, source):
-                    grouper.add(items, source.size - counted)
+                    yield items, source.size - counted
                     counted = source.size
                     progress("Reading", done + (raw.tell() if total and raw.seekable() else counted), total)
         except NotTracesError as error:

@@ -31,15 +31,36 @@ class Selection:
     progress: Progress = lambda *_: None
     detail: Detail = "all"
     reading: Reading = field(default_factory=Reading)
+    id_prefix: str = ""
+    """A hint to sources with an index: only runs with such a trace id are wanted."""
+
+    @property
+    def place(self) -> object:
+        return self.files[0]
+
+    @property
+    def filtered(self) -> bool:
+        return bool(self.since or self.until != LATEST or self.where)
+
+    def keep_latest(self, count: int) -> int:
+        """A source with an index may pass over all but so many runs. Returns how many it will."""
+        return 0
+
+    def source(self) -> Iterator[Run]:
+        """The runs to choose from, in order of their start."""
+        return self._read(self.files)
+
+    def _read(self, files: Sequence[Path]) -> Iterator[Run]:
+        return read_runs(files, self.settings, self.reading, self.progress, self.detail) if files else iter(())
 
     def runs(self, *, before: Sequence[Path] = (), also: Sequence[tuple[str, str]] = ()) -> Iterator[tuple[Run, bool]]:
         """Each run, and whether it is one to compare with: those in `before` first, or those that match `also`."""
         scores = [ScoreFile(path) for path in self.score_files]
-        for earlier, files in ((True, before), (False, self.files)):
+        for earlier, source in ((True, self._read(before)), (False, self.source())):
             total = kept = 0
             first, last = LATEST, 0
             values: dict[str, set[str]] = {name: set() for name, _ in self.where}
-            for run in read_runs(files, self.settings, self.reading, self.progress, self.detail) if files else ():
+            for run in source:
                 for each in scores:
                     each.attach(run)
                 total, first, last = total + 1, min(first, run.start), max(last, run.end)
@@ -57,6 +78,8 @@ class Selection:
                     f"{name} is {listing(sorted(seen))}." if seen else f"No run has {name!r}."
                     for name, seen in values.items()
                 ]
-                raise InputError(files[0], "no run matches --since, --until and --where", " ".join(facts))
+                raise InputError(
+                    before[0] if earlier else self.place, "no run matches --since, --until and --where", " ".join(facts)
+                )
         for each in scores:
             each.finish(self.reading.skipped)

@@ -10,8 +10,8 @@ from whobroke.loop.histories import Histories, History
 from whobroke.loop.replay import Replay
 from whobroke.loop.summary import waiting_breaches, workflow_charts, workflow_notices, workflow_report
 from whobroke.model.change import Decisions
-from whobroke.model.clock import iso
-from whobroke.model.errors import Skipped
+from whobroke.model.clock import LATEST, iso
+from whobroke.model.errors import InputError, Skipped
 from whobroke.model.metric import TAILS, Metric
 from whobroke.model.settings import Settings
 from whobroke.model.text import plural
@@ -30,12 +30,20 @@ class Plan:
     comparing: bool = False
     committed: Mapping[str, Baseline] = field(default_factory=dict)
     decisions: Decisions = field(default_factory=Decisions)
+    last_tick: int = LATEST
+    strict: bool = True
+    """Whether thresholds for unknown metrics are an error. In a young store those may be yet to come."""
 
 
 def replay_all(
     histories: Histories, settings: Settings, plan: Plan, progress: Progress = lambda *_: None
 ) -> list[Replay]:
-    refuse_unmatched(list(settings.thresholds), all_metrics(histories), "[thresholds] in the settings")
+    try:
+        refuse_unmatched(list(settings.thresholds), all_metrics(histories), "[thresholds] in the settings")
+    except InputError as error:
+        if plan.strict:
+            raise
+        histories.notices.append(Notice("", "settings", f"In {error.place}, {error.cause} so far. {error.remedy}"))
     replays, now = [], histories.now or 0
     for done, history in enumerate(histories.workflows):
         progress("Checking", done, len(histories.workflows))
@@ -53,7 +61,7 @@ def _replay(history: History, settings: Settings, plan: Plan, now: int) -> Repla
     reported = reported_changes(plan.decisions, table.workflow, list(table.columns))
     changes = [*table.changes, *(change for change in reported if table.start.min() <= change.time <= now)]
     accepted = [each for each in plan.decisions.accepted if each.workflow == table.workflow]
-    replay = Replay(table, settings, now, sorted(changes, key=lambda change: change.time), accepted)
+    replay = Replay(table, settings, now, sorted(changes, key=lambda change: change.time), accepted, plan.last_tick)
     if plan.comparing:
         replay.compare(history.reference)
     elif plan.until is not None:
@@ -75,7 +83,7 @@ def build_report(
         now=iso(now) if now else None,
         incidents=[],
         breaches=[],
-        notices=[],
+        notices=[*histories.notices],
         workflows=[],
         skipped=skipped,
     )

@@ -10,7 +10,7 @@ from whobroke.loop.state import Effect, State
 from whobroke.loop.tick import Data, tick
 from whobroke.measure.table import Mask, Table
 from whobroke.model.change import Acceptance, Change
-from whobroke.model.clock import DAY, HOUR, next_hour
+from whobroke.model.clock import DAY, HOUR, LATEST, next_hour
 from whobroke.model.settings import Settings
 from whobroke.monitor.baseline import FULL_DAYS, MIN_RUNS, Baseline
 from whobroke.monitor.learn import learn
@@ -34,6 +34,8 @@ class Replay:
     now: int
     changes: list[Change] = field(default_factory=list)
     acceptances: list[Acceptance] = field(default_factory=list)
+    last_tick: int = LATEST
+    """Hours after this one are still going on."""
     state: State = field(default_factory=State)
     effects: list[Effect] = field(default_factory=list)
     baseline: Baseline | None = None
@@ -154,7 +156,7 @@ class Replay:
 
     def _run(self, start: int, stop: int) -> None:
         if self.data:
-            for now in range(max(start, self.data.watch.clock.origin) + HOUR, stop + 1, HOUR):
+            for now in range(max(start, self.data.watch.clock.origin) + HOUR, min(stop, self.last_tick) + 1, HOUR):
                 self.state, effects = tick(self.state, self.data, now)
                 self.effects += effects
                 self._opened_on |= {effect.incident: self.data for effect in effects if effect.incident}

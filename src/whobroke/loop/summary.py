@@ -10,6 +10,7 @@ from whobroke.loop.histories import History
 from whobroke.loop.replay import MAX_DAYS, MIN_HOURS, Replay
 from whobroke.loop.tick import Data
 from whobroke.measure.table import Table
+from whobroke.measure.values import shown
 from whobroke.model.clock import DAY, iso
 from whobroke.model.metric import Metric
 from whobroke.model.settings import Settings
@@ -22,11 +23,12 @@ from whobroke.model.verdict import (
     MetricState,
     Notice,
     ScoreSeen,
+    Severity,
     Status,
     WaitingBreach,
     WorkflowReport,
 )
-from whobroke.monitor.baseline import MIN_RUNS, shown
+from whobroke.monitor.baseline import MIN_RUNS
 from whobroke.monitor.harms import better_low
 from whobroke.monitor.health import baseline_warnings
 from whobroke.monitor.notices import notices
@@ -101,7 +103,7 @@ def _lacking(replay: Replay, judged: int, chosen: bool) -> str | None:
     return None
 
 
-def _metric_states(data: Data, troubled: dict[str, Literal["degraded", "critical"]]) -> Iterator[MetricState]:
+def _metric_states(data: Data, troubled: dict[str, Severity]) -> Iterator[MetricState]:
     watch = data.watch
     recent = watch.hour >= max(0, watch.clock.hours - _RECENT)
     for metric, series in watch.series.items():
@@ -152,7 +154,7 @@ def waiting_breaches(replay: Replay) -> list[WaitingBreach]:
         before, after = among & (watch.hour >= REFERENCE) & (watch.hour < onset), among & (watch.hour >= onset)
         if evidence := figures.evidence(watch, finding.metric, before, after):
             evidence.breached, segment = True, finding.segment and dict([finding.segment])
-            severity: Literal["degraded", "critical"] = "critical" if finding.critical else "degraded"
+            severity: Severity = "critical" if finding.critical else "degraded"
             found.append(WaitingBreach(replay.table.workflow, iso(breach.diagnosis.onset), severity, segment, evidence))
     return found
 

@@ -1,6 +1,5 @@
 """A workflow's measured runs, as one sparse column per metric. No payload is kept."""
 
-import re
 import sys
 from array import array
 from collections import Counter, OrderedDict
@@ -11,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from whobroke.measure.changes import ChangeWatch
-from whobroke.measure.payloads import text_of
+from whobroke.measure.record import Record
 from whobroke.measure.routing import RouteAudit
-from whobroke.measure.values import measure, score_key
+from whobroke.measure.values import score_key
 from whobroke.model.change import Change
 from whobroke.model.metric import Component, Key, Metric
 from whobroke.model.run import Run
@@ -76,7 +75,7 @@ class TableBuilder:
     """Runs must come in order of their start."""
 
     def __init__(self, workflow: str, settings: Settings) -> None:
-        self.workflow, self._settings = workflow, settings
+        self.workflow = workflow
         self.changes = ChangeWatch(settings.changes)
         self._audit = RouteAudit(settings.runs.true_route_attribute)
         self._ids: list[str] = []
@@ -93,9 +92,9 @@ class TableBuilder:
     def __len__(self) -> int:
         return len(self._ids)
 
-    def add(self, run: Run) -> None:
-        row, values = len(self._ids), measure(run, self._settings)
-        conversation = self._follow_conversation(run, row, values) if run.conversation else row
+    def add(self, record: Record) -> None:
+        row, run, values = len(self._ids), record.run, record.values
+        conversation = self._follow_conversation(record, row) if run.conversation else row
         if audited := self._audit.see(run):
             router, truth, taken = audited
             values["misroute", "agent", router, router, ""] = truth != taken
@@ -131,10 +130,10 @@ class TableBuilder:
             self._quota.update([payload, flag] if key[0] == "value" else [payload])
         return self._columns.setdefault(key, (array("i"), array("d")))
 
-    def _follow_conversation(self, run: Run, row: int, values: dict[Key, float]) -> int:
+    def _follow_conversation(self, record: Record, row: int) -> int:
         """Returns the conversation's first row, and notes a user who asks what they just asked."""
+        run, values, words = record.run, record.values, record.asked
         assert run.conversation is not None
-        words = frozenset(re.findall(r"\w+", text_of(run.input or "")[:1000].lower())[:60])
         first, before = self._asked.pop(run.conversation, (row, frozenset[str]()))
         if len(words) >= 3 and before:
             values["asked_again", "run", "", "", ""] = len(words & before) >= 0.75 * len(words | before)

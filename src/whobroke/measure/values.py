@@ -5,18 +5,35 @@ An agent is measured on its first turn, so that a loop shows as rework and not a
 
 import re
 from collections import defaultdict
-from math import log, log1p
+from math import exp, expm1, log, log1p
 from typing import Final
 
 from whobroke.measure import payloads
 from whobroke.measure.cost import call_cost
-from whobroke.model.metric import Key
+from whobroke.model.metric import Key, Metric
 from whobroke.model.run import Call, Run, Turn
 from whobroke.model.settings import Settings
 
 LATENCY_FLOOR: Final = 0.05
 """Seconds added before the logarithm, so that a few milliseconds more are never a large change."""
 Values = dict[Key, float]
+
+
+def shown(metric: Metric, value: float) -> float:
+    """From the units of testing to those that people use."""
+    if not metric.logarithmic:
+        return value
+    value = min(value, 60)
+    unit = metric.spec.unit
+    return exp(value) if unit == "usd" else max(0.0, exp(value) - LATENCY_FLOOR if unit == "seconds" else expm1(value))
+
+
+def tested(metric: Metric, value: float) -> float:
+    """The inverse of `shown`."""
+    if not metric.logarithmic:
+        return value
+    value, unit = max(value, 1e-12), metric.spec.unit
+    return log(value) if unit == "usd" else log(value + LATENCY_FLOOR) if unit == "seconds" else log1p(value)
 
 
 def measure(run: Run, settings: Settings) -> Values:

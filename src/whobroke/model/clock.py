@@ -1,11 +1,13 @@
 """Times. Inside whobroke a time is a whole number of nanoseconds since 1970, in UTC."""
 
+import re
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Final
 
 SECOND: Final = 10**9
-HOUR: Final = 3600 * SECOND
+MINUTE: Final = 60 * SECOND
+HOUR: Final = 60 * MINUTE
 DAY: Final = 24 * HOUR
 LATEST: Final = 2**63 - 1
 _EPOCH: Final = datetime(1970, 1, 1, tzinfo=UTC)
@@ -47,3 +49,27 @@ def _hour_of(hour: int) -> str:
 def next_hour(time: int) -> int:
     """The first whole hour at or after `time`."""
     return -(-time // HOUR) * HOUR
+
+
+def last_whole_hour(now: int) -> int:
+    """The last hour that is over. Runs that ended just before it get a minute to arrive."""
+    return (now - MINUTE) // HOUR * HOUR
+
+
+def time_argument(given: object) -> int:
+    """A time that a person typed. The ValueError says how to write one."""
+    try:
+        if 0 < (parsed := parse_time(given)) <= LATEST:
+            return parsed
+    except (ValueError, OverflowError):
+        pass
+    raise ValueError(f"{given!r:.60} is not a time. Write 2030-01-31 or 2030-01-31T14:00Z; with no zone it is UTC.")
+
+
+def parse_duration(text: str) -> int:
+    found = re.fullmatch(
+        r"(\d{1,4}(?:\.\d+)?) ?(s|secs?|seconds?|m|mins?|minutes?|h|hours?|d|days?|w|weeks?)", text.strip().lower()
+    )
+    if not found:
+        raise ValueError(f"{text!r:.60} is not a length of time. Write 30m, 4h or 2d.")
+    return int(float(found[1]) * {"s": SECOND, "m": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}[found[2][0]])

@@ -113,6 +113,11 @@ class Run(Struct, gc=False, kw_only=True):
     recognised: frozenset[tuple[str, str]] = frozenset()
     """Pairs such as ("dialect", "OpenInference"), for `doctor`."""
 
+    @property
+    def workflow_key(self) -> str:
+        """Each environment has its own baseline."""
+        return f"{self.workflow} ({self.environment})" if self.environment else self.workflow
+
     def agent_of(self, call: Call) -> str | None:
         return self.turns[call.turn].agent if call.turn >= 0 else None
 

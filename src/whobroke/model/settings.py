@@ -4,11 +4,13 @@ import re
 from pathlib import Path
 from typing import Annotated, Final, Literal
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, Struct, field, structs
 
+from whobroke.model.live_settings import AlertSettings, LiveRule, PrivacySettings, Retention
 from whobroke.model.tomlfile import read_toml
 
 SETTINGS_FILE: Final = Path("whobroke.toml")
+THRESHOLDS_FILE: Final = Path("whobroke-thresholds.toml")
 Amount = Annotated[float, Meta(ge=0, le=1e12)]
 Positive = Annotated[float, Meta(gt=0, le=1e12)]
 
@@ -103,13 +105,22 @@ class Settings(Struct, frozen=True):
     scores: dict[str, ScoreSettings] = {}
     facts: dict[str, Fact] = {}
     thresholds: dict[str, Rule] = {}
+    rules: dict[str, LiveRule] = {}
+    alerts: AlertSettings = field(default_factory=AlertSettings)
+    retention: Retention = field(default_factory=Retention)
+    privacy: PrivacySettings | None = None
 
 
 def load_settings(path: Path | None) -> Settings:
     """Read `path`, or else `whobroke.toml` in the current folder if there is one."""
     if path is None and not SETTINGS_FILE.exists():
         return Settings()
-    return read_toml(path or SETTINGS_FILE, Settings, version=1, remedy="See docs/settings.md.")
+    path = path or SETTINGS_FILE
+    settings = read_toml(path, Settings, version=1, remedy="See docs/settings.md.")
+    for name, rule in settings.rules.items():
+        if rule.schema:
+            settings.rules[name] = structs.replace(rule, schema=str(path.parent / rule.schema))
+    return settings
 
 
 def _check_pattern(pattern: str) -> None:

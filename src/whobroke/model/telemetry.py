@@ -1,4 +1,7 @@
-"""Telemetry as it was sent. Every file format is read into these types."""
+"""Telemetry as it was sent. Every file format is read into these types.
+
+Stores hold them as arrays, so a new field goes last and has a default.
+"""
 
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -30,6 +33,8 @@ class Span(Struct, array_like=True, tag=0, gc=False):
     links: Sequence[str] = ()
     """The ids of the traces that this span links to."""
     dropped_attributes: int = 0
+    kind: int = 0
+    """OTLP's span kind. It is kept only for export."""
 
 
 class Remark(Struct, array_like=True, tag=1, gc=False):

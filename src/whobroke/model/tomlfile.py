@@ -3,6 +3,7 @@
 import re
 import tomllib
 from difflib import get_close_matches
+from functools import reduce
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -29,11 +30,26 @@ def read_toml(path: Path, shape: type[T], *, version: int, remedy: str, text: st
     try:
         return msgspec.convert(data, shape)
     except msgspec.ValidationError as error:
-        raise InputError(path, re.sub(r"\$\.|`", "", str(error)), remedy) from None
+        raise InputError(path, re.sub(r"\$\.|`", "", _with_name(str(error), data, shape)), remedy) from None
+
+
+def _with_name(problem: str, data: dict[str, Any], shape: type) -> str:
+    """msgspec writes `rules[...]` for an entry of a table. The entry is the one that fails by itself."""
+    found = re.search(r"\$\.([\w.]+)\[\.\.\.\]", problem)
+    steps = found[1].split(".") if found else []
+    for name, entry in reduce(lambda table, step: table[step], steps, data).items() if steps else ():
+        try:
+            msgspec.convert(data | reduce(lambda inner, step: {step: inner}, steps[::-1], {name: entry}), shape)
+        except msgspec.ValidationError as error:
+            if str(error) == problem:
+                return problem.replace("[...]", f".{name}", 1)
+    return problem
 
 
 def _refuse_unknown(path: Path, data: Any, shape: inspect.Type, prefix: str) -> None:
-    if isinstance(shape, inspect.StructType) and isinstance(data, dict):
+    if isinstance(shape, inspect.UnionType):
+        _refuse_unknown(path, data, shape.types[0], prefix)
+    elif isinstance(shape, inspect.StructType) and isinstance(data, dict):
         known = {field.encode_name: field.type for field in shape.fields}
         for key, value in data.items():
             if key not in known:

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from whobroke.model.errors import Skipped
 
+Severity: TypeAlias = Literal["degraded", "critical"]
 Status: TypeAlias = Literal["nominal", "degraded", "critical", "unknown"]
 
 
@@ -79,7 +80,7 @@ class IncidentReport(Struct, kw_only=True):
     id: str
     workflow: str
     state: Literal["investigating", "diagnosed", "resolved", "accepted"]
-    severity: Literal["degraded", "critical"]
+    severity: Severity
     summary: str
     fault: str
     causes: list[Cause]
@@ -108,7 +109,7 @@ class IncidentReport(Struct, kw_only=True):
 class WaitingBreach(Struct):
     workflow: str
     since: str
-    severity: Literal["degraded", "critical"]
+    severity: Severity
     segment: dict[str, str] | None
     evidence: Evidence
 

@@ -1,11 +1,9 @@
 """What is normal for a workflow. A baseline is plain data, and needs no runs once it is learnt."""
 
-from math import exp, expm1, log, log1p
 from typing import Final, TypeAlias
 
 from msgspec import Struct
 
-from whobroke.measure.values import LATENCY_FLOOR
 from whobroke.model.metric import Metric
 from whobroke.model.settings import Rule
 from whobroke.stats.shift import Noise
@@ -73,20 +71,3 @@ class Baseline(Struct, kw_only=True):
     norms: list[Norm]
     provisional: bool = False
     warnings: list[str] = []
-
-
-def shown(metric: Metric, value: float) -> float:
-    """From the units of testing to those that people use."""
-    if not metric.logarithmic:
-        return value
-    value = min(value, 60)
-    unit = metric.spec.unit
-    return exp(value) if unit == "usd" else max(0.0, exp(value) - LATENCY_FLOOR if unit == "seconds" else expm1(value))
-
-
-def tested(metric: Metric, value: float) -> float:
-    """The inverse of `shown`."""
-    if not metric.logarithmic:
-        return value
-    value, unit = max(value, 1e-12), metric.spec.unit
-    return log(value) if unit == "usd" else log(value + LATENCY_FLOOR) if unit == "seconds" else log1p(value)

@@ -8,11 +8,12 @@ from typing import Final
 import numpy as np
 
 from whobroke.measure.table import Floats, Mask, Table
+from whobroke.measure.values import tested
 from whobroke.model.clock import HOUR
 from whobroke.model.errors import InputError
 from whobroke.model.metric import KINDS, Metric
 from whobroke.model.settings import Rule, Settings
-from whobroke.monitor.baseline import Baseline, Norm, Segment, tested
+from whobroke.monitor.baseline import Baseline, Norm, Segment
 from whobroke.monitor.series import REFERENCE, Clock, Watch
 
 WINDOWS: Final = (4, 6, 9, 12, 18, 24, 36, 48, 72, 120, 168, 240, 336, 480, 720)

@@ -9,14 +9,14 @@ import msgspec
 import tomlkit
 from msgspec import Struct
 
+from whobroke.measure.values import shown, tested
 from whobroke.model.clock import to_datetime
 from whobroke.model.errors import InputError
 from whobroke.model.tomlfile import read_toml
-from whobroke.monitor.baseline import Baseline, Norm, shown, tested
+from whobroke.monitor.baseline import Baseline, Norm
 from whobroke.monitor.scan import Scanner
 from whobroke.monitor.sensitivity import alarms, firing_level
 
-THRESHOLDS_FILE: Final = Path("whobroke-thresholds.toml")
 _REMEDY: Final = "Restore the file from version control, or write it again with `whobroke baseline`."
 _HEADER: Final = """\
 Written by `whobroke baseline`. Commit this file.

@@ -1,6 +1,7 @@
-"""The report of `check` as one HTML file that loads nothing and runs no script."""
+"""The report of `check`, and the service's pages, as HTML that loads nothing and runs no script."""
 
 import re
+from functools import cache
 from typing import Any
 
 import jinja2
@@ -13,6 +14,15 @@ from whobroke.report.check_text import headline
 
 
 def render(report: Report) -> str:
+    return render_page("report.html", report=report, served=False)
+
+
+def render_page(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(values)
+
+
+@cache
+def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("whobroke.report"),
         autoescape=True,
@@ -21,10 +31,9 @@ def render(report: Report) -> str:
         lstrip_blocks=True,
         finalize=_printable,
     )
-    environment.globals |= {"words": words, "drawing": drawing, "plural": plural}
+    environment.globals |= {"words": words, "drawing": drawing, "plural": plural, "headline": headline}
     environment.filters["code"] = _code
-    workflows = {workflow.name: workflow for workflow in report.workflows}
-    return environment.get_template("report.html").render(report=report, headline=headline(report), workflows=workflows)
+    return environment
 
 
 def _code(text: str) -> Markup:

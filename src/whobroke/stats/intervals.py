@@ -3,6 +3,8 @@
 from math import sqrt
 from typing import Final
 
+from whobroke.model.text import plural
+
 Z95: Final = 1.96
 
 
@@ -13,6 +15,11 @@ def wilson(share: float, n: float) -> tuple[float, float]:
     centre = share * n + Z95**2 / 2
     spread = Z95 * sqrt(max(0.0, n * share * (1 - share)) + Z95**2 / 4)
     return max(0.0, (centre - spread) / (n + Z95**2)), min(1.0, (centre + spread) / (n + Z95**2))
+
+
+def share_in_words(count: int, n: int, noun: str) -> str:
+    low, high = wilson(count / max(n, 1), n)
+    return f"{count:,} of {plural(n, noun)} (likely {low * 100:.0f}\u2013{high:.0%})"
 
 
 def of_mean(mean: float, sd: float, n: float) -> tuple[float, float] | None:

@@ -27,6 +27,7 @@ def read_score(event: Event, agent: str | None) -> Score | None:
     if value is None and label:
         value = label_value(label)
     time = event.time if 0 < event.time <= LATEST else 0
+    agent = as_name(attributes.get("whobroke.agent")) or agent
     return Score(name, value, time, agent, label) if value is not None or label else None
 
 

@@ -13,8 +13,10 @@ def remark(trace_id: str, span_id: str, event: Event, body: Any) -> Remark:
     return Remark(trace_id, span_id, event)
 
 
-def evaluation(trace_id: str, span_id: str, name: Any, value: Any, time: int, label: Any = None) -> Remark:
-    """A score that a trace viewer kept, as the standard event that carries one."""
+def evaluation(
+    trace_id: str, span_id: str, name: Any, value: Any, time: int, label: Any = None, agent: str | None = None
+) -> Remark:
+    """A score from elsewhere, as the standard event that carries one."""
     if not isinstance(name, str):
         raise ValueError("a score has no name")
     if isinstance(value, str):
@@ -23,5 +25,6 @@ def evaluation(trace_id: str, span_id: str, name: Any, value: Any, time: int, la
         "gen_ai.evaluation.name": name,
         "gen_ai.evaluation.score.value": value,
         "gen_ai.evaluation.score.label": label,
+        **({"whobroke.agent": agent} if agent else {}),
     }
     return Remark(trace_id, span_id, Event("gen_ai.evaluation.result", time, attributes))

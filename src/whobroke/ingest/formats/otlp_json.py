@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from whobroke.ingest.formats.ids import normal_id
 from whobroke.ingest.formats.logs import remark
-from whobroke.ingest.formats.source import MAX_VALUE_DEPTH, Source
+from whobroke.ingest.formats.source import MAX_SCOPE, MAX_VALUE_DEPTH, Source
 from whobroke.model.clock import LATEST
 from whobroke.model.telemetry import Attributes, Event, Span, Telemetry
 
@@ -70,6 +70,7 @@ class _Span(_Message):
     links: tuple[_Link, ...] = ()
     status: _Status | None = None
     dropped_attributes_count: int = 0
+    kind: int | str = 0
 
 
 class _Log(_Message):
@@ -133,24 +134,25 @@ def matches(document: dict[str, Any]) -> bool:
 
 
 def read_document(document: dict[str, Any], source: Source) -> list[Telemetry]:
-    request = msgspec.convert(_respelled(document), Request[Any], strict=False)
-    return read_request(request, source)
+    return list(each_item(as_request(document), source))
 
 
-def read_request(request: Request[Any], source: Source) -> list[Telemetry]:
-    found: list[Telemetry] = []
+def as_request(document: Any) -> Request[Any]:
+    return msgspec.convert(_respelled(document), Request[Any], strict=False)
+
+
+def each_item(request: Request[Any], source: Source) -> Iterator[Telemetry]:
     for part in (*request.resource_spans, *request.resource_logs):
         resource = _attributes(part.resource.attributes) if part.resource else {}
         for group in (*part.scope_spans, *part.scope_logs):
-            scope = group.scope.name if group.scope else ""
+            scope = group.scope.name[:MAX_SCOPE] if group.scope else ""
             for span in group.spans:
                 try:
                     typed = span if type(span) is _Span else msgspec.convert(span, _Span, strict=False)
-                    found.append(_span(typed, resource, scope))
+                    yield _span(typed, resource, scope)
                 except ValueError as error:
                     source.skip(f"a malformed span ({error})")
-            found += source.each(group.log_records, _log)
-    return found
+            yield from source.each(group.log_records, _log)
 
 
 def _span(span: _Span, resource: Attributes, scope: str) -> Span:
@@ -181,6 +183,7 @@ def _span(span: _Span, resource: Attributes, scope: str) -> Span:
         [Event(e.name, e.time_unix_nano, _attributes(e.attributes)) for e in span.events] if span.events else (),
         [normal_id(link.trace_id) for link in span.links] if span.links else (),
         span.dropped_attributes_count,
+        span.kind if type(span.kind) is int else 0,
     )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from io import BufferedReader
-from typing import Any
+from typing import Any, Final
 
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
@@ -10,9 +10,11 @@ from opentelemetry.proto.logs.v1.logs_pb2 import LogsData
 from opentelemetry.proto.trace.v1 import trace_pb2
 
 from whobroke.ingest.formats.logs import remark
-from whobroke.ingest.formats.source import MAX_DOCUMENT, Source, checked
+from whobroke.ingest.formats.source import MAX_DOCUMENT, MAX_SCOPE, Source, checked
 from whobroke.model.errors import InputError
 from whobroke.model.telemetry import Attributes, Event, Span, Telemetry
+
+_ERROR: Final = trace_pb2.Status.STATUS_CODE_ERROR
 
 
 def read(stream: BufferedReader, source: Source) -> Iterator[list[Telemetry]]:
@@ -25,7 +27,7 @@ def read(stream: BufferedReader, source: Source) -> Iterator[list[Telemetry]]:
         # The two signals share their outer fields, but a log record read as a span has no trace id.
         scopes = (scope for part in traces.resource_spans for scope in part.scope_spans)
         if any(span.trace_id for scope in scopes for span in scope.spans):
-            yield list(_spans(traces, source))
+            yield list(read_spans(traces, source))
         else:
             yield list(_logs(message, source))
         source.size += len(message)
@@ -55,18 +57,24 @@ def _exactly(stream: BufferedReader, length: int, source: Source) -> bytes:
     return data
 
 
-def _spans(traces: trace_pb2.TracesData, source: Source) -> Iterator[Telemetry]:
+def read_spans(traces: trace_pb2.TracesData, source: Source) -> Iterator[Telemetry]:
     for part in traces.resource_spans:
         resource = _attributes(part.resource.attributes)
         for group in part.scope_spans:
+            scope = group.scope.name[:MAX_SCOPE]
             for span in group.spans:
                 try:
-                    yield checked(_span(span, resource, group.scope.name))
+                    yield checked(_span(span, resource, scope))
                 except ValueError as error:
                     source.skip(str(error))
 
 
 def _span(span: trace_pb2.Span, resource: Attributes, scope: str) -> Span:
+    attributes = {}
+    for pair in span.attributes[:]:  # `_attributes`, written out because this is where most of the time goes.
+        value = pair.value
+        attributes[pair.key] = value.string_value or value.int_value or _value(value)
+    events, links, status = span.events, span.links, span.status
     return Span(
         _hex(span.trace_id),
         _hex(span.span_id),
@@ -74,22 +82,25 @@ def _span(span: trace_pb2.Span, resource: Attributes, scope: str) -> Span:
         span.name,
         span.start_time_unix_nano,
         span.end_time_unix_nano,
-        _attributes(span.attributes),
+        attributes,
         resource,
         scope,
-        span.status.message if span.status.code == trace_pb2.Status.STATUS_CODE_ERROR else None,
-        [Event(event.name, event.time_unix_nano, _attributes(event.attributes)) for event in span.events],
-        [_hex(link.trace_id) for link in span.links],
+        status.message if status.code == _ERROR else None,
+        [Event(event.name, event.time_unix_nano, _attributes(event.attributes)) for event in events] if events else (),
+        [_hex(link.trace_id) for link in links] if links else (),
         span.dropped_attributes_count,
+        span.kind,
     )
 
 
 def _logs(message: bytes, source: Source) -> Iterator[Telemetry]:
     try:
-        logs = LogsData.FromString(message)
+        yield from read_logs(LogsData.FromString(message))
     except DecodeError:
         source.skip("a protobuf message holds neither spans nor log records")
-        return
+
+
+def read_logs(logs: LogsData) -> Iterator[Telemetry]:
     for part in logs.resource_logs:
         for log in (log for group in part.scope_logs for log in group.log_records):
             time = log.time_unix_nano or log.observed_time_unix_nano

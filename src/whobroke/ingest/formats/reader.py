@@ -68,7 +68,7 @@ def _decode(stream: io.BufferedReader, source: Source) -> Iterator[list[Telemetr
     for document in Documents(text, source, otlp_json.decode_line):
         if isinstance(document, otlp_json.Request):
             source.formats.add("OTLP JSON")
-            yield otlp_json.read_request(document, source)
+            yield list(otlp_json.each_item(document, source))
         else:
             yield list(source.each([document], lambda each: _read_document(each, source)))
         if source.skipped.count > _GIVE_UP_AFTER and not source.formats:

@@ -10,6 +10,8 @@ from whobroke.model.telemetry import Span, Telemetry
 
 MAX_DOCUMENT: Final = 256 * 2**20
 MAX_VALUE_DEPTH: Final = 64
+MAX_SCOPE: Final = 200
+"""Characters of a scope's name, which is sent once and then held by every span."""
 T = TypeVar("T")
 
 

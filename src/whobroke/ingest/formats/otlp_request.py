@@ -1,0 +1,54 @@
+"""The body of one OTLP request, read a slice at a time so that a large one takes bounded memory."""
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import islice
+from typing import Final, Literal
+
+import msgspec
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.logs.v1.logs_pb2 import LogsData
+from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
+
+from whobroke.ingest.formats import otlp_json, otlp_proto
+from whobroke.ingest.formats.source import Source
+from whobroke.model.errors import InputError
+from whobroke.model.telemetry import Span, Telemetry
+
+Signal = Literal["traces", "logs"]
+_SLICE: Final = 2048
+_IDS: Final = re.compile(r"[0-9a-f]{32} [0-9a-f]{16}")
+
+
+def read_body(body: bytes, signal: Signal, source: Source, *, is_json: bool) -> Iterator[list[Telemetry]]:
+    """Raises InputError before the first slice if the body cannot be decoded. Bad spans are counted in `source`."""
+    items = _from_json(body, source) if is_json else _from_protobuf(body, signal, source)
+    while part := list(islice(items, _SLICE)):
+        good = [item for item in part if type(item) is not Span or _IDS.fullmatch(f"{item.trace_id} {item.span_id}")]
+        for _ in range(len(part) - len(good)):
+            source.skip("a span's trace id is not 16 bytes, or its span id is not 8")
+        yield good
+
+
+def _from_protobuf(body: bytes, signal: Signal, source: Source) -> Iterator[Telemetry]:
+    try:
+        if signal == "traces":
+            return otlp_proto.read_spans(TracesData.FromString(body), source)
+        return otlp_proto.read_logs(LogsData.FromString(body))
+    except DecodeError:
+        cause = f"the body is not OTLP {signal} in protobuf: it is cut off, nested too deeply, or something else"
+        raise InputError(source.name, cause, "Check the exporter's protocol and the Content-Type.") from None
+
+
+def _from_json(body: bytes, source: Source) -> Iterator[Telemetry]:
+    try:
+        text = body.decode("utf-8-sig", errors="replace") or "{}"
+        return otlp_json.each_item(otlp_json.decode_line(text) or otlp_json.as_request(json.loads(text)), source)
+    except RecursionError:
+        cause = "the JSON is nested too deeply (the limit is about 900 levels)"
+    except msgspec.ValidationError as error:
+        cause = f"the JSON is not an OTLP request: {error}"
+    except ValueError as error:
+        cause = f"the body is not whole JSON: {error}"
+    raise InputError(source.name, cause[:300], "Send one OTLP export request as the body.")

@@ -1,0 +1,175 @@
+"""What can be asked of a store, as plain data. The API, the pages, MCP and the commands all give these answers."""
+
+import time
+from dataclasses import dataclass
+from typing import Any, Final
+
+from msgspec.structs import asdict, replace
+
+from whobroke.ingest.formats.ids import normal_id
+from whobroke.loop.stored import StoredSelection
+from whobroke.loop.watching import live_notices, rule_states
+from whobroke.model.case import Case
+from whobroke.model.clock import LATEST, MINUTE, iso
+from whobroke.model.errors import InputError, Skipped
+from whobroke.model.run import Run
+from whobroke.model.settings import Settings
+from whobroke.model.verdict import Report
+from whobroke.report.runs_json import run_json
+from whobroke.store import ledger, outbox, reported, runs, upkeep
+from whobroke.store.database import Store
+
+MAX_PAGE: Final = 500
+Json = dict[str, Any]
+
+
+class NotFoundError(InputError):
+    pass
+
+
+@dataclass
+class Answers:
+    store: Store
+    settings: Settings
+
+    def stats(self) -> Json:
+        store = self.store
+        with store.reading():
+            times = {name: (at := store.fact(name)) and iso(at) for name in ("judged_at", "watched_at")}
+            return {
+                "spans": store.fact("spans") or 0,
+                "runs": store.fact("runs") or 0,
+                "traces_waiting": runs.backlog(store),
+                "verdict_is_current": self.verdict_is_current(),
+                "bytes": upkeep.size(store),
+                "alerts": outbox.counts(store),
+                **times,
+            }
+
+    def verdict_is_current(self) -> bool:
+        changes = (self.store.fact("revision") or 0) + (self.store.fact("decided") or 0)
+        return self.store.fact("judged_revision") == changes and not runs.backlog(self.store)
+
+    def verdict_is_fresh(self) -> bool:
+        """Whether a service is at work, and so the verdict is as recent as it is meant to be."""
+        watched, judged = (time.time_ns() - (self.store.fact(name) or 0) for name in ("watched_at", "judged_at"))
+        return watched < 2 * MINUTE and judged < 15 * MINUTE
+
+    def verdict(self) -> Report:
+        """The last one that was reached, with the notices of this minute."""
+        empty = Report(
+            runs=0, status="unknown", now=None, incidents=[], breaches=[], notices=[], workflows=[], skipped=Skipped()
+        )
+        report = ledger.last_verdict(self.store) or empty
+        return replace(report, notices=[*live_notices(self.store, time.time_ns()), *report.notices])
+
+    def cases(
+        self, *, incidents: bool | None, state: str | None = None, cursor: str | None = None, limit: int = 50
+    ) -> Json:
+        if state not in (None, "open", "closed"):
+            raise InputError("state", f"{state!r} is not a state to choose by", "Give open or closed.")
+        found = ledger.page(
+            self.store, incidents, state == "open" if state else None, _number(cursor), _limit(limit) + 1
+        )
+        return _page([(str(number), self.describe(case)) for number, case in found], limit)
+
+    def case(self, name: str) -> Case:
+        if case := ledger.find(self.store, name):
+            return case
+        raise NotFoundError(
+            self.store.path, f"no incident has the id {name!r:.60}", "`whobroke incident list` has them."
+        )
+
+    def describe(self, case: Case) -> Json:
+        """An incident has every field that `check --json` gives it."""
+        report, seen = ledger.report_of(self.store, case.id), case.seen
+        found: Json = {"state": "open", "summary": seen.title, "severity": seen.severity, "next_step": seen.next_step}
+        found |= asdict(report.incidents[0]) if report else {"evidence": seen.evidence, "runs": seen.runs}
+        if case.closed is not None:
+            found["state"] = "accepted" if case.outcome == "accepted" else "resolved"
+            found["closed_at"] = iso(seen.ended or case.closed)
+        return found | {
+            "id": case.id,
+            "kind": seen.kind,
+            "open": case.closed is None,
+            "components": seen.components,
+            "workflows": seen.workflows,
+            "acknowledged": case.acknowledged,
+            "escalated": case.escalated,
+            "silenced_until": iso(case.silenced_until) if case.silenced_until > time.time_ns() else None,
+            "history": [
+                {"time": iso(entry.time), "event": entry.event, "text": entry.text}
+                for entry in ledger.history(self.store, case.id)
+            ],
+        }
+
+    def runs(
+        self,
+        *,
+        workflow: str | None = None,
+        status: str | None = None,
+        since: int = 0,
+        until: int = LATEST,
+        cursor: str | None = None,
+        limit: int = 50,
+    ) -> Json:
+        if status not in (None, "ok", "error", "paused"):
+            raise InputError("status", f"{status!r:.40} is not a run's status", "Give ok, error or paused.")
+        start, _, first = (cursor or "").partition("-")
+        before = min((_number(start) or LATEST, first), (until, ""))
+        items = []
+        for place, record in runs.page(self.store, before, since, workflow, status, _limit(limit) + 1):
+            run = record.run
+            earlier = runs.earlier_turns(self.store, run.conversation, place) if run.conversation else 0
+            run.conversation_turn = run.conversation_turn or earlier + 1
+            fields = run_json(run, self.settings.prices)
+            del fields["handoffs"]
+            items.append((f"{place[0]}-{place[1]}", fields))
+        return _page(items, limit)
+
+    def run(self, name: str) -> Run:
+        """By any of its trace ids, or the start of one."""
+        prefix = normal_id(name.strip()) or name
+        found = StoredSelection((), self.settings, id_prefix=prefix, store=self.store).source()
+        if prefix and (run := next(found, None)):
+            if prefix in run.trace_ids or not next(found, None):
+                return run
+            raise InputError("run", f"several runs have an id that starts with {name!r:.60}", "Give more of it.")
+        raise NotFoundError("run", f"no run has the trace id {name!r:.60}", "It may be yet to come, or past retention.")
+
+    def metrics(
+        self, report: Report, *, workflow: str | None = None, cursor: str | None = None, limit: int = 50
+    ) -> Json:
+        found = [
+            (each.name, metric) for each in report.workflows if workflow in (None, each.name) for metric in each.metrics
+        ]
+        skip, items = _number(cursor) or 0, []
+        for number, (name, metric) in enumerate(found[skip : skip + _limit(limit) + 1], skip + 1):
+            chart = report.charts.get((name, metric.metric))
+            points = [{"time": iso(at), "value": value, "n": n} for at, value, n in (chart.points if chart else ())]
+            items.append((str(number), {"workflow": name, **asdict(metric), "points": points}))
+        return _page(items, limit)
+
+    def rules(self) -> Json:
+        gauges = reported.latest_gauges(self.store, LATEST).values()
+        return {
+            "rules": rule_states(self.store),
+            "gauges": [{"name": each.name, "time": iso(each.time), "value": each.value} for each in gauges],
+        }
+
+
+def _page(found: list[tuple[str, Json]], limit: int) -> Json:
+    """`found` has one item more than the page if another page follows."""
+    return {"items": [item for _, item in found[:limit]], "next": found[limit - 1][0] if len(found) > limit else None}
+
+
+def _limit(limit: int) -> int:
+    if not 1 <= limit <= MAX_PAGE:
+        raise InputError("limit", f"must be from 1 to {MAX_PAGE}", "Follow `next` for more.")
+    return limit
+
+
+def _number(cursor: str | None) -> int | None:
+    if cursor and not (cursor.isdecimal() and len(cursor) < 20 and int(cursor) <= LATEST):
+        raise InputError("cursor", "is not one that was given out", "Pass `next` of the page before.")
+    return int(cursor) if cursor else None

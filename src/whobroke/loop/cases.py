@@ -1,0 +1,105 @@
+"""The life of a case, as pure functions: what happened to it, and whether that is news."""
+
+import hashlib
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from whobroke.debug.confidence import GATE
+from whobroke.model.case import Case, Entry, Happening, Sighting
+from whobroke.model.clock import DAY, HOUR, LATEST
+
+
+def case_id(seen: Sighting) -> str:
+    """A rule or an outage that comes back is the same case again, so that a silence still holds."""
+    if seen.kind == "incident":
+        return seen.key
+    return hashlib.sha256(f"{seen.kind}\n{seen.key}".encode(errors="replace")).hexdigest()[:8]
+
+
+def matched(sightings: Sequence[Sighting], cases: Sequence[Case]) -> dict[str, Case]:
+    """The case of each incident, by its key. Late data can move the hour of detection, and with it the id."""
+    found: dict[str, Case] = {}
+    free = sorted(cases, key=lambda case: case.closed is not None)
+    for same in (_same_id, _same_culprit, _same_symptom):
+        for seen in sightings:
+            if seen.key not in found and (case := next((each for each in free if same(seen, each)), None)):
+                found[seen.key] = case
+                free.remove(case)
+    return found
+
+
+def _same_id(seen: Sighting, case: Case) -> bool:
+    return seen.key in (case.id, case.seen.key)
+
+
+def _same_culprit(seen: Sighting, case: Case) -> bool:
+    return _together(seen, case.seen) and seen.components == case.seen.components
+
+
+def _same_symptom(seen: Sighting, case: Case) -> bool:
+    ours, theirs = seen.acceptance, case.seen.acceptance
+    shared = bool(ours and theirs and set(ours.metrics) & set(theirs.metrics))
+    return _together(seen, case.seen) and shared and (case.closed is None or abs(seen.since - case.seen.since) < DAY)
+
+
+def _together(one: Sighting, other: Sighting) -> bool:
+    return one.workflows == other.workflows and max(one.since, other.since) < min(
+        one.ended or LATEST, other.ended or LATEST
+    )
+
+
+def follow(case: Case | None, seen: Sighting, now: int) -> tuple[Case, list[Entry]]:
+    events: list[Happening] = []
+    if case is None:
+        case, events = Case(id=case_id(seen), seen=seen, opened=now), ["opened"]
+    elif case.closed is not None and seen.ended is None:
+        case = replace(
+            case, opened=now, closed=None, outcome="reopened", acknowledged=False, escalated=False, told=None
+        )
+        events = ["reopened"]
+    elif case.closed is None and seen.ended is None and (news := _news(case.seen, seen)):
+        events = [news]
+    case = replace(case, seen=seen)
+    entries = [Entry(case.id, now, event, seen.title) for event in events]
+    if events and seen.kind == "incident":
+        case.kept = list(dict.fromkeys([*case.kept, *seen.runs]))
+    if seen.ended is not None and case.closed is None:
+        case, last = close(case, "accepted" if seen.accepted else "resolved", seen.accepted or "It has recovered.", now)
+        entries.append(last)
+    return case, entries
+
+
+def close(case: Case, outcome: Happening, why: str, now: int) -> tuple[Case, Entry]:
+    return replace(case, closed=now, outcome=outcome), Entry(case.id, now, outcome, why)
+
+
+def _news(before: Sighting, now: Sighting) -> Happening | None:
+    if (now.severity, before.severity) == ("critical", "degraded") or now.pages > before.pages:
+        return "worsened"
+    return "revised" if (now.confidence or 0) >= GATE and now.components != before.components else None
+
+
+def announce(case: Case, now: int, patience_hours: float) -> tuple[Case, Happening | None, list[Entry]]:
+    """What people have yet to be told. A silence holds news back until it ends, but never the end of a case."""
+    seen, told = case.seen, case.told
+    if case.closed is not None:
+        return case, case.outcome if case.routes else None, []
+    if now < case.silenced_until:
+        return case, None, []
+    event = _news(told, seen) if told else "reopened" if case.outcome == "reopened" else "opened"
+    if event == "worsened":
+        case = replace(case, acknowledged=False)
+    doubtful = seen.confidence is not None and seen.confidence < GATE and now - case.opened >= patience_hours * HOUR
+    entries = []
+    if not (case.escalated or case.acknowledged) and (seen.severity == "critical" or doubtful):
+        why = "It is critical." if seen.severity == "critical" else f"No cause is sure after {patience_hours:g} hours."
+        case, event, entries = (
+            replace(case, escalated=True),
+            event or "escalated",
+            [Entry(case.id, now, "escalated", why)],
+        )
+    if event:
+        severity = "critical" if told and told.severity == "critical" else seen.severity
+        case = replace(case, told=replace(seen, severity=severity, pages=seen.pages or bool(told and told.pages)))
+    return case, event, entries

@@ -1,0 +1,120 @@
+"""Carries out what happens to cases: each change, its history and its alerts go into the store together."""
+
+import uuid
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from whobroke.loop import cases
+from whobroke.model.case import CLOSING, Alert, Case, CaseKind, Entry, Happening, Sighting
+from whobroke.model.clock import LATEST, iso
+from whobroke.model.errors import InputError
+from whobroke.model.live_settings import AlertSettings
+from whobroke.model.text import listing, printable, shorten
+from whobroke.model.verdict import Report
+from whobroke.notify.routes import Destination
+from whobroke.store import ledger, outbox, reported
+from whobroke.store.database import Store
+
+
+@dataclass
+class Desk:
+    """Call its methods within `store.writing()`."""
+
+    store: Store
+    settings: AlertSettings
+    routes: Mapping[str, Destination]
+
+    def file(self, case: Case, entries: list[Entry], now: int, report: Report | None = None) -> None:
+        case, event, more = cases.announce(case, now, self.settings.escalate_after_hours)
+        entries = entries + more
+        if event in CLOSING:
+            outbox.queue(self.store, self.alert(case, event, now, entries[-1:]), case.routes, now)
+            case = replace(case, routes=[])
+        elif event:
+            alert = self.alert(case, event, now, more)
+            itself = case.seen.key if case.seen.kind == "undeliverable" else None
+            wanted = [name for name, route in self.routes.items() if name != itself and route.wants(alert)]
+            case = replace(case, routes=list(dict.fromkeys([*case.routes, *wanted])))
+            outbox.queue(self.store, alert, case.routes, now)
+        ledger.save(self.store, case, entries, report)
+
+    def reconcile(
+        self, kinds: Sequence[CaseKind], sightings: Sequence[Sighting], now: int, unknown: Collection[str] = ()
+    ) -> None:
+        """Notices of these kinds that are no longer seen are resolved, unless their key is `unknown` just now."""
+        seen = {cases.case_id(each): each for each in sightings}
+        for case in ledger.open_cases(self.store, kinds):
+            if case.id not in seen and not (case.seen.kind == "rule" and case.seen.key in unknown):
+                closed, entry = cases.close(case, "resolved", "It is no longer seen.", now)
+                self.file(closed, [entry], now)
+        for name, sighting in seen.items():
+            self.file(*cases.follow(ledger.find(self.store, name), sighting, now), now)
+
+    def remind(self, now: int) -> None:
+        """Say what time alone has made due: an escalation, or news that a silence held back."""
+        for case in ledger.open_cases(self.store):
+            if cases.announce(case, now, self.settings.escalate_after_hours)[1]:
+                self.file(case, [], now)
+
+    def alert(self, case: Case, event: Happening, now: int, reasons: Sequence[Entry] = ()) -> Alert:
+        def tidy(texts: Sequence[str]) -> list[str]:
+            return [shorten(printable(text), 400) for text in texts[:20]]
+
+        seen, ongoing = case.seen, event not in (*CLOSING, "acknowledged")
+        address = self.settings.link or self.store.fact("address")
+        why = [each.text for each in reasons if event == "escalated" or not ongoing]
+        return Alert(
+            id=uuid.uuid4().hex,
+            event=event,
+            time=iso(now),
+            kind=seen.kind,
+            incident=case.id,
+            severity=seen.severity,
+            page=ongoing and seen.pages,
+            escalated=case.escalated,
+            title=tidy([seen.title])[0],
+            workflows=tidy(seen.workflows),
+            components=tidy(seen.components),
+            confidence=seen.confidence,
+            evidence=tidy([*why, *seen.evidence * ongoing]),
+            next_step=tidy([seen.next_step])[0] if seen.next_step and ongoing else None,
+            runs=tidy(seen.runs[:3]),
+            link=f"{address.rstrip('/')}/incidents/{case.id}" if address else None,
+        )
+
+    def acknowledge(self, name: str, reason: str, now: int) -> Case:
+        case, entry = (
+            replace(self._open(name), acknowledged=True),
+            Entry(self._open(name).id, now, "acknowledged", reason),
+        )
+        outbox.queue(self.store, self.alert(case, "acknowledged", now, [entry]), case.routes, now)
+        ledger.save(self.store, case, [entry])
+        return case
+
+    def silence(self, name: str, until: int, reason: str, now: int) -> Case:
+        """A closed case can be silenced too, for a rule that comes and goes."""
+        until = min(until, LATEST)
+        case = replace(ledger.find(self.store, name) or self._open(name), silenced_until=until)
+        ledger.save(self.store, case, [Entry(case.id, now, "silenced", f"Until {iso(until)}: {reason}")])
+        return case
+
+    def accept(self, name: str, reason: str, now: int) -> Case:
+        case = self._open(name)
+        if case.seen.acceptance is None:
+            remedy = "Acknowledge or silence it, or change the rule in the settings."
+            raise InputError(case.id, "is a notice, and has no level to accept", remedy)
+        decision = replace(case.seen.acceptance, reason=reason)
+        reported.add_decision(self.store, decision)
+        case, entry = cases.close(replace(case, seen=replace(case.seen, acceptance=decision)), "accepted", reason, now)
+        self.file(case, [entry], now)
+        return case
+
+    def _open(self, name: str) -> Case:
+        case = ledger.find(self.store, name)
+        if case is None or case.closed is not None:
+            ids = [each.id for each in ledger.open_cases(self.store)]
+            remedy = f"Open here: {listing(ids)}." if ids else "None is open. `whobroke check` brings them up to date."
+            raise InputError(self.store.path, f"no open incident has the id {name!r}", remedy)
+        return case

@@ -1,0 +1,82 @@
+"""Keeps a store's measured runs in step with its telemetry."""
+
+import hashlib
+import logging
+from importlib.metadata import version
+from typing import Final
+
+from whobroke.ingest.assemble import assemble
+from whobroke.ingest.files import Progress
+from whobroke.measure.readings import Reader
+from whobroke.measure.record import Pulse, drop_payloads, record_of, tallies_of
+from whobroke.model.clock import DAY, LATEST, MINUTE
+from whobroke.model.packing import pack
+from whobroke.model.settings import Settings
+from whobroke.store import runs, traces
+from whobroke.store.database import Store
+
+AT_A_TIME: Final = 256
+_METHOD: Final = 1
+"""Raise it when reading or measuring changes, and every store is measured again."""
+_log: Final = logging.getLogger("whobroke")
+
+
+def look_back(settings: Settings) -> int:
+    """How far back the rules read."""
+    return max([DAY, *(rule.window_minutes * MINUTE for rule in settings.rules.values() if not rule.gauge)])
+
+
+class Measurer:
+    def __init__(self, store: Store, settings: Settings) -> None:
+        self._store, self._settings, self._reader = store, settings, Reader(settings.rules)
+        method = _METHOD, version("whobroke"), settings.runs, settings.agents, settings.prices, settings.facts
+        rules = settings.rules, self._reader.schemas
+        self._method, self._rules = (hashlib.sha256(pack(each)).hexdigest() for each in (method, rules))
+
+    @property
+    def fits(self) -> bool:
+        """Whether the store's runs were measured as these settings would measure them."""
+        return (self._store.fact("method"), self._store.fact("rules")) == (self._method, self._rules)
+
+    def adopt(self, now: int, *, anew: bool = False) -> None:
+        """Mark whatever these settings outdate. Only the process in charge of the store may do so."""
+        store = self._store
+        if anew or not self.fits:
+            with store.writing():
+                if anew or store.fact("method") != self._method:
+                    runs.discard_all(store)
+                    store.note("method", self._method)
+                if store.fact("rules") != self._rules:
+                    runs.mark_stale(store, now - look_back(self._settings))
+                    store.note("rules", self._rules)
+                    store.note("rules_since", now)
+
+    def step(self, now: int, due: int) -> int:
+        """Measure some of the traces that are due by then, and return how many."""
+        found = traces.due(self._store, due, AT_A_TIME)
+        for groups in traces.groups(self._store, found):
+            runs.save(self._store, [self._measured(group) for group in groups], now)
+        return len(found)
+
+    def finish(self, now: int, progress: Progress = lambda *_: None) -> None:
+        """Everything that has come so far, without waiting for runs to settle."""
+        done, total = 0, runs.backlog(self._store)
+        while done < 2 * total and (count := self.step(now, LATEST)):  # Senders may be adding more all the while.
+            progress("Measuring", done := done + count, total)
+
+    def _measured(self, group: traces.Group) -> runs.Measured:
+        try:
+            run = assemble(group.items, self._settings) if group.traces[0].spans else None
+            if run is None:
+                return runs.Measured(group)
+            record = record_of(run, self._settings)
+            readings = self._reader.read(run, record.values)
+        except Exception as error:  # One run must never hold up all those behind it.
+            _log.error("cannot measure the trace %s (%s); its spans are kept", group.traces[0].id, type(error).__name__)
+            with self._store.writing():
+                self._store.count("unreadable")
+            return runs.Measured(group)
+        whole = any(trace.rooted for trace in group.traces)
+        pulse = Pulse(run.id, run.workflow_key, run.end, whole, tallies_of(run), readings)
+        drop_payloads(run)
+        return runs.Measured(group, record, pulse)

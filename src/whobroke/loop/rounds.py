@@ -1,0 +1,74 @@
+"""One whole round on a store, as `check` makes it when cron stands in for the service."""
+
+import os
+import time
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from whobroke.ingest.files import Progress
+from whobroke.loop import judging
+from whobroke.loop.desk import Desk
+from whobroke.loop.measuring import Measurer
+from whobroke.loop.watching import watch
+from whobroke.model.errors import InputError
+from whobroke.model.live_settings import Retention
+from whobroke.model.settings import Settings
+from whobroke.notify.courier import deliver
+from whobroke.notify.heartbeat import Heartbeat
+from whobroke.notify.routes import destinations
+from whobroke.store import runs, upkeep
+from whobroke.store.database import Store
+
+
+def desk_of(store: Store, settings: Settings) -> Desk:
+    return Desk(store, settings.alerts, destinations(settings.alerts, os.environ))
+
+
+def tick(desk: Desk, settings: Settings, decisions: Path, progress: Progress = lambda *_: None) -> judging.Judgement:
+    """Judge, record, and only then apply retention, so that no run goes before it has been learnt from."""
+    while True:
+        judgement = judging.judge(desk.store, settings, decisions, time.time_ns(), progress)
+        if judging.record(desk, judgement, time.time_ns()):
+            break
+    if settings.retention != Retention():
+        upkeep.prune(desk.store, settings.retention, time.time_ns())
+    return judgement
+
+
+def verdict_without_writing(
+    store: Store, settings: Settings, decisions: Path, progress: Progress = lambda *_: None
+) -> judging.Judgement:
+    """From the measured runs if they are all there and fit these settings, and otherwise from the spans."""
+    measured = Measurer(store, settings).fits and not runs.backlog(store)
+    return judging.judge(store, settings, decisions, time.time_ns(), progress, from_spans=not measured)
+
+
+def prune_now(store: Store, settings: Settings, retention: Retention, decisions: Path, progress: Progress) -> int:
+    with store.in_charge() as in_charge:
+        if in_charge:
+            measurer = Measurer(store, settings)
+            measurer.adopt(time.time_ns())
+            measurer.finish(time.time_ns(), progress)
+            tick(desk_of(store, settings), replace(settings, retention=Retention()), decisions, progress)
+        elif not store.fact("judged_at") or runs.rebuilding(store):
+            raise InputError(store.path, "the service has yet to learn from these runs", "Try again in a minute.")
+        return upkeep.prune(store, retention, time.time_ns())
+
+
+def make_round(store: Store, settings: Settings, decisions: Path, progress: Progress) -> judging.Judgement:
+    """Where a service has the store, it keeps the incidents and sends the alerts."""
+    measurer = Measurer(store, settings)
+    with store.in_charge() as in_charge:
+        if not in_charge:
+            if measurer.fits:
+                measurer.finish(time.time_ns(), progress)
+            return judging.judge(store, settings, decisions, time.time_ns(), progress, from_spans=not measurer.fits)
+        desk, heartbeat = desk_of(store, settings), Heartbeat(os.environ)
+        measurer.adopt(time.time_ns())
+        measurer.finish(time.time_ns(), progress)
+        judgement = tick(desk, settings, decisions, progress)
+        watch(desk, settings, time.time_ns())
+        deliver(store, desk.routes, time.time_ns)
+        heartbeat.beat(store, time.time_ns())
+        return judgement

@@ -1,0 +1,57 @@
+"""A store's runs, read from its telemetry exactly as a file's are."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from whobroke.ingest.assemble import assemble
+from whobroke.ingest.files import count_turn
+from whobroke.ingest.formats import otlp_writer
+from whobroke.ingest.selection import Selection
+from whobroke.model.run import Run
+from whobroke.store import runs, traces
+from whobroke.store.database import Store
+
+
+@dataclass(kw_only=True)
+class StoredSelection(Selection):
+    store: Store
+
+    @property
+    def place(self) -> object:
+        return self.store.path
+
+    def keep_latest(self, count: int) -> int:
+        if self.filtered or self.score_files or runs.backlog(self.store):
+            return 0
+        self.since = runs.start_of_latest(self.store, count)
+        return runs.count_before(self.store, self.since)
+
+    def otlp_lines(self) -> Iterator[str]:
+        self.detail = "outline"
+        wanted = {run.id for run, _ in self.runs()} if self.filtered else None
+        for groups in traces.groups(
+            self.store, traces.in_order(self.store, self.since, self.until, bare=wanted is None)
+        ):
+            chosen = (g for g in groups if wanted is None or any(trace.id in wanted for trace in g.traces))
+            yield from otlp_writer.lines([item for group in chosen for item in group.items])
+
+    def source(self) -> Iterator[Run]:
+        store = self.store
+        if self.id_prefix:
+            chosen = iter(traces.starting_with(store, self.id_prefix))
+        else:
+            chosen = traces.in_order(store, self.since, self.until)
+        turns: Counter[str] = Counter()
+        done, total = 0, store.fact("runs") or 0
+        self.reading.formats.add("whobroke store")
+        for groups in traces.groups(store, chosen):
+            self.progress("Rebuilding runs", done := done + len(groups), total)
+            for group in groups:
+                if (run := assemble(group.items, self.settings, self.detail)) is None:
+                    self.reading.setup_traces += 1
+                    continue
+                if run.conversation and run.conversation not in turns and (self.since or self.id_prefix):
+                    turns[run.conversation] = runs.earlier_turns(store, run.conversation, group.traces[0][:2])
+                count_turn(run, turns)
+                yield run

@@ -1,0 +1,107 @@
+"""The one number that each of the user's rules wants from a run."""
+
+import json
+from collections.abc import Callable
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from whobroke.ingest.selection import satisfies
+from whobroke.measure.payloads import is_empty
+from whobroke.measure.values import Values, shown
+from whobroke.model.errors import InputError
+from whobroke.model.live_settings import LiveRule
+from whobroke.model.metric import Key, Metric
+from whobroke.model.run import Run
+
+
+class Reader:
+    def __init__(self, rules: dict[str, LiveRule]) -> None:
+        self._rules = rules
+        self.schemas = {rule.schema: _schema(Path(rule.schema)) for rule in rules.values() if rule.schema}
+        self._valid = {path: _validator(path, schema) for path, schema in self.schemas.items()}
+
+    def read(self, run: Run, values: Values) -> dict[str, float | None]:
+        """Where a run has several values, the one nearest to breaking the rule."""
+        readings: dict[str, float | None] = {}
+        for name, rule in self._rules.items():
+            conditions = [(label, str(value)) for label, value in rule.where.items()]
+            if not rule.gauge and satisfies(run, conditions):
+                found = self._values(rule, run, values)
+                low = rule.below is not None and (rule.above is None or min(found, default=0) < rule.below)
+                readings[name] = float((min if low else max)(found)) if found else None
+        return readings
+
+    def _values(self, rule: LiveRule, run: Run, values: Values) -> list[float]:
+        if rule.metric:
+            return [shown(Metric(*key), value) for key, value in values.items() if _named(rule.metric, key)]
+        if rule.documents:
+            calls = [call for call in run.calls if call.kind == "tool" and fnmatchcase(call.name, rule.documents)]
+            if any(call.result is None and not call.error for call in calls) or not (run.turns or run.calls):
+                return []
+            return [sum(_documents(call.result) for call in calls if not call.error)]
+        payloads = [payload for payload in _payloads(rule, run) if payload is not None]
+        if rule.schema:
+            try:
+                return [not self._valid[rule.schema](payload) for payload in payloads]
+            except Exception:  # Such as a `$ref` that leads nowhere. With no value, the rule shows as broken.
+                return []
+        return [_field(payload, rule.field or "") for payload in payloads]
+
+
+@lru_cache(maxsize=65_536)
+def _named(pattern: str, key: Key) -> bool:
+    """A bare kind, such as `latency`, is the whole run's. A call may be named without its caller."""
+    if key[0].startswith("_"):
+        return False
+    metric = Metric(*key)
+    names = [metric.name, *([metric._replace(agent="").name] if metric.owner_kind in ("tool", "model") else [])]
+    pattern = (pattern if "/" in pattern else f"run/{pattern}").replace("[", "[[]")
+    return any(fnmatchcase(name, pattern) for name in names)
+
+
+def _payloads(rule: LiveRule, run: Run) -> list[Any]:
+    if rule.receiver:
+        return [
+            handoff.payload
+            for handoff in run.handoffs
+            if run.turns[handoff.receiver].agent == rule.receiver
+            and rule.agent in (None, run.turns[handoff.sender].agent)
+        ]
+    return [turn.output for turn in run.turns if turn.agent == rule.agent] if rule.agent else [run.output]
+
+
+def _field(payload: Any, path: str) -> float:
+    """A number as it is, and anything else by its length. A field that a recorded payload lacks is empty."""
+    for name in path.split("."):
+        payload = payload.get(name) if isinstance(payload, dict) else None
+    if isinstance(payload, int | float):
+        return max(-1e30, min(payload, 1e30))
+    return len(payload or "")
+
+
+def _documents(result: Any) -> int:
+    if isinstance(result, dict):
+        lists = [value for value in result.values() if isinstance(value, list)]
+        result = max(lists, key=len) if lists else result
+    return len(result) if isinstance(result, list) else not is_empty(result)
+
+
+def _schema(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(path, f"cannot be read as JSON ({error})", "Correct `schema` under [rules].") from None
+
+
+def _validator(path: str, schema: Any) -> Callable[[Any], bool]:
+    import jsonschema
+    import referencing
+
+    try:
+        kind = jsonschema.validators.validator_for(schema if isinstance(schema, dict) else {})
+        kind.check_schema(schema)
+    except jsonschema.SchemaError as error:
+        raise InputError(path, f"is not a JSON Schema: {error.message[:200]}", "Correct the schema.") from None
+    return kind(schema, registry=referencing.Registry()).is_valid  # With its own registry it fetches no `$ref`.

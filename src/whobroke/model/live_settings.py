@@ -1,0 +1,84 @@
+"""The settings that concern a store and its service: privacy, retention, rules and alerts."""
+
+from typing import Annotated, Final, Literal
+
+from msgspec import Meta, Struct
+
+from whobroke.model.verdict import Severity
+
+Service = Literal["slack", "pagerduty", "webhook", "apprise"]
+Limit = Annotated[float, Meta(ge=-1e15, le=1e15)]
+Text = Annotated[str, Meta(min_length=1)]
+_SUBJECTS: Final = ("metric", "field", "schema", "documents", "gauge")
+
+
+class PrivacySettings(Struct, frozen=True):
+    content: bool = True
+    common_secrets: bool = True
+    keys: list[Annotated[str, Meta(pattern=r"\w")]] = []
+    patterns: list[Text] = []
+    keep_keys: list[Text] = []
+
+
+class Retention(Struct, frozen=True):
+    days: Annotated[float, Meta(gt=0, le=36_500)] | None = None
+    megabytes: Annotated[float, Meta(ge=1, le=1e9)] | None = None
+
+
+class LiveRule(Struct, frozen=True):
+    """A limit that needs no baseline. It has exactly one subject."""
+
+    metric: Text | None = None
+    field: Text | None = None
+    schema: Text | None = None
+    documents: Text | None = None
+    gauge: Text | None = None
+    agent: Text | None = None
+    receiver: Text | None = None
+    above: Limit | None = None
+    below: Limit | None = None
+    statistic: Literal["each", "mean", "median", "p95"] = "each"
+    share: Annotated[float, Meta(ge=0, lt=1)] = 0.0
+    minutes: Annotated[int, Meta(ge=1, le=10_080)] | None = None
+    min_runs: Annotated[int, Meta(ge=1, le=10_000)] | None = None
+    where: dict[str, str | bool | int] = {}
+    severity: Severity = "degraded"
+
+    def __post_init__(self) -> None:
+        limited = self.above is not None or self.below is not None
+        problems = {
+            f"a rule needs exactly one of {', '.join(_SUBJECTS)}": sum(bool(getattr(self, s)) for s in _SUBJECTS) != 1,
+            "this rule needs 'above' or 'below'": not (limited or self.schema),
+            "'schema' takes no 'above', 'below' or 'statistic'": self.schema and (limited or self.statistic != "each"),
+            "'agent' and 'receiver' go with 'field' or 'schema'": (self.agent or self.receiver)
+            and not (self.field or self.schema),
+            "'share' needs statistic = 'each'": self.share and self.statistic != "each",
+            "'gauge' takes no 'where', 'share', 'statistic' or 'min_runs'": self.gauge
+            and (self.where or self.share or self.min_runs or self.statistic != "each"),
+        }
+        for problem, present in problems.items():
+            if present:
+                raise ValueError(problem)
+
+    @property
+    def window_minutes(self) -> int:
+        """For a gauge, how old its last value may be."""
+        return self.minutes or (1500 if self.gauge else 15)
+
+
+class Route(Struct, frozen=True):
+    to: Service
+    url: Text | None = None
+    url_env: Text | None = None
+    secret_env: Text | None = None
+    severity: Severity = "degraded"
+    workflows: list[Text] = []
+    components: list[Text] = []
+    only: Literal["all", "pages", "escalations"] | None = None
+
+
+class AlertSettings(Struct, frozen=True):
+    link: Annotated[str, Meta(pattern=r"^https?://[^/\s]+\S*$")] | None = None
+    escalate_after_hours: Annotated[float, Meta(gt=0, le=8760)] = 24.0
+    outages: bool = True
+    routes: dict[str, Route] = {}

@@ -1,0 +1,126 @@
+"""The user's own rules: fixed limits on the last minutes' runs, or on a gauge."""
+
+from collections.abc import Sequence
+from statistics import fmean, median
+from typing import Final, NamedTuple
+
+from whobroke.measure.record import Pulse
+from whobroke.model.case import Gauge, RuleState, Sighting
+from whobroke.model.clock import MINUTE, iso
+from whobroke.model.live_settings import LiveRule
+from whobroke.model.metric import kind_of
+from whobroke.model.text import plural
+from whobroke.stats.intervals import share_in_words
+
+_ABANDONED: Final = 5 * MINUTE
+"""A run with no root span may still be going, and is not held to a rule until it has been quiet this long."""
+_SURELY_BROKEN: Final = 20
+"""So many runs without the value, or fewer over a whole window, and people are told."""
+
+
+class Outcome(NamedTuple):
+    state: RuleState
+    sighting: Sighting | None = None
+
+
+def evaluate(name: str, rule: LiveRule, pulses: Sequence[Pulse], gauge: Gauge | None, now: int, since: int) -> Outcome:
+    """`since` is when the rules were last changed."""
+    window = rule.window_minutes * MINUTE
+    if rule.gauge:
+        return _of_gauge(name, rule, gauge, now - window, patient=now - since < min(window, 15 * MINUTE))
+    settled = [pulse for pulse in pulses if pulse.whole or pulse.end < now - _ABANDONED]
+    applying = [pulse for pulse in settled if name in pulse.readings]
+    shown = [(pulse, value) for pulse in applying if (value := pulse.readings[name]) is not None]
+    recent = [(pulse, value) for pulse, value in shown if pulse.end > now - window]
+    lacking = [pulse for pulse in applying if not shown or pulse.end > shown[-1][0].end]
+    # A value that is only in some runs is lacking once the gap is far longer than its usual one.
+    if lacking and not recent and len(lacking) >= (10 * (len(applying) - len(lacking)) / len(shown) if shown else 0):
+        sure = len(lacking) >= _SURELY_BROKEN or (not shown and lacking[0].end < now - window)
+        if sure or not shown:
+            return _broken(name, f"none of the last {plural(len(lacking), 'run')} shows {_subject(rule)}", tell=sure)
+    if not applying and len(settled) >= 10 * _SURELY_BROKEN:
+        return _broken(name, f"none of the last {len(settled):,} runs matches its `where`", tell=False)
+    needed = rule.min_runs or (1 if rule.statistic == "each" and not rule.share else 5)
+    if len(recent) < needed:
+        text = f"{plural(len(recent), 'run')} to judge in {plural(rule.window_minutes, 'minute')}, of {needed} needed"
+        return Outcome(RuleState(name, "waiting", text))
+    return _of_runs(name, rule, recent)
+
+
+def _of_runs(name: str, rule: LiveRule, recent: list[tuple[Pulse, float]]) -> Outcome:
+    past = [(pulse, value) for pulse, value in recent if _breaks(rule, value)]
+    values, period = sorted(value for _, value in recent), f"in the last {plural(rule.window_minutes, 'minute')}"
+    if rule.statistic == "each":
+        firing = len(past) > rule.share * len(recent)
+        text = f"{_subject(rule)} {_limit(rule)} in {share_in_words(len(past), len(recent), 'run')} {period}"
+    else:
+        level = {"mean": fmean(values), "median": median(values), "p95": values[int(0.95 * len(values))]}[
+            rule.statistic
+        ]
+        firing = _breaks(rule, level)
+        text = f"the {rule.statistic} of {_subject(rule)} is {level:.4g} over {plural(len(values), 'run')} {period}"
+    if not firing:
+        return Outcome(RuleState(name, "ok", text))
+    outcome = _firing(name, rule, text, past[0][0].end)
+    assert outcome.sighting
+    if not rule.schema:
+        outcome.sighting.evidence.append(f"values from {values[0]:.4g} to {values[-1]:.4g}")
+    outcome.sighting.workflows = list(dict.fromkeys(pulse.workflow for pulse, _ in past))
+    outcome.sighting.runs = [pulse.id for pulse, _ in past[-3:]]
+    return outcome
+
+
+def _of_gauge(name: str, rule: LiveRule, gauge: Gauge | None, oldest: int, *, patient: bool) -> Outcome:
+    if gauge is None:
+        return _broken(name, f"{_subject(rule)} has never been reported", tell=not patient)
+    if gauge.time < oldest:
+        return _broken(name, f"{_subject(rule)} was last reported at {iso(gauge.time)}", tell=True)
+    text = f"{_subject(rule)} is {gauge.value:.6g}, as of {iso(gauge.time)}"
+    return _firing(name, rule, text, gauge.time) if _breaks(rule, gauge.value) else Outcome(RuleState(name, "ok", text))
+
+
+def _breaks(rule: LiveRule, value: float) -> bool:
+    if rule.schema:
+        return bool(value)
+    value = round(value, 9)  # Times and sizes have been through a logarithm.
+    return (rule.above is not None and value > rule.above) or (rule.below is not None and value < rule.below)
+
+
+def _firing(name: str, rule: LiveRule, text: str, since: int) -> Outcome:
+    metric = rule.metric or ""
+    kind = kind_of(metric if "/" in metric else f"run/{metric}")
+    owner = metric.rpartition("/")[0].partition(":")[2].partition("@")[0]
+    statistic = "" if rule.statistic == "each" else f"the {rule.statistic} of "
+    sighting = Sighting(
+        kind="rule",
+        key=name,
+        title=f"Rule {name}: {statistic}{_subject(rule)} {_limit(rule)}",
+        evidence=[text],
+        severity=rule.severity,
+        pages=not (kind and kind.family in ("volume", "count")),
+        components=list(filter(None, [rule.agent or rule.documents or owner])),
+        since=since,
+    )
+    return Outcome(RuleState(name, "firing", text), sighting)
+
+
+def _broken(name: str, why: str, *, tell: bool) -> Outcome:
+    step = "Check the rule's names against `whobroke runs --id ID`, and that what it reads is recorded."
+    title = f"Rule {name} cannot be evaluated"
+    sighting = Sighting(kind="broken_rule", key=name, title=title, evidence=[why], next_step=step)
+    return Outcome(RuleState(name, "broken", why), sighting if tell else None)
+
+
+def _subject(rule: LiveRule) -> str:
+    if rule.metric or rule.gauge:
+        return rule.metric or f"the gauge {rule.gauge}"
+    if rule.documents:
+        return f"the number of documents from {rule.documents}"
+    handed = f"the hand-off from {rule.agent or 'any agent'} to {rule.receiver}"
+    payload = handed if rule.receiver else f"the output of {rule.agent or 'the run'}"
+    return f"`{rule.field}` in {payload}" if rule.field else payload
+
+
+def _limit(rule: LiveRule) -> str:
+    sides = [f"{side} {limit:g}" for side, limit in (("above", rule.above), ("below", rule.below)) if limit is not None]
+    return f"fails {rule.schema}" if rule.schema else f"is {' or '.join(sides)}"

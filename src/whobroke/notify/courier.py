@@ -1,0 +1,106 @@
+"""Empties the outbox. An alert is marked as sent only after it was, so a crash may repeat one but loses none."""
+
+import logging
+import time
+import uuid
+from collections.abc import Callable, Mapping
+from typing import Final
+
+from whobroke.model.case import Alert, Sighting
+from whobroke.model.clock import DAY, MINUTE, SECOND, iso
+from whobroke.notify.routes import Destination
+from whobroke.notify.sending import Failure, send
+from whobroke.store import outbox
+from whobroke.store.database import Store
+
+_GIVE_UP_AFTER: Final = 3 * DAY
+_LONGEST_WAIT: Final = 10 * MINUTE
+_TROUBLE_AFTER: Final = 2 * MINUTE
+_log: Final = logging.getLogger("whobroke")
+
+
+def deliver(store: Store, routes: Mapping[str, Destination], clock: Callable[[], int]) -> None:
+    """Everything that is due. A route that fails is left alone for the rest of this round."""
+    failing: set[str] = set()
+    slacked: set[str] = set()
+    while letters := [letter for letter in outbox.ready(store, clock()) if letter.route not in failing]:
+        for letter in (letter for letter in letters if letter.route not in failing):
+            destination = routes.get(letter.route)
+            if destination and letter.alert.event == "acknowledged" and destination.route.to != "pagerduty":
+                with store.writing():
+                    outbox.close(store, letter, "skipped", None)
+                continue
+            if letter.route in slacked:
+                time.sleep(1)  # Slack takes one message a second.
+            elif destination and destination.route.to == "slack":
+                slacked.add(letter.route)
+            with store.writing():  # On a full disk this fails first, or the alert would be sent over and over.
+                store.count("delivery_attempts")
+            failure = send(letter.alert, destination, clock()) if destination else Failure("no such route is set up")
+            with store.writing():
+                _record(store, letter, failure, clock())
+            if failure and not failure.final:
+                failing.add(letter.route)
+
+
+def _record(store: Store, letter: outbox.Letter, failure: Failure | None, now: int) -> None:
+    about = f"alert for {letter.alert.incident} ({letter.alert.event}) to {letter.route}"
+    if failure is None:
+        outbox.close(store, letter, "sent", None)
+        _log.info("sent the %s", about)
+    elif failure.final or now - letter.queued > _GIVE_UP_AFTER:
+        outbox.close(store, letter, "failed", failure.problem)
+        _log.error("gave up the %s: %s", about, failure.problem)
+    else:
+        wait = max(failure.pause, min(2 ** min(letter.tries + 1, 20) * SECOND, _LONGEST_WAIT))
+        outbox.postpone(store, letter, now + wait, failure.problem, whole_route=bool(failure.pause))
+        _log.warning("will retry the %s in %d s: %s", about, wait // SECOND, failure.problem)
+
+
+def send_test(name: str, destination: Destination, link: str | None, store: Store | None, now: int) -> str | None:
+    """Returns why it failed. If it did not, the route no longer counts as broken."""
+    alert = Alert(
+        id=uuid.uuid4().hex,
+        event="test",
+        time=iso(now),
+        kind="test",
+        incident="test",
+        severity="degraded",
+        page=False,
+        escalated=False,
+        title="This is a test alert from whobroke. Nothing is wrong.",
+        workflows=[],
+        components=[],
+        confidence=None,
+        evidence=[f"It was sent to the route {name}."],
+        next_step=None,
+        runs=[],
+        link=link,
+    )
+    if failure := send(alert, destination, now):
+        return failure.problem
+    if store:
+        with store.writing():
+            outbox.route_works(store, name)
+    return None
+
+
+def undeliverable(store: Store, routes: Mapping[str, Destination], now: int) -> list[Sighting]:
+    """It pages if a page is among what did not get through."""
+    stuck: dict[str, list[outbox.Trouble]] = {}
+    for each in outbox.troubles(store):
+        if each.route in routes if each.given_up else now - each.since > _TROUBLE_AFTER:
+            stuck.setdefault(each.route, []).append(each)
+    return [
+        Sighting(
+            kind="undeliverable",
+            key=route,
+            title=f"Alerts to the route {route} cannot be delivered",
+            evidence=[f"{troubles[-1].problem}, since {iso(troubles[0].since)}"]
+            + [f"Not delivered: {each.alert.title}" for each in troubles[:3]],
+            pages=any(each.alert.page for each in troubles),
+            next_step="Mend the route, and then run `whobroke alert test`.",
+            since=troubles[0].since,
+        )
+        for route, troubles in stuck.items()
+    ]

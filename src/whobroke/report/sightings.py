@@ -1,0 +1,50 @@
+"""A report's incidents as what an alert says of them."""
+
+from whobroke.model.case import Sighting
+from whobroke.model.change import Acceptance
+from whobroke.model.clock import parse_time
+from whobroke.model.metric import EXPENSE, kind_of
+from whobroke.model.verdict import Evidence, IncidentReport
+from whobroke.report import words
+
+
+def incident_sighting(incident: IncidentReport, acceptance: Acceptance) -> Sighting:
+    """Wrong or failed work pages, and so does taking three times as long. Cost never does."""
+    cause = incident.causes[0]
+    families = {kind.family for kind in map(kind_of, acceptance.metrics) if kind}
+    role = "Root cause" if cause.confidence >= 0.7 else "First suspect"
+    evidence = [
+        f"{role}: {words.component(cause)}, {words.sureness(cause)}",
+        f"Since {words.since(incident)}",
+        *([f"Affects {words.affected(cause.segment)}"] if cause.segment else []),
+        *map(_line, incident.evidence[:6]),
+        *(f"Change: {words.change(change)}" for change in incident.changes[:3]),
+    ]
+    return Sighting(
+        kind="incident",
+        key=incident.id,
+        title=incident.summary,
+        evidence=evidence,
+        severity=incident.severity,
+        pages=not families <= set(EXPENSE) or any(map(_far_slower, incident.evidence)),
+        workflows=[incident.workflow],
+        components=[cause.component],
+        confidence=cause.confidence,
+        next_step=incident.next_step,
+        runs=[*incident.examples["after"], *incident.examples["before"]],
+        since=parse_time(incident.onset_interval[0]),
+        detected=parse_time(incident.detected_at),
+        ended=parse_time(incident.closed_at) if incident.closed_at else None,
+        accepted=incident.accepted_because,
+        acceptance=acceptance,
+    )
+
+
+def _far_slower(evidence: Evidence) -> bool:
+    return evidence.unit == "seconds" and bool(evidence.before and evidence.after.value >= 3 * evidence.before.value)
+
+
+def _line(evidence: Evidence) -> str:
+    before, after = (words.estimate(each, evidence.unit) for each in (evidence.before, evidence.after))
+    sides = (f"{level} ({likely})" if likely else level for level, likely in (before, after))
+    return f"{evidence.where}: {evidence.what}, {' → '.join(sides)}"

@@ -1,0 +1,194 @@
+"""The JSON API, version 1."""
+
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, Final, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from whobroke.ingest.formats.ids import normal_id
+from whobroke.ingest.formats.logs import evaluation
+from whobroke.ingest.formats.source import Source
+from whobroke.loop.answers import Answers, Json
+from whobroke.loop.desk import Desk
+from whobroke.loop.intake import Intake
+from whobroke.model.case import Gauge
+from whobroke.model.change import Announcement
+from whobroke.model.clock import parse_duration, time_argument, to_datetime
+from whobroke.model.errors import InputError
+from whobroke.model.telemetry import Telemetry
+from whobroke.report.jsonout import report_json, to_json
+from whobroke.report.runs_json import run_json
+from whobroke.server.bodies import Bodies
+from whobroke.server.otlp_http import media_type
+from whobroke.server.receiver import RefusedError
+
+SENDING: Final = ("/api/v1/scores", "/api/v1/changes", "/api/v1/gauges")
+_MAX_BODY: Final = 4 * 2**20
+T = TypeVar("T")
+Name = Annotated[str, Meta(min_length=1, max_length=200)]
+Note = Annotated[str, Meta(min_length=1, max_length=2000)]
+Number = Annotated[float, Meta(ge=-1e15, le=1e15)]
+Time = str | int | float | None
+
+
+class _Score(Struct, forbid_unknown_fields=True):
+    trace_id: Name
+    name: Name
+    value: Number | bool | None = None
+    label: Name | None = None
+    span_id: Name | None = None
+    agent: Name | None = None
+    time: Time = None
+
+    def __post_init__(self) -> None:
+        if self.value is None and self.label is None:
+            raise ValueError("a score needs a `value` or a `label`")
+        if not (normal_id(self.trace_id) and f"{self.trace_id}{self.span_id}".isprintable()):
+            raise ValueError("`trace_id` or `span_id` is not an id")
+
+
+class _Change(Struct, forbid_unknown_fields=True):
+    note: Note
+    kind: Literal["deploy", "migration", "failed-job"] = "deploy"
+    component: Annotated[str, Meta(max_length=200)] = ""
+    workflow: Annotated[str, Meta(max_length=200)] = ""
+    expect: tuple[Name, ...] = ()
+    time: Time = None
+
+
+class _Gauge(Struct, forbid_unknown_fields=True):
+    name: Name
+    value: Number
+    time: Time = None
+
+
+class _Decision(Struct, forbid_unknown_fields=True):
+    reason: Note
+    duration: str = msgspec.field(name="for", default="4h")
+
+
+def answer(value: Json, status: int = 200) -> Response:
+    return Response(to_json({"schema_version": 1, **value}, indent=False), status, media_type="application/json")
+
+
+def query(request: Request, *names: str) -> dict[str, Any]:
+    """A misspelt filter is refused, since ignoring it would answer another question."""
+    found: dict[str, Any] = {}
+    for name, text in request.query_params.items():
+        if name not in (*names, "cursor", "limit"):
+            raise InputError(name, "is not a parameter here", f"Known: {', '.join((*names, 'cursor', 'limit'))}.")
+        if name == "limit":
+            found[name] = int(text) if text.isdecimal() and len(text) < 9 else 0
+        elif text:
+            found[name] = _time(text, name) if name in ("since", "until") else text
+    return found
+
+
+def _time(given: Time, place: str = "time", absent: int = 0) -> int:
+    try:
+        return absent if given is None else time_argument(given)
+    except ValueError as error:
+        raise InputError(place, "cannot be read", str(error)) from None
+
+
+@dataclass
+class Api:
+    answers: Answers
+    intake: Intake
+    desk: Desk
+    bodies: Bodies
+
+    @property
+    def routes(self) -> list[Route]:
+        asked = self.answers
+        reading: dict[str, Callable[[Request], Json]] = {
+            "stats": lambda _: asked.stats(),
+            "rules": lambda _: asked.rules(),
+            "runs": lambda r: asked.runs(**query(r, "workflow", "status", "since", "until")),
+            "runs/{id}": lambda r: run_json(asked.run(r.path_params["id"]), asked.settings.prices),
+            "incidents": lambda r: asked.cases(incidents=True, **query(r, "state")),
+            "notices": lambda r: asked.cases(incidents=False, **query(r, "state")),
+            "incidents/{id}": lambda r: asked.describe(asked.case(r.path_params["id"])),
+            "metrics": lambda r: asked.metrics(asked.verdict(), **query(r, "workflow")),
+        }
+        writing = {
+            "scores": self._posted(list[_Score] | _Score, self._scores),
+            "changes": self._posted(list[_Change] | _Change, self._changes),
+            "gauges": self._posted(list[_Gauge] | _Gauge, self._gauges),
+            "incidents/{id}/{action}": self._posted(_Decision, self._decide),
+        }
+        return [
+            Route("/api/v1/verdict", lambda _: Response(report_json(asked.verdict()), media_type="application/json")),
+            *(Route(f"/api/v1/{path}", lambda r, read=read: answer(read(r))) for path, read in reading.items()),
+            *(Route(f"/api/v1/{path}", post, methods=["POST"]) for path, post in writing.items()),
+        ]
+
+    def _posted(self, shape: Any, act: Callable[[Request, list[T]], Json]) -> Callable[[Request], Awaitable[Response]]:
+        decode = msgspec.json.Decoder(shape).decode
+
+        async def endpoint(request: Request) -> Response:
+            if media_type(request) != "application/json":
+                raise RefusedError(415, "The Content-Type must be application/json.")
+            async with self.bodies.read(request, _MAX_BODY) as body:
+                try:
+                    given = decode(body)
+                except (ValueError, RecursionError) as error:
+                    raise InputError("body", str(error)[:300], "Nothing was stored. See docs/api.md.") from None
+                return answer(await run_in_threadpool(act, request, given if isinstance(given, list) else [given]))
+
+        return endpoint
+
+    def _scores(self, _: Request, scores: list[_Score]) -> Json:
+        items: list[Telemetry] = [
+            evaluation(
+                normal_id(s.trace_id),
+                normal_id(s.span_id),
+                s.name,
+                None if s.value is None else float(s.value),
+                _time(s.time),
+                s.label,
+                s.agent,
+            )
+            for s in scores
+        ]
+        return {"stored": self.intake.take(items, Source("request"), time.time_ns()).remarks}
+
+    def _changes(self, _: Request, changes: list[_Change]) -> Json:
+        def announced(change: _Change) -> Announcement:
+            at = to_datetime(_time(change.time, absent=time.time_ns())).replace(microsecond=0)
+            return Announcement(at, change.kind, change.note, change.component, change.workflow, change.expect)
+
+        return {"stored": self.intake.decide(list(map(announced, changes)))}
+
+    def _gauges(self, _: Request, gauges: list[_Gauge]) -> Json:
+        self.intake.gauge([Gauge(each.name, _time(each.time, absent=time.time_ns()), each.value) for each in gauges])
+        return {"stored": len(gauges)}
+
+    def _decide(self, request: Request, given: list[_Decision]) -> Json:
+        name, action, now = (
+            self.answers.case(request.path_params["id"]).id,
+            request.path_params["action"],
+            time.time_ns(),
+        )
+        reason = self.intake.redactor.text(given[0].reason)
+        with self.desk.store.writing():
+            if action == "ack":
+                case = self.desk.acknowledge(name, reason, now)
+            elif action == "accept":
+                case = self.desk.accept(name, reason, now)
+            elif action == "silence":
+                try:
+                    until = now + parse_duration(given[0].duration)
+                except ValueError as error:
+                    raise InputError("for", "cannot be read", str(error)) from None
+                case = self.desk.silence(name, until, reason, now)
+            else:
+                raise RefusedError(404, "An incident takes ack, silence or accept.")
+        return self.answers.describe(case)

@@ -1,0 +1,138 @@
+"""The service's clock: when to measure, check the rules, tick and deliver."""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+from typing import Final
+
+from whobroke.loop.desk import Desk
+from whobroke.loop.measuring import AT_A_TIME, Measurer
+from whobroke.loop.watching import watch
+from whobroke.model.case import Sighting
+from whobroke.model.clock import HOUR, MINUTE, SECOND, last_whole_hour
+from whobroke.model.settings import THRESHOLDS_FILE, Settings
+from whobroke.model.text import plural, printable
+from whobroke.notify.courier import deliver
+from whobroke.notify.heartbeat import Heartbeat
+from whobroke.server.receiver import log_fault
+from whobroke.server.tick_process import Tick
+from whobroke.store import runs
+from whobroke.store.database import StoreUnavailableError
+
+_LONGEST_WAIT: Final = 10 * MINUTE
+_log: Final = logging.getLogger("whobroke")
+
+
+class Pace:
+    """At once after a quiet time, and ever more slowly under a steady stream, by the count of the last hour."""
+
+    def __init__(self, longest: int) -> None:
+        self._longest, self._times = longest, deque[int](maxlen=30)
+
+    def since(self, now: int) -> int:
+        return now - self._times[-1] if self._times else now
+
+    def allows(self, now: int) -> bool:
+        lately = sum(now - each < HOUR for each in self._times)
+        return not 0 <= self.since(now) < min(self._longest, 1.5**lately * SECOND)
+
+    def mark(self, now: int) -> None:
+        self._times.append(now)
+
+
+class Keeper:
+    def __init__(self, desk: Desk, settings: Settings, decisions: Path, heartbeat: Heartbeat) -> None:
+        self._desk, self._store, self._settings = desk, desk.store, settings
+        self._decisions, self._heartbeat, self._measurer = decisions, heartbeat, Measurer(desk.store, settings)
+        self._measurer.adopt(time.time_ns())
+        self._stopping, self._started = threading.Event(), time.time_ns()
+        self._jobs = {"measuring": self._measure, "checking": self._check, "delivering": self._deliver}
+        self._threads = [threading.Thread(target=self._repeat, args=job, daemon=True) for job in self._jobs.items()]
+        self._failing: dict[str, str] = {}
+        self._ticks, self._watches = Pace(_LONGEST_WAIT), Pace(MINUTE)
+        self._tick: Tick | None = None
+        self._failures = self._watched_at = self._beaten_at = 0
+        self._ticked: tuple[object, object] = (None, None)
+        self._watched: object = None
+
+    def start(self) -> None:
+        for thread in self._threads:
+            thread.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        for thread in self._threads:
+            thread.join(5)
+        if self._tick:
+            self._tick.end()
+
+    def problems(self) -> list[str]:
+        return [f"{job} fails" for job in list(self._failing)] + ["the last tick failed"] * bool(self._failures)
+
+    def _repeat(self, name: str, job: Callable[[int], bool | None]) -> None:
+        """A job that returns true has more to do at once."""
+        pause = 0.0
+        while not self._stopping.wait(pause):
+            try:
+                pause = 0 if job(time.time_ns()) else 0.25
+                self._failing.pop(name, None)
+            except Exception as error:
+                cause = error.cause if isinstance(error, StoreUnavailableError) else ""
+                if self._failing.get(name) != cause:
+                    _log.error("%s waits for the store: %s", name, cause) if cause else log_fault(name, error)
+                self._failing[name], pause = cause, 2
+
+    def _measure(self, now: int) -> bool:
+        return self._measurer.step(now, now) >= AT_A_TIME
+
+    def _check(self, now: int) -> None:
+        store = self._store
+        data = store.fact("revision") or 0
+        news = data, store.fact("gauged")
+        if self._watches.allows(now) and (news != self._watched or self._watches.since(now) >= MINUTE):
+            self._watches.mark(now)
+            watch(self._desk, self._settings, now, self._started)
+            self._watched, self._watched_at = news, now
+        if self._tick is None:
+            edited = [path.exists() and path.stat().st_mtime_ns for path in (self._decisions, THRESHOLDS_FILE)]
+            self._begin_tick(data, (last_whole_hour(now), store.fact("decided"), edited), now)
+        elif not self._tick.running or self._ticks.since(now) > HOUR:
+            problem, self._tick = self._tick.end(), None
+            self._end_tick(problem, now)
+
+    def _begin_tick(self, data: int, occasion: object, now: int) -> None:
+        """A new hour or a decision is acted on soon. New runs wait for a lull, in which what was sent is whole."""
+        waited = self._ticks.since(now) if self._ticked[1] else now - self._started
+        if occasion != self._ticked[1]:
+            due = self._ticks.since(now) > 2 * SECOND and (waited > MINUTE or not runs.backlog(self._store))
+        elif self._failures:
+            due = self._ticks.allows(now)
+        else:
+            due = data != self._ticked[0] and self._ticks.allows(now)
+            due = due and (waited > _LONGEST_WAIT or not runs.backlog(self._store))
+        if due and not runs.rebuilding(self._store):
+            self._ticks.mark(now)
+            self._tick, self._ticked = Tick(self._store.path, self._settings, self._decisions), (data, occasion)
+
+    def _end_tick(self, problem: str | None, now: int) -> None:
+        self._failures = self._failures + 1 if problem else 0
+        if problem:
+            _log.error("the tick failed: %s", printable(problem))
+            seen = Sighting(
+                kind="tick_failed",
+                key="tick",
+                title="whobroke cannot reach a verdict, so new incidents would go unseen",
+                evidence=[problem, f"{plural(self._failures, 'tick')} in a row failed. Traces are still stored."],
+                pages=self._failures >= 3,
+            )
+            with self._store.writing():
+                self._desk.reconcile(["tick_failed"], [seen], now)
+
+    def _deliver(self, now: int) -> None:
+        deliver(self._store, self._desk.routes, time.time_ns)
+        if now - self._beaten_at >= MINUTE and now - self._watched_at < 2 * MINUTE and not self._failing:
+            self._beaten_at = now
+            self._heartbeat.beat(self._store, now)

@@ -1,0 +1,117 @@
+"""`serve`: starts the parts, and stops them in order."""
+
+import gc
+import logging
+import os
+import socket
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Final
+
+import uvicorn
+
+from whobroke.loop.answers import Answers
+from whobroke.loop.decisions import DECISIONS_FILE
+from whobroke.loop.desk import Desk
+from whobroke.loop.intake import Intake
+from whobroke.model.errors import InputError
+from whobroke.model.settings import Settings
+from whobroke.model.text import listing
+from whobroke.notify.heartbeat import Heartbeat
+from whobroke.notify.routes import destinations
+from whobroke.server.access import access_for
+from whobroke.server.app import build
+from whobroke.server.keeper import Keeper
+from whobroke.server.receiver import Receiver
+from whobroke.store.database import Store
+
+_PATIENCE: Final = 5
+"""Seconds that a sender waits for the store before it is asked to retry."""
+_log: Final = logging.getLogger("whobroke")
+
+
+@dataclass
+class Options:
+    store: Path
+    host: str = "127.0.0.1"
+    port: int = 4318
+    grpc_port: int | None = None
+    allowed_hosts: list[str] = field(default_factory=list)
+    without_token: bool = False
+    decisions: Path = DECISIONS_FILE
+
+
+def serve(options: Options, settings: Settings) -> None:
+    """Until SIGINT or SIGTERM. Whatever can be wrong with the settings is found before the store is touched."""
+    access = access_for(
+        options.host, options.allowed_hosts, settings.alerts.link, os.environ, without_token=options.without_token
+    )
+    routes, heartbeat = destinations(settings.alerts, os.environ), Heartbeat(os.environ)
+    if options.grpc_port is not None and not find_spec("grpc"):
+        raise InputError("--grpc", "gRPC is not installed", "Install the extra: pip install 'whobroke[grpc]'.")
+    _start_log()
+    host = f"[{options.host}]" if ":" in options.host else options.host
+    with ExitStack() as stack:
+        listener = stack.enter_context(_listening(options.host, options.port))
+        store = Store(options.store, create=True, patience=_PATIENCE)
+        stack.callback(store.close)
+        if not stack.enter_context(store.in_charge(wait=_PATIENCE)):
+            raise InputError(store.path, "another whobroke is at work on this store", "Stop it, or wait until it ends.")
+        address = f"http://{socket.gethostname() if host in ('0.0.0.0', '[::]') else host}:{listener.getsockname()[1]}"
+        if store.fact("address") != (link := settings.alerts.link or address):
+            with store.writing():
+                store.note("address", link)
+        receiver, desk = Receiver(Intake(store, settings.privacy)), Desk(store, settings.alerts, routes)
+        keeper = Keeper(desk, settings, options.decisions, heartbeat)
+        app = build(Answers(store, settings), receiver, desk, access, keeper.problems)
+        if options.grpc_port is not None:
+            from whobroke.server import otlp_grpc
+
+            grpc, port = otlp_grpc.start(f"{host}:{options.grpc_port}", receiver, access)
+            stack.callback(lambda: grpc.stop(_PATIENCE).wait())
+            _log.info("gRPC is on %s:%d", host, port)
+        _log.info("listening on %s, with the store %s", address, store.path)
+        _log.info("send traces with OTEL_EXPORTER_OTLP_ENDPOINT=%s OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf", address)
+        _log.info("alerts go to %s", listing(list(routes)) or "no one: see docs/alerts.md")
+        gc.freeze()
+        gc.set_threshold(50_000)
+        sys.setswitchinterval(0.002)  # A sender's thread gets the interpreter back sooner from the one that measures.
+        keeper.start()
+        stack.callback(keeper.stop)
+        config = uvicorn.Config(
+            app,
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            proxy_headers=False,
+            timeout_keep_alive=75,
+            timeout_graceful_shutdown=10,
+        )
+        uvicorn.Server(config).run([listener])
+
+
+@contextmanager
+def _listening(host: str, port: int) -> Iterator[socket.socket]:
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        cause = f"cannot listen here: {os.strerror(error.errno) if error.errno and error.errno > 0 else 'unknown host'}"
+        raise InputError(f"{host}:{port}", cause, "Give another --port or --host.") from None
+    with listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        yield listener
+
+
+def _start_log() -> None:
+    handler = logging.StreamHandler()
+    handler.formatter = logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%dT%H:%M:%SZ")
+    handler.formatter.converter = time.gmtime
+    logging.getLogger().addHandler(handler)
+    _log.setLevel(logging.INFO)

@@ -1,0 +1,64 @@
+"""One tick, in a short-lived child. There it cannot hold up senders, and its memory goes back to the system."""
+
+import gc
+import logging
+import os
+import pickle
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+from whobroke.model.errors import InputError
+from whobroke.model.settings import Settings
+
+
+class Tick:
+    def __init__(self, store: Path, settings: Settings, decisions: Path) -> None:
+        command = [sys.executable, "-P", "-m", __name__]
+        self._child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, process_group=0)
+        assert self._child.stdin
+        pickle.dump((store, settings, decisions), self._child.stdin)
+        self._child.stdin.flush()
+
+    @property
+    def running(self) -> bool:
+        return self._child.poll() is None
+
+    def end(self) -> str | None:
+        """Stops it if need be, and returns why it failed, if it did."""
+        self._child.kill()
+        said = self._child.communicate()[0].decode(errors="replace").strip()
+        code = self._child.returncode
+        return (
+            (said or f"its process ended with status {code}; it may have run out of memory or time") if code else None
+        )
+
+
+def _main() -> None:
+    from whobroke.loop.rounds import desk_of, tick
+    from whobroke.server.receiver import log_fault
+    from whobroke.store.database import Store
+
+    path, settings, decisions = pickle.load(sys.stdin.buffer)  # From our own parent.
+    threading.Thread(target=_die_with_parent, daemon=True).start()
+    logging.basicConfig(format="%(message)s")
+    gc.set_threshold(2_000_000)
+    try:
+        tick(desk_of(Store(path), settings), settings, decisions)
+    except InputError as error:
+        print(f"{error.place}: {error.cause}. {error.remedy}"[:1000])
+        sys.exit(2)
+    except Exception as error:
+        log_fault("judging", error)
+        print(f"a fault in whobroke ({type(error).__name__}); the service's log says where")
+        sys.exit(3)
+
+
+def _die_with_parent() -> None:
+    os.read(0, 1)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    _main()

@@ -1,0 +1,45 @@
+"""A block: telemetry that arrived together, by trace, with each resource written once."""
+
+from typing import Final
+
+import msgspec
+import zstandard
+from msgspec import Raw, Struct
+
+from whobroke.model.packing import pack
+from whobroke.model.telemetry import Attributes, Span, Telemetry
+
+
+class Block(Struct, array_like=True):
+    resources: list[Attributes]
+    traces: dict[str, Raw]
+    """For each trace, pairs of an index into `resources` (-1 for none) and a span or remark."""
+
+    def packed(self) -> bytes:
+        return compress(pack(self))
+
+    def items(self, trace: str) -> list[Telemetry]:
+        found = []
+        for resource, item in _items(self.traces[trace]):
+            if type(item) is Span:
+                item.resource = self.resources[resource]
+            found.append(item)
+        return found
+
+    def without(self, traces: set[str]) -> "Block":
+        kept = {trace: raw for trace, raw in self.traces.items() if trace not in traces}
+        used = {resource for raw in kept.values() for resource, _ in _pairs(raw)} if len(self.resources) > 1 else {0}
+        return Block([each if index in used else {} for index, each in enumerate(self.resources)], kept)
+
+
+_block: Final = msgspec.msgpack.Decoder(Block).decode
+_items: Final = msgspec.msgpack.Decoder(list[tuple[int, Telemetry]]).decode
+_pairs: Final = msgspec.msgpack.Decoder(list[tuple[int, Raw]]).decode
+
+
+def unpacked(data: bytes) -> Block:
+    return _block(zstandard.decompress(data))
+
+
+def compress(data: bytes) -> bytes:
+    return zstandard.compress(data, 1)

@@ -1,0 +1,92 @@
+"""Cases and their history, which is only appended to."""
+
+from collections.abc import Sequence
+
+import msgspec
+import zstandard
+
+from whobroke.model.case import Case, CaseKind, Entry
+from whobroke.model.clock import LATEST
+from whobroke.model.packing import pack
+from whobroke.model.verdict import Report
+from whobroke.store.blocks import compress
+from whobroke.store.database import Store
+
+
+def _case(body: bytes) -> Case:
+    return msgspec.msgpack.decode(body, type=Case)
+
+
+def open_cases(store: Store, kinds: Sequence[CaseKind] | None = None) -> list[Case]:
+    found = (_case(body) for (body,) in store.rows("SELECT body FROM cases WHERE open = 1 ORDER BY number"))
+    return [case for case in found if kinds is None or case.seen.kind in kinds]
+
+
+def incidents(store: Store) -> list[Case]:
+    return [_case(body) for (body,) in store.rows("SELECT body FROM cases WHERE kind = 'incident' ORDER BY number")]
+
+
+def page(
+    store: Store, incident: bool | None, is_open: bool | None, before: int | None, limit: int
+) -> list[tuple[int, Case]]:
+    """The latest first. `incident` chooses between incidents and notices."""
+    rows = store.rows(
+        """SELECT number, body FROM cases WHERE number < ?1 AND (?2 IS NULL OR (kind = 'incident') = ?2)
+        AND (?3 IS NULL OR open = ?3) ORDER BY number DESC LIMIT ?4""",
+        before or LATEST,
+        incident,
+        is_open,
+        limit,
+    )
+    return [(number, _case(body)) for number, body in rows]
+
+
+def find(store: Store, name: str) -> Case | None:
+    """By its id, or by another that a report gave the same incident after late data."""
+    asked = "SELECT body FROM cases WHERE id = coalesce((SELECT case_id FROM aliases WHERE alias = ?1), ?1)"
+    body = store.value(asked, name.strip().lower().encode(errors="replace").decode())
+    return _case(body) if body else None
+
+
+def save(store: Store, case: Case, entries: Sequence[Entry], report: Report | None = None) -> None:
+    """With no report, the one that is stored stays."""
+    store.rows(
+        """INSERT INTO cases (id, kind, open, body, report) VALUES (?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
+        SET open = excluded.open, body = excluded.body, report = coalesce(excluded.report, report)""",
+        case.id,
+        case.seen.kind,
+        case.closed is None,
+        pack(case),
+        report and compress(pack(report)),
+    )
+    if case.seen.kind == "incident":
+        store.rows("INSERT OR REPLACE INTO aliases VALUES (?, ?)", case.seen.key, case.id)
+    lines = [entry._replace(text=entry.text.encode(errors="replace").decode()) for entry in entries]
+    store.insert("INTO history (case_id, time, event, text)", lines)
+
+
+def evidence(store: Store) -> set[str]:
+    """The example runs of every incident, and of the notices that are open."""
+    return {run for case in (*incidents(store), *open_cases(store)) for run in (*case.kept, *case.seen.runs)}
+
+
+def history(store: Store, case: str) -> list[Entry]:
+    rows = store.rows("SELECT case_id, time, event, text FROM history WHERE case_id = ? ORDER BY number", case)
+    return [Entry(*row) for row in rows]
+
+
+def report_of(store: Store, case: str) -> Report | None:
+    """An incident's evidence as last seen: a report of that incident and its workflow alone."""
+    return _report(store.value("SELECT report FROM cases WHERE id = ?", case))
+
+
+def last_verdict(store: Store) -> Report | None:
+    return _report(store.fact("verdict"))
+
+
+def save_verdict(store: Store, report: Report) -> None:
+    store.note("verdict", compress(pack(report)))
+
+
+def _report(data: bytes | None) -> Report | None:
+    return msgspec.msgpack.decode(zstandard.decompress(data), type=Report) if data else None

@@ -1,0 +1,166 @@
+"""Measured runs. All of this can be rebuilt from the telemetry."""
+
+from collections.abc import Iterator
+from typing import Any, Final, NamedTuple
+
+import msgspec
+import zstandard
+
+from whobroke.measure.record import Pulse, Record
+from whobroke.model.clock import HOUR, LATEST
+from whobroke.model.packing import pack
+from whobroke.store.database import Store
+from whobroke.store.receiving import RESPONSE
+from whobroke.store.traces import Group
+
+_record: Final = msgspec.msgpack.Decoder(Record).decode
+_pulse: Final = msgspec.msgpack.Decoder(Pulse).decode
+_AMONG: Final = "(SELECT value FROM json_each(?))"
+_DISCARDED, _STALE = 0, 1
+"""Times at which to measure that are long past, so that new traces go first."""
+Cursor = tuple[int, str]
+"""A run's place in the order of runs."""
+
+
+class Measured(NamedTuple):
+    group: Group
+    record: Record | None = None
+    """None if the group is no run."""
+    pulse: Pulse | None = None
+
+
+def save(store: Store, measured: list[Measured], now: int) -> None:
+    """Groups that have changed since they were read are left out. They are still due."""
+    compress = zstandard.ZstdCompressor(level=1).compress
+    rows = {each.group.traces[0].id: _row(each, compress, now) for each in measured if each.record}
+    with store.writing():
+        asked = f"SELECT number, revision FROM traces WHERE number IN {_AMONG}"
+        current = dict(store.rows(asked, [trace.number for each in measured for trace in each.group.traces]))
+        groups = [m.group for m in measured if all(current.get(t.number) == t.revision for t in m.group.traces)]
+        traces = [trace for group in groups for trace in group.traces]
+        old = remove(store, [trace.run for trace in traces if trace.run])
+        number = store.value("SELECT seq FROM sqlite_sequence WHERE name = 'runs'") or 0
+        fresh, places = [], []
+        for group in groups:
+            if row := rows.get(group.traces[0].id):
+                fresh.append((number := number + 1, *row))
+            places += [(trace.number, number if row else None) for trace in group.traces]
+        store.insert("INTO runs", fresh)
+        store.rows(
+            """UPDATE traces SET due = NULL, revision = revision + 1, run = json_extract(value, '$[1]')
+            FROM json_each(?) WHERE number = json_extract(value, '$[0]')""",
+            places,
+        )
+        store.insert("OR IGNORE INTO responses", [pair for group in groups for pair in group.responses])
+        if scored := [trace.id for trace in traces if trace.id.startswith(RESPONSE)]:
+            owners = f"SELECT trace FROM responses WHERE id IN {_AMONG}"
+            store.rows(f"UPDATE traces SET due = {_STALE}, revision = revision + 1 WHERE number IN ({owners})", scored)
+        store.count("runs", len(fresh))
+        store.count("revision", bool(fresh or old))
+
+
+def _row(measured: Measured, compress: Any, now: int) -> tuple[Any, ...]:
+    assert measured.record
+    assert measured.pulse
+    run, first, pulse = measured.record.run, measured.group.traces[0], measured.pulse
+    live = abs(now - run.end) < HOUR
+    conversation = run.conversation and ascii(run.conversation)
+    record = compress(pack(measured.record))
+    return first.start, first.id, run.end, _text(pulse.workflow), run.status, conversation, live, pack(pulse), record
+
+
+def _text(name: str) -> str:
+    return name.encode(errors="replace").decode()
+
+
+def remove(store: Store, numbers: list[int]) -> int:
+    gone = len(store.rows(f"DELETE FROM runs WHERE number IN {_AMONG} RETURNING 1", numbers)) if numbers else 0
+    if gone:
+        store.count("runs", -gone)
+    return gone
+
+
+def mark_stale(store: Store, since: int) -> None:
+    """Have the runs from then on measured again."""
+    store.rows("UPDATE traces SET due = ?, revision = revision + 1 WHERE start >= ? AND due IS NULL", _STALE, since)
+
+
+def discard_all(store: Store) -> None:
+    store.rows("DELETE FROM runs")
+    store.note("runs", 0)
+    store.count("revision")
+    store.note("unreadable", 0)
+    store.rows("UPDATE traces SET due = ?, revision = revision + 1, run = NULL", _DISCARDED)
+
+
+def rebuilding(store: Store) -> bool:
+    return bool(store.value("SELECT 1 FROM traces WHERE due <= ? LIMIT 1", _DISCARDED))
+
+
+def backlog(store: Store, now: int = LATEST) -> int:
+    """How many traces wait to be measured."""
+    return int(store.value("SELECT count(*) FROM traces WHERE due <= ?", now))
+
+
+def records(store: Store) -> Iterator[Record]:
+    """Those to be judged, in order of their start. Call it within `store.reading()`."""
+    asked = """SELECT start, first, record FROM runs WHERE (start, first) > (?, ?)
+        AND first NOT IN (SELECT trace FROM spared) ORDER BY start, first LIMIT 500"""
+    last: Cursor = 0, ""
+    decompress = zstandard.ZstdDecompressor().decompress
+    while page := store.rows(asked, *last):
+        yield from (_record(decompress(row[2])) for row in page)
+        last = page[-1][:2]
+
+
+def spared(store: Store) -> set[str]:
+    return {trace for (trace,) in store.rows("SELECT trace FROM spared")}
+
+
+def page(
+    store: Store, before: Cursor, since: int, workflow: str | None, status: str | None, limit: int
+) -> list[tuple[Cursor, Record]]:
+    """The latest first."""
+    rows = store.rows(
+        """SELECT start, first, record FROM runs INDEXED BY runs_by_start
+        WHERE (start, first) < (?1, ?2) AND start >= ?3
+        AND (?4 IS NULL OR workflow = ?4) AND (?5 IS NULL OR status = ?5) ORDER BY start DESC, first DESC LIMIT ?6""",
+        *before,
+        since,
+        workflow,
+        status,
+        limit,
+    )
+    return [((start, first), _record(zstandard.decompress(data))) for start, first, data in rows]
+
+
+def start_of_latest(store: Store, count: int) -> int:
+    return store.value("SELECT start FROM runs ORDER BY start DESC LIMIT 1 OFFSET ?", count - 1) or 0
+
+
+def count_before(store: Store, start: int) -> int:
+    return int(store.value("SELECT count(*) FROM runs WHERE start < ?", start))
+
+
+def earlier_turns(store: Store, conversation: str, first: Cursor) -> int:
+    asked = "SELECT count(*) FROM runs WHERE conversation = ? AND (start, first) < (?, ?)"
+    return int(store.value(asked, ascii(conversation), *first))
+
+
+def pulses(store: Store, since: int, until: int, most: int) -> list[Pulse]:
+    """The latest runs that ended in this time, the oldest first."""
+    rows = store.rows("SELECT pulse FROM runs WHERE end BETWEEN ? AND ? ORDER BY end DESC LIMIT ?", since, until, most)
+    return [_pulse(data) for (data,) in reversed(rows)]
+
+
+def workflows(store: Store, most: int) -> list[str]:
+    names, last = list[str](), ""
+    while len(names) < most and (last := store.value("SELECT min(workflow) FROM runs WHERE workflow > ?", last)):
+        names.append(last)
+    return names
+
+
+def endings(store: Store, workflow: str, until: int, most: int) -> list[tuple[int, bool]]:
+    """When the workflow's latest runs ended and whether each came live, the latest first."""
+    asked = "SELECT end, live FROM runs WHERE workflow = ? AND end <= ? ORDER BY end DESC LIMIT ?"
+    return store.rows(asked, workflow, until, most)

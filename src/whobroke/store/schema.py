@@ -1,0 +1,87 @@
+"""The store's format. A new version is one more migration, and those before it never change."""
+
+from typing import Final
+
+APPLICATION_ID: Final = int.from_bytes(b"whob")
+
+MIGRATIONS: Final = (
+    """
+    -- Counters, and single values such as the last verdict.
+    CREATE TABLE facts (name TEXT PRIMARY KEY, value);
+
+    -- What was received. A block is zstd over MessagePack: see `blocks.py`.
+    CREATE TABLE blocks (number INTEGER PRIMARY KEY AUTOINCREMENT, data BLOB NOT NULL);
+    CREATE TABLE traces (
+        number INTEGER PRIMARY KEY AUTOINCREMENT,
+        id TEXT NOT NULL UNIQUE,
+        start INTEGER NOT NULL,
+        spans INTEGER NOT NULL,
+        bytes INTEGER NOT NULL,
+        rooted INTEGER NOT NULL,
+        revision INTEGER NOT NULL,
+        due INTEGER,  -- When to measure it, or NULL if its run is up to date.
+        run INTEGER
+    );
+    CREATE INDEX traces_by_start ON traces (start);
+    CREATE INDEX traces_due ON traces (due) WHERE due IS NOT NULL;
+    -- One row for each distinct copy of a span or log record. Trace numbers rise, so inserts append.
+    CREATE TABLE copies (
+        trace INTEGER, id TEXT, digest INTEGER, block INTEGER NOT NULL, PRIMARY KEY (trace, id, digest)
+    ) WITHOUT ROWID;
+    CREATE TABLE links (trace TEXT, other TEXT, PRIMARY KEY (trace, other)) WITHOUT ROWID;
+    CREATE INDEX links_back ON links (other);
+    CREATE TABLE gauges (name TEXT, time INTEGER, value REAL NOT NULL, PRIMARY KEY (name, time)) WITHOUT ROWID;
+    CREATE TABLE decisions (number INTEGER PRIMARY KEY, kind TEXT NOT NULL, body TEXT NOT NULL UNIQUE);
+
+    -- What can be rebuilt.
+    CREATE TABLE runs (
+        number INTEGER PRIMARY KEY AUTOINCREMENT,
+        start INTEGER NOT NULL,
+        first TEXT NOT NULL,  -- The trace that started first.
+        end INTEGER NOT NULL,
+        workflow TEXT NOT NULL,
+        status TEXT NOT NULL,
+        conversation TEXT,
+        live INTEGER NOT NULL,  -- It came as it happened, and not as history.
+        pulse BLOB NOT NULL,
+        record BLOB NOT NULL
+    );
+    CREATE INDEX runs_by_start ON runs (start, first);
+    CREATE INDEX runs_by_end ON runs (end);
+    CREATE INDEX runs_by_workflow ON runs (workflow, end, live);
+    CREATE INDEX runs_by_conversation ON runs (conversation, start) WHERE conversation IS NOT NULL;
+    CREATE TABLE responses (trace INTEGER, id TEXT, PRIMARY KEY (trace, id)) WITHOUT ROWID;
+    CREATE INDEX responses_by_id ON responses (id);
+
+    -- What was concluded and said.
+    CREATE TABLE baselines (workflow TEXT PRIMARY KEY, start INTEGER NOT NULL, pinned INTEGER NOT NULL, body BLOB);
+    CREATE TABLE cases (
+        number INTEGER PRIMARY KEY,
+        id TEXT NOT NULL UNIQUE,
+        kind TEXT NOT NULL,
+        open INTEGER NOT NULL,
+        body BLOB NOT NULL,
+        report BLOB
+    );
+    CREATE INDEX cases_open ON cases (open, kind);
+    CREATE TABLE aliases (alias TEXT PRIMARY KEY, case_id TEXT NOT NULL) WITHOUT ROWID;
+    CREATE TABLE history (
+        number INTEGER PRIMARY KEY, case_id TEXT NOT NULL, time INTEGER NOT NULL, event TEXT NOT NULL, text TEXT
+    );
+    CREATE INDEX history_by_case ON history (case_id);
+    -- Example runs that have outlived retention. Each stands alone in its time, and is not judged.
+    CREATE TABLE spared (trace TEXT PRIMARY KEY) WITHOUT ROWID;
+    CREATE TABLE outbox (
+        number INTEGER PRIMARY KEY,
+        route TEXT NOT NULL,
+        case_id TEXT NOT NULL,
+        alert BLOB NOT NULL,
+        queued INTEGER NOT NULL,
+        due INTEGER NOT NULL,
+        tries INTEGER NOT NULL DEFAULT 0,
+        state TEXT NOT NULL DEFAULT 'waiting',
+        problem TEXT
+    );
+    CREATE INDEX outbox_by_state ON outbox (state, route);
+    """,
+)

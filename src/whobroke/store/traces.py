@@ -1,0 +1,132 @@
+"""Reading telemetry back, gathered into runs as `ingest.grouping` gathers a file's."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Final, NamedTuple
+
+from whobroke.ingest.dialects.scores import response_id
+from whobroke.ingest.dialects.tables import FIELDS
+from whobroke.model.clock import LATEST
+from whobroke.model.telemetry import Remark, Span, Telemetry
+from whobroke.store.blocks import unpacked
+from whobroke.store.database import Store
+from whobroke.store.receiving import RESPONSE
+
+_HELD_BYTES: Final = 4 * 2**20
+_PAGE: Final = 2000
+_RESPONSE_KEYS: Final = frozenset(FIELDS["response_id"])
+_SELECT: Final = "SELECT start, id, number, spans, bytes, rooted, revision, run FROM traces"
+
+
+class Trace(NamedTuple):
+    start: int
+    id: str
+    number: int
+    spans: int
+    bytes: int
+    rooted: bool
+    revision: int
+    run: int | None
+
+
+class Group(NamedTuple):
+    """One run's telemetry. It has no spans if only a score or a log record has come so far."""
+
+    traces: list[Trace]
+    """Those with spans, in order of their start, and then the others."""
+    items: list[Telemetry]
+    responses: list[tuple[int, str]]
+    """Each model response's trace number, and the name under which scores for it are kept."""
+
+
+def _traces(store: Store, rest: str, *values: object) -> list[Trace]:
+    return [Trace(*row) for row in store.rows(f"{_SELECT} {rest}", *values)]
+
+
+def due(store: Store, now: int, most: int) -> list[Trace]:
+    return _traces(store, "WHERE due <= ? ORDER BY due DESC LIMIT ?", now, most)
+
+
+def named(store: Store, ids: Iterable[str]) -> list[Trace]:
+    return _traces(store, "WHERE id IN (SELECT value FROM json_each(?))", list(ids))
+
+
+def starting_with(store: Store, prefix: str, most: int = 1000) -> list[Trace]:
+    return sorted(_traces(store, "WHERE id BETWEEN ?1 AND ?1 || char(1114111) AND spans LIMIT ?2", prefix, most))
+
+
+def in_order(store: Store, since: int = 0, until: int = LATEST, *, bare: bool = False) -> Iterator[Trace]:
+    """By start. `bare` includes those of which no span has come."""
+    last = since, ""
+    rest = "WHERE (start, id) > (?, ?) AND start <= ? AND (spans OR ?) ORDER BY start, id LIMIT ?"
+    while page := _traces(store, rest, *last, until, bare, _PAGE):
+        yield from page
+        last = page[-1][:2]
+
+
+def groups(store: Store, traces: Iterable[Trace]) -> Iterator[list[Group]]:
+    """The run of each trace, once, as many at a time as memory should hold."""
+    taken: set[str] = set()
+    batch, size = [], 0
+    for trace in traces:
+        batch.append(trace)
+        if (size := size + trace.bytes + 500) > _HELD_BYTES:
+            yield _load(store, batch, taken)
+            batch, size = [], 0
+    if batch:
+        yield _load(store, batch, taken)
+
+
+def families(store: Store, traces: list[Trace], taken: set[str]) -> list[list[Trace]]:
+    """Each trace with those that links join it to. `taken` gains the linked ones, which are then passed over."""
+    neighbours = """SELECT other FROM links WHERE trace IN (SELECT value FROM json_each(?1))
+        UNION SELECT trace FROM links WHERE other IN (SELECT value FROM json_each(?1))"""
+    any_linked = store.rows(neighbours, [trace.id for trace in traces])
+    found = []
+    for trace in (trace for trace in traces if trace.id not in taken):
+        members, edge = {trace.id}, [trace.id]
+        while any_linked and (edge := [other for (other,) in store.rows(neighbours, edge) if other not in members]):
+            members.update(edge)
+        if len(members) > 1:
+            taken |= members
+            found.append(sorted(named(store, members), key=lambda each: (not each.spans, each)))
+        else:
+            found.append([trace])
+    return [family for family in found if family]
+
+
+def _load(store: Store, traces: list[Trace], taken: set[str]) -> list[Group]:
+    with store.reading():
+        joined = families(store, traces, taken)
+        items = _items(store, [trace for family in joined for trace in family])
+        found = [Group(family, [item for trace in family for item in items[trace.id]], []) for family in joined]
+        _add_scores_of_responses(store, found)
+    return found
+
+
+def _add_scores_of_responses(store: Store, found: list[Group]) -> None:
+    owners: dict[str, tuple[Group, Span]] = {}
+    for group in found:
+        for span in group.items:
+            if type(span) is Span and not _RESPONSE_KEYS.isdisjoint(span.attributes):
+                name = f"{RESPONSE}{response_id(span.attributes)!a}"
+                owners.setdefault(name, (group, span))
+                group.responses.append((next(t.number for t in group.traces if t.id == span.trace_id), name))
+    for name, remarks in _items(store, named(store, owners)).items() if owners else ():
+        group, span = owners[name]
+        group.items.extend(Remark(span.trace_id, span.span_id, each.event) for each in remarks if type(each) is Remark)
+
+
+def _items(store: Store, traces: list[Trace]) -> defaultdict[str, list[Telemetry]]:
+    items: defaultdict[str, list[Telemetry]] = defaultdict(list)
+    wanted = {trace.id for trace in traces}
+    for number in blocks_of(store, traces):
+        block = unpacked(store.value("SELECT data FROM blocks WHERE number = ?", number))
+        for trace in wanted.intersection(block.traces):
+            items[trace] += block.items(trace)
+    return items
+
+
+def blocks_of(store: Store, traces: list[Trace]) -> list[int]:
+    asked = "SELECT DISTINCT block FROM copies WHERE trace IN (SELECT value FROM json_each(?)) ORDER BY block"
+    return [number for (number,) in store.rows(asked, [trace.number for trace in traces])]
