@@ -1,12 +1,24 @@
 import json
+import os
 import subprocess
 import sys
 
 import pytest
 from hypothesis import settings
 
+from benchmarks.history import write_history
+from benchmarks.simulation.systems import Fault
+from benchmarks.simulation.traffic import play
+from tests.live import Hook, Service
+from tests.worlds import system
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
 settings.load_profile("seeded")
+
+# No test may alert a developer's own routes, or go through their proxy.
+for name in [name for name in os.environ if name.startswith(("WHOBROKE_", "OTEL_"))]:
+    del os.environ[name]
+os.environ["no_proxy"] = "127.0.0.1,localhost"
 
 
 class Done(subprocess.CompletedProcess):
@@ -19,10 +31,45 @@ class Done(subprocess.CompletedProcess):
 def whobroke(tmp_path):
     """Runs the real command in an empty folder. No command may ever print a traceback."""
 
-    def run(*words, stdin=b""):
+    def run(*words, stdin=b"", env=None):
         command = [sys.executable, "-m", "whobroke", *map(str, words)]
-        done = subprocess.run(command, cwd=tmp_path, input=stdin, capture_output=True, check=False)
+        done = subprocess.run(
+            command, cwd=tmp_path, env=os.environ | (env or {}), input=stdin, capture_output=True, check=False
+        )
         assert b"Traceback" not in done.stderr, done.stderr.decode()
         return Done(command, done.returncode, done.stdout.decode(), done.stderr.decode())
 
     return run
+
+
+@pytest.fixture
+def serve(tmp_path):
+    """Starts the real service in the same folder."""
+    started = []
+
+    def start(*words, settings=None, **options):
+        if settings is not None:
+            (tmp_path / "whobroke.toml").write_text(settings)
+        started.append(Service(tmp_path, *words, **options))
+        return started[-1]
+
+    yield start
+    for service in started:
+        service.stop()
+        assert "fault in whobroke" not in service.log, service.log
+        assert "Traceback" not in service.log, service.log
+
+
+@pytest.fixture
+def hook():
+    yield (started := Hook())
+    started.server.shutdown()
+    started.server.server_close()
+
+
+@pytest.fixture(scope="session")
+def broken_history(tmp_path_factory):
+    """Twenty simulated days of January 2030. From day 16, `finder` drops what it should hand on."""
+    path = tmp_path_factory.mktemp("history") / "broken.jsonl.gz"
+    write_history(path, play(system(Fault("drops", "finder", 16, 0.8), days=20, runs_per_day=60)))
+    return path

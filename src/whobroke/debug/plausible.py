@@ -1,5 +1,6 @@
 """What can cause what, before any data is seen: by the order of work, and by the kinds of the metrics."""
 
+import weakref
 from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Final
@@ -36,8 +37,9 @@ class Structure:
         self.agents = list(order.before)
         self._inside = {agent: _reach(agent, order.inside) for agent in self.agents}
         self._before = order.before
-        self.candidates = cache(self._candidates)
-        self.unseen = cache(self._unseen)
+        itself = weakref.proxy(self)  # A cycle would keep every earlier baseline's arrays in memory.
+        self.candidates = cache(lambda symptom: itself._candidates(symptom))
+        self.unseen = cache(lambda symptom: itself._unseen(symptom))
         self._learnt = [metric for metric, series in watch.series.items() if series.first_hour < 0]
 
     def upstream(self, agent: str) -> list[str]:

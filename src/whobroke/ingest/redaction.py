@@ -14,58 +14,60 @@ from whobroke.model.telemetry import Attributes, Event, Span, Telemetry
 
 MARKER: Final = "[redacted]"
 _MAX_DEPTH: Final = 64
+_AT_A_TIME: Final = 128
 _KEYS: Final = (
-    *("password", "passwd", "passphrase", "secret", "credential", "credentials", "authorization", "cookie"),
+    *("password", "passwd", "passphrase", "secret", "credential", "credentials", "authorization", "cookie", "token"),
     *(f"{kind} key" for kind in ("api", "access", "secret", "private", "signing", "subscription")),
-    *(f"{kind} token" for kind in ("api", "access", "auth", "bearer", "bot", "id", "refresh", "security", "session")),
 )
+_NO_SECRET: Final = re.compile(r"(?:^|[\W_])(?:first|last|next|per|page|stop|[be]os|pad|input|output)[\W_]token$", re.I)
 _TOKENS: Final = (
-    r"[sr]k[-_](?:[a-z]+[-_])*[A-Za-z0-9][\w-]{19,}",
-    r"(?:AKIA|ASIA)[0-9A-Z]{16}",
-    r"(?:gh[pousr]_|github_pat_|glpat-|hf_|gsk_|lsv2_|npm_|xai-|pypi-|whsec_)[\w-]{20,}",
-    r"xox[a-z]-[\w-]{10,}",
-    r"AIza[\w-]{35}",
-    r"eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*",
-    r"hooks\.slack\.com/[\w/]{12,}",
+    r"(?:[sr]k[-_]|gh[pousr]_|github_pat_|glpat-|hf_|gsk_|lsv2_|npm_|xai-|pypi-|whsec_|xox[a-z]-|AIza)[\w-]{16,}"
+    r"|(?:AKIA|ASIA)[0-9A-Z]{16}"
+    r"|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*"
+    r"|hooks\.slack\.com/[\w/]{12,}"
 )
-# Each is what stays, and then the secret.
+_ONLY_WORDS: Final = re.compile(rb"(?:[a-z]{1,14}[-_])+[a-z]{1,14}")
+_WORD_START: Final = r"(?:^|[^a-zA-Z]|\\[nrt]|%[0-9A-F]{2})"
+_PACKED_START: Final = r"(?s:\xd9.|\xda..|\xdb....)"
+"""What MessagePack writes before a string. Its length may happen to be a letter."""
+# In each, the group is the secret.
 _PATTERNS: Final = (
-    (r"(?:\b|_|\\[nrt]|%[0-9A-F]{2})", "|".join(_TOKENS)),
-    ("", r"-----BEGIN[A-Z ]* PRIVATE KEY[A-Z ]*-----(?s:.*?)(?:-----END[A-Z ]*-----|\z)"),
-    ("(?i:bearer) +", r"[\w.~+/-]{20,}=*|[\w.~+/-]{6,}\d[\w.~+/-]*=*"),
-    (r"://[^\s/:@\"]*:", r"[^\s/@\"]+@"),
+    rf"{_WORD_START}({_TOKENS})",
+    r"(-----BEGIN[A-Z ]* PRIVATE KEY[A-Z ]*-----(?s:.*?)(?:-----END[A-Z ]*-----|\z))",
+    r"(?i:bearer) +([\w.~+/-]{20,}=*|[\w.~+/-]{6,}\d[\w.~+/-]*=*)",
+    r"://[^\s/:@\"]*:([^\s/@\"]+)@",
 )
 _VALUE: Final = (
-    r'\\+"(?:[^"\\]|\\+[^"\\])+|"(?:[^"\\]|\\.)+|\\*\'(?:[^\'\\]|\\[^\'])+'
+    r'\\+"(?:[^"\\]|\\+[^"\\])+|"(?:[^"\\]|\\.)+|\\*\'(?:[^\'\\]|\\[^\'])+|\[[^\]]+\]|\{[^}]+\}'
     r"|(?i:(?:bearer|basic|token|digest) +)?[^\s\"'\\,;&{}\[\]()]+(?:; ?[\w-]+=[^\s\"'\\,;]*)*"
 )
-# An ASCII letter or sign that JSON has escaped, behind which a secret would not be seen.
 _ESCAPED: Final = r"\\u00[2-7]|\\/"
+"""An ASCII letter or sign that JSON has escaped, behind which a secret would not be seen."""
 
 
 class Redactor:
     def __init__(self, settings: PrivacySettings) -> None:
-        names = [_spellings(key) for key in (*(_KEYS if settings.common_secrets else ()), *settings.keys)]
-        common = _PATTERNS if settings.common_secrets else ()
-        alone = r"|(?:^|\.)token" if settings.common_secrets else ""
-        key = re.compile(rf"(?:(?:^|[\W_])(?:{'|'.join(names) or '(?!)'}){alone})$", re.IGNORECASE)
+        common = settings.common_secrets
+        words = "|".join(_spellings(key) for key in (*_KEYS * common, *settings.keys))
+        key = re.compile(rf"(?:^|[\W_])(?:{words or '(?!)'})$", re.IGNORECASE)
         kept = {name.lower() for name in settings.keep_keys}
 
         @lru_cache(maxsize=4096)
         def is_secret(name: str) -> bool:
-            words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name[-200:].strip())
-            return name.lower() not in kept and bool(key.search(words) or key.search(name[-200:]))
+            parted = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name[-200:].strip())
+            return bool(key.search(parted) or key.search(name[-200:])) and not (
+                name.lower() in kept or _NO_SECRET.search(parted)
+            )
 
         self._is_secret = is_secret
         self._own = [_compiled(pattern) for pattern in settings.patterns]
-        self._common = [_compiled(f"{before}({secret})") for before, secret in common]
-        words = "|".join([*names, *["token"] * settings.common_secrets])
-        self._pair = _compiled(rf"""([\w.-]*(?i:{words}))\\*["']? ?[:=] ?({_VALUE})""") if words else None
-        self._own_only = bool(settings.patterns) or not words.isascii()
-        signs = [rf"(?i:{words})[^a-z_]", _ESCAPED] if words else []
-        signs += [secret if before.endswith(")") else f"{before}(?:{secret})" for before, secret in common]
+        self._common = [_compiled(pattern) for pattern in _PATTERNS * common]
+        self._pair = _compiled(rf"""([\w.-]*(?i:{words}))\\*["']?[ \t]*[:=][ \t]*({_VALUE})""") if words else None
+        self._look_at_all = bool(settings.patterns) or not words.isascii()
+        signs = [rf"(?i:{words})(?:[^a-z_]|$)", _ESCAPED] if words else []
+        signs += [*_PATTERNS, f"{_PACKED_START}(?:{_TOKENS})"] * common
         options = re2.Options()
-        options.encoding, options.max_mem = re2.Options.Encoding.LATIN1, 64 << 20
+        options.encoding, options.never_capture, options.max_mem = re2.Options.Encoding.LATIN1, True, 64 << 20
         self._signs = re2.compile("|".join(signs).encode(), options) if signs else None
 
     def clean(self, items: list[Telemetry]) -> None:
@@ -76,18 +78,18 @@ class Redactor:
         for item in items:
             if isinstance(item, Span):
                 item.resource = cleaned[id(item.resource)]
-                parts.append((item.name, item.scope, item.error, item.attributes, item.events, 0))
+                parts.append((item.name, item.scope, item.error, item.attributes, item.events))
             else:
-                parts.append((item.event, 0))
-        for at in range(0, len(items), 32):
-            if self._suspect(parts[at : at + 32]):
-                for item, part in zip(items[at : at + 32], parts[at : at + 32], strict=True):
+                parts.append(item.event)
+        for at in range(0, len(items), _AT_A_TIME):
+            if self._suspect(some := parts[at : at + _AT_A_TIME]):
+                for item, part in zip(items[at : at + _AT_A_TIME], some, strict=True):
                     if self._suspect(part):
                         self._item(item)
 
     def _suspect(self, value: object) -> bool:
         """Never false for a secret. A user's pattern may be anchored, so it has to see each string alone."""
-        return self._own_only or bool(self._signs and self._signs.search(pack((value, 0))))
+        return self._look_at_all or bool(self._signs and self._signs.search(pack((value, 0))))
 
     def _item(self, item: Telemetry) -> None:
         if isinstance(item, Span):
@@ -126,19 +128,30 @@ class Redactor:
     def text(self, text: str, depth: int = 0) -> str:
         """JSON stays JSON, and is left as it was written unless it holds a secret."""
         if text.lstrip()[:1] in ("{", "[", '"') and self._suspect(text):
+            repeated = []
+
+            def as_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+                repeated.append(len(found := dict(pairs)) < len(pairs))
+                return found
+
             try:
-                data = json.loads(text)
+                data = json.loads(text, object_pairs_hook=as_object)
             except (ValueError, RecursionError):
                 return self._plain(text)
             cleaned = self._value(data, depth + 1)
-            return text if cleaned == data else json.dumps(cleaned, ensure_ascii=False)
+            return text if cleaned == data and not any(repeated) else json.dumps(cleaned, ensure_ascii=False)
         return self._plain(text)
 
     def _plain(self, text: str) -> str:
         raw = text.encode(errors="replace")
         found = [match.span() for pattern in self._own for match in pattern.finditer(raw)]
-        if self._signs and (self._signs.search(raw) or not raw.isascii()):
-            found += [match.span(1) for pattern in self._common for match in pattern.finditer(raw)]
+        if self._signs and (self._look_at_all or self._signs.search(raw)):
+            found += [
+                match.span(1)
+                for pattern in self._common
+                for match in pattern.finditer(raw)
+                if not _ONLY_WORDS.fullmatch(match[1]) or pattern is not self._common[0]
+            ]
             for match in self._pair.finditer(raw) if self._pair else ():
                 if self._is_secret(match[1].decode()):
                     found.append((match.end(2) - len(match[2].lstrip(b"\\\"'")), match.end(2)))

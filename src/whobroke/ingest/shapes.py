@@ -52,7 +52,8 @@ class Shaper:
         shaped = {key: self._attributes(resource) for key, resource in resources.items()}
         for item in items:
             if isinstance(item, Span):
-                item.attributes, item.resource = self._attributes(item.attributes), shaped[id(item.resource)]
+                item.attributes = self._attributes(item.attributes) | _agent_in_repr(item)
+                item.resource = shaped[id(item.resource)]
                 item.events = [self._event(event) for event in item.events]
                 if item.error:
                     kind = _ERROR_TYPE.match(item.error)
@@ -90,7 +91,10 @@ class Shaper:
         shaped = {}
         for key, item in value.items():
             names = key in _NAMING_KEYS or (key == "name" and not _CALL_KEYS.isdisjoint(value))
-            kept = names and isinstance(item, str | int | float) and re.fullmatch(r"[\w./:-]{1,80}", str(item))
+            counts = type(item) is int and "tokens" in key.lower()
+            kept = counts or (
+                names and isinstance(item, str | int | float) and re.fullmatch(r"[\w./:-]{1,80}", str(item))
+            )
             shaped[key if _FIELD_NAME.fullmatch(key) else self._digest(key)] = (
                 item if kept else self._value(item, depth + 1)
             )
@@ -103,6 +107,17 @@ class Shaper:
         """Letters only, since digits would be followed as facts."""
         raw = hashlib.blake2b(text.encode(errors="replace"), digest_size=16, key=self._salt).digest()
         return raw.translate(_LETTERS).decode()
+
+
+def _agent_in_repr(span: Span) -> Attributes:
+    """Where only the input's text names the agent, that much of it stays."""
+    return {
+        key: found[0]
+        for endings, pattern in tables.AGENT_IN_REPR
+        if span.name.endswith(endings)
+        for key in tables.FIELDS["input"]
+        if (found := pattern.search(str(span.attributes.get(key))))
+    }
 
 
 @lru_cache(maxsize=4096)

@@ -55,7 +55,7 @@ class Measurer:
         """Measure some of the traces that are due by then, and return how many."""
         found = traces.due(self._store, due, AT_A_TIME)
         for groups in traces.groups(self._store, found):
-            runs.save(self._store, [self._measured(group) for group in groups], now)
+            runs.save(self._store, [self._measured(group, now) for group in groups])
         return len(found)
 
     def finish(self, now: int, progress: Progress = lambda *_: None) -> None:
@@ -64,19 +64,19 @@ class Measurer:
         while done < 2 * total and (count := self.step(now, LATEST)):  # Senders may be adding more all the while.
             progress("Measuring", done := done + count, total)
 
-    def _measured(self, group: traces.Group) -> runs.Measured:
+    def _measured(self, group: traces.Group, now: int) -> runs.Measured:
         try:
             run = assemble(group.items, self._settings) if group.traces[0].spans else None
             if run is None:
-                return runs.Measured(group)
+                return runs.Measured(group.traces, [])
             record = record_of(run, self._settings)
             readings = self._reader.read(run, record.values)
         except Exception as error:  # One run must never hold up all those behind it.
             _log.error("cannot measure the trace %s (%s); its spans are kept", group.traces[0].id, type(error).__name__)
             with self._store.writing():
                 self._store.count("unreadable")
-            return runs.Measured(group)
+            return runs.Measured(group.traces, [])
         whole = any(trace.rooted for trace in group.traces)
         pulse = Pulse(run.id, run.workflow_key, run.end, whole, tallies_of(run), readings)
         drop_payloads(run)
-        return runs.Measured(group, record, pulse)
+        return runs.measured(group, record, pulse, now)

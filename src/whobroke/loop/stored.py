@@ -46,8 +46,9 @@ class StoredSelection(Selection):
         done, total = 0, store.fact("runs") or 0
         self.reading.formats.add("whobroke store")
         for groups in traces.groups(store, chosen):
-            self.progress("Rebuilding runs", done := done + len(groups), total)
+            self.progress("Rebuilding runs", done, total)
             for group in groups:
+                done += 1
                 if (run := assemble(group.items, self.settings, self.detail)) is None:
                     self.reading.setup_traces += 1
                     continue

@@ -2,23 +2,40 @@
 
 import json
 from collections.abc import Callable
+from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 from whobroke.ingest.selection import satisfies
 from whobroke.measure.payloads import is_empty
 from whobroke.measure.values import Values, shown
 from whobroke.model.errors import InputError
 from whobroke.model.live_settings import LiveRule
-from whobroke.model.metric import Key, Metric
+from whobroke.model.metric import KINDS, TAILS, Key, Metric
 from whobroke.model.run import Run
+
+_NOT_OF_ONE_RUN: Final = frozenset(
+    {*TAILS.values(), "label", "conversation_turn", "misroute", "asked_again"}  # These need other runs too,
+    | {
+        "filled",
+        "type",
+        "value",
+        "route",
+        "delegates",
+        "uses_model",
+        "uses_tool",
+    }  # and these are never 0, only absent.
+)
 
 
 class Reader:
     def __init__(self, rules: dict[str, LiveRule]) -> None:
         self._rules = rules
+        for name, rule in rules.items():
+            if rule.metric:
+                _refuse_unreadable(name, rule.metric)
         self.schemas = {rule.schema: _schema(Path(rule.schema)) for rule in rules.values() if rule.schema}
         self._valid = {path: _validator(path, schema) for path, schema in self.schemas.items()}
 
@@ -48,6 +65,18 @@ class Reader:
             except Exception:  # Such as a `$ref` that leads nowhere. With no value, the rule shows as broken.
                 return []
         return [_field(payload, rule.field or "") for payload in payloads]
+
+
+def _refuse_unreadable(name: str, pattern: str) -> None:
+    """Components cannot be checked before they are seen, but the kind of metric can."""
+    known = [kind for kind in KINDS if kind not in _NOT_OF_ONE_RUN]
+    given = [part.partition(":")[0] for part in pattern.split("/")[1:] or [pattern]]
+    if not set(given) & set(known):
+        close = [] if given[-1] in KINDS else get_close_matches(given[-1].lower(), known, n=1)
+        remedy = (
+            f"Did you mean {close[0]!r}?" if close else f"For a payload use `field`. Rules read: {', '.join(known)}."
+        )
+        raise InputError(f"[rules.{name}] in the settings", f"a rule cannot read the metric {pattern!r}", remedy)
 
 
 @lru_cache(maxsize=65_536)

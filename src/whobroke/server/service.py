@@ -4,7 +4,6 @@ import gc
 import logging
 import os
 import socket
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -79,8 +78,7 @@ def serve(options: Options, settings: Settings) -> None:
         _log.info("send traces with OTEL_EXPORTER_OTLP_ENDPOINT=%s OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf", address)
         _log.info("alerts go to %s", listing(list(routes)) or "no one: see docs/alerts.md")
         gc.freeze()
-        gc.set_threshold(50_000)
-        sys.setswitchinterval(0.002)  # A sender's thread gets the interpreter back sooner from the one that measures.
+        gc.set_threshold(200_000)
         keeper.start()
         stack.callback(keeper.stop)
         config = uvicorn.Config(

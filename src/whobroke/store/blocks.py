@@ -1,5 +1,6 @@
 """A block: telemetry that arrived together, by trace, with each resource written once."""
 
+import threading
 from typing import Final
 
 import msgspec
@@ -32,6 +33,7 @@ class Block(Struct, array_like=True):
         return Block([each if index in used else {} for index, each in enumerate(self.resources)], kept)
 
 
+_each_thread: Final = threading.local()
 _block: Final = msgspec.msgpack.Decoder(Block).decode
 _items: Final = msgspec.msgpack.Decoder(list[tuple[int, Telemetry]]).decode
 _pairs: Final = msgspec.msgpack.Decoder(list[tuple[int, Raw]]).decode
@@ -42,4 +44,7 @@ def unpacked(data: bytes) -> Block:
 
 
 def compress(data: bytes) -> bytes:
-    return zstandard.compress(data, 1)
+    if not hasattr(_each_thread, "compressor"):
+        _each_thread.compressor = zstandard.ZstdCompressor(level=1)
+    packed: bytes = _each_thread.compressor.compress(data)
+    return packed

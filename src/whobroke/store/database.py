@@ -54,7 +54,9 @@ class Store:
     def _migrate(self) -> None:
         with self._reporting(), FileLock(f"{self.path}-migrating"):
             version = self.value("PRAGMA user_version")
-            self._connection.executescript("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL")
+            self._connection.executescript(
+                "PRAGMA page_size = 16384; PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL"
+            )
             for number, script in enumerate(MIGRATIONS[version:], version + 1):
                 marks = f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {number}"
                 self._connection.executescript(f"BEGIN IMMEDIATE; {script}; {marks}; COMMIT")
@@ -69,7 +71,7 @@ class Store:
         if (connection := getattr(self._local, "connection", None)) is None:
             connection = self._connect("rw")
             connection.executescript(
-                "PRAGMA synchronous = FULL; PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 16777216"
+                "PRAGMA synchronous = FULL; PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 33554432"
             )
             self._local.connection = connection
         return connection

@@ -9,9 +9,10 @@ import zstandard
 from whobroke.measure.record import Pulse, Record
 from whobroke.model.clock import HOUR, LATEST
 from whobroke.model.packing import pack
+from whobroke.store.blocks import compress
 from whobroke.store.database import Store
 from whobroke.store.receiving import RESPONSE
-from whobroke.store.traces import Group
+from whobroke.store.traces import Group, Trace
 
 _record: Final = msgspec.msgpack.Decoder(Record).decode
 _pulse: Final = msgspec.msgpack.Decoder(Pulse).decode
@@ -23,26 +24,31 @@ Cursor = tuple[int, str]
 
 
 class Measured(NamedTuple):
-    group: Group
-    record: Record | None = None
-    """None if the group is no run."""
-    pulse: Pulse | None = None
+    traces: list[Trace]
+    responses: list[tuple[int, str]]
+    row: tuple[Any, ...] | None = None
+    """None if the traces are no run."""
 
 
-def save(store: Store, measured: list[Measured], now: int) -> None:
-    """Groups that have changed since they were read are left out. They are still due."""
-    compress = zstandard.ZstdCompressor(level=1).compress
-    rows = {each.group.traces[0].id: _row(each, compress, now) for each in measured if each.record}
+def measured(group: Group, record: Record, pulse: Pulse, now: int) -> Measured:
+    run, first = record.run, group.traces[0]
+    workflow, live = pulse.workflow.encode(errors="replace").decode(), abs(now - run.end) < HOUR
+    facts = first.start, first.id, run.end, workflow, run.status, run.conversation and ascii(run.conversation), live
+    return Measured(group.traces, group.responses, (*facts, pack(pulse), compress(pack(record))))
+
+
+def save(store: Store, batch: list[Measured]) -> None:
+    """Those whose traces have changed since they were read are left out. They are still due."""
     with store.writing():
         asked = f"SELECT number, revision FROM traces WHERE number IN {_AMONG}"
-        current = dict(store.rows(asked, [trace.number for each in measured for trace in each.group.traces]))
-        groups = [m.group for m in measured if all(current.get(t.number) == t.revision for t in m.group.traces)]
+        current = dict(store.rows(asked, [trace.number for each in batch for trace in each.traces]))
+        groups = [each for each in batch if all(current.get(t.number) == t.revision for t in each.traces)]
         traces = [trace for group in groups for trace in group.traces]
         old = remove(store, [trace.run for trace in traces if trace.run])
         number = store.value("SELECT seq FROM sqlite_sequence WHERE name = 'runs'") or 0
         fresh, places = [], []
         for group in groups:
-            if row := rows.get(group.traces[0].id):
+            if row := group.row:
                 fresh.append((number := number + 1, *row))
             places += [(trace.number, number if row else None) for trace in group.traces]
         store.insert("INTO runs", fresh)
@@ -57,20 +63,6 @@ def save(store: Store, measured: list[Measured], now: int) -> None:
             store.rows(f"UPDATE traces SET due = {_STALE}, revision = revision + 1 WHERE number IN ({owners})", scored)
         store.count("runs", len(fresh))
         store.count("revision", bool(fresh or old))
-
-
-def _row(measured: Measured, compress: Any, now: int) -> tuple[Any, ...]:
-    assert measured.record
-    assert measured.pulse
-    run, first, pulse = measured.record.run, measured.group.traces[0], measured.pulse
-    live = abs(now - run.end) < HOUR
-    conversation = run.conversation and ascii(run.conversation)
-    record = compress(pack(measured.record))
-    return first.start, first.id, run.end, _text(pulse.workflow), run.status, conversation, live, pack(pulse), record
-
-
-def _text(name: str) -> str:
-    return name.encode(errors="replace").decode()
 
 
 def remove(store: Store, numbers: list[int]) -> int:

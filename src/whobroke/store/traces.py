@@ -8,7 +8,7 @@ from whobroke.ingest.dialects.scores import response_id
 from whobroke.ingest.dialects.tables import FIELDS
 from whobroke.model.clock import LATEST
 from whobroke.model.telemetry import Remark, Span, Telemetry
-from whobroke.store.blocks import unpacked
+from whobroke.store.blocks import Block, unpacked
 from whobroke.store.database import Store
 from whobroke.store.receiving import RESPONSE
 
@@ -64,8 +64,8 @@ def in_order(store: Store, since: int = 0, until: int = LATEST, *, bare: bool = 
         last = page[-1][:2]
 
 
-def groups(store: Store, traces: Iterable[Trace]) -> Iterator[list[Group]]:
-    """The run of each trace, once, as many at a time as memory should hold."""
+def groups(store: Store, traces: Iterable[Trace]) -> Iterator[Iterator[Group]]:
+    """The run of each trace, once, in batches that memory should hold. Take each batch whole before the next."""
     taken: set[str] = set()
     batch, size = [], 0
     for trace in traces:
@@ -95,36 +95,46 @@ def families(store: Store, traces: list[Trace], taken: set[str]) -> list[list[Tr
     return [family for family in found if family]
 
 
-def _load(store: Store, traces: list[Trace], taken: set[str]) -> list[Group]:
+def _load(store: Store, traces: list[Trace], taken: set[str]) -> Iterator[Group]:
+    """Each run is unpacked only when its turn comes, which keeps the work in the processor's cache."""
     with store.reading():
         joined = families(store, traces, taken)
-        items = _items(store, [trace for family in joined for trace in family])
-        found = [Group(family, [item for trace in family for item in items[trace.id]], []) for family in joined]
-        _add_scores_of_responses(store, found)
-    return found
+        blocks = _blocks(store, [trace for family in joined for trace in family])
+        any_scored = store.value("SELECT 1 FROM traces WHERE id BETWEEN ?1 AND ?1 || '~'", RESPONSE)
+    for family in joined:
+        items = [item for trace in family for block in blocks[trace.id] for item in block.items(trace.id)]
+        calls = {
+            f"{RESPONSE}{response_id(span.attributes)!a}": span
+            for span in items
+            if type(span) is Span and not _RESPONSE_KEYS.isdisjoint(span.attributes)
+        }
+        if calls and any_scored:
+            items += _scores_of(store, calls)
+        numbers = {trace.id: trace.number for trace in family}
+        yield Group(family, items, [(numbers[span.trace_id], name) for name, span in calls.items()])
 
 
-def _add_scores_of_responses(store: Store, found: list[Group]) -> None:
-    owners: dict[str, tuple[Group, Span]] = {}
-    for group in found:
-        for span in group.items:
-            if type(span) is Span and not _RESPONSE_KEYS.isdisjoint(span.attributes):
-                name = f"{RESPONSE}{response_id(span.attributes)!a}"
-                owners.setdefault(name, (group, span))
-                group.responses.append((next(t.number for t in group.traces if t.id == span.trace_id), name))
-    for name, remarks in _items(store, named(store, owners)).items() if owners else ():
-        group, span = owners[name]
-        group.items.extend(Remark(span.trace_id, span.span_id, each.event) for each in remarks if type(each) is Remark)
+def _scores_of(store: Store, calls: dict[str, Span]) -> list[Telemetry]:
+    with store.reading():
+        blocks = _blocks(store, named(store, calls))
+    return [
+        Remark(calls[name].trace_id, calls[name].span_id, item.event)
+        for name, holders in blocks.items()
+        for block in holders
+        for item in block.items(name)
+        if type(item) is Remark
+    ]
 
 
-def _items(store: Store, traces: list[Trace]) -> defaultdict[str, list[Telemetry]]:
-    items: defaultdict[str, list[Telemetry]] = defaultdict(list)
+def _blocks(store: Store, traces: list[Trace]) -> defaultdict[str, list[Block]]:
+    """For each trace, its own part of each block that has some of it. The rest of the block is not held."""
+    found: defaultdict[str, list[Block]] = defaultdict(list)
     wanted = {trace.id for trace in traces}
     for number in blocks_of(store, traces):
         block = unpacked(store.value("SELECT data FROM blocks WHERE number = ?", number))
         for trace in wanted.intersection(block.traces):
-            items[trace] += block.items(trace)
-    return items
+            found[trace].append(Block(block.resources, {trace: block.traces[trace].copy()}))
+    return found
 
 
 def blocks_of(store: Store, traces: list[Trace]) -> list[int]:

@@ -97,8 +97,8 @@ def _erase(store: Store, doomed: list[Trace]) -> None:
 def _shrink(store: Store) -> None:
     """Give free pages back a few at a time, so that senders are not held up, and empty the log."""
     free = store.value("PRAGMA freelist_count")
-    for _ in range(0, free, 2000):
-        store.script("PRAGMA incremental_vacuum(2000)")
+    for _ in range(0, free, 500):
+        store.script("PRAGMA incremental_vacuum(500)")
     patience = store.value("PRAGMA busy_timeout")
     store.script(f"PRAGMA busy_timeout = 500; PRAGMA wal_checkpoint(TRUNCATE); PRAGMA busy_timeout = {patience}")
 

@@ -1,6 +1,6 @@
 """OTLP as protobuf: one request, several back to back, or the Collector's length-prefixed ones."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from io import BufferedReader
 from typing import Any, Final
 
@@ -86,7 +86,9 @@ def _span(span: trace_pb2.Span, resource: Attributes, scope: str) -> Span:
         resource,
         scope,
         status.message if status.code == _ERROR else None,
-        [Event(event.name, event.time_unix_nano, _attributes(event.attributes)) for event in events] if events else (),
+        [Event(event.name, event.time_unix_nano, _attributes(event.attributes)) for event in events[:]]
+        if events
+        else (),
         [_hex(link.trace_id) for link in links] if links else (),
         span.dropped_attributes_count,
         span.kind,
@@ -109,15 +111,17 @@ def read_logs(logs: LogsData) -> Iterator[Telemetry]:
 
 
 def _hex(raw: bytes) -> str:
-    return raw.hex() if any(raw) else ""
+    return raw.hex() if raw.strip(b"\0") else ""
 
 
-def _attributes(pairs: Iterable[KeyValue]) -> Attributes:
-    return {pair.key: _value(pair.value) for pair in pairs}
+def _attributes(pairs: Sequence[KeyValue]) -> Attributes:
+    return {pair.key: (value := pair.value).string_value or _value(value) for pair in pairs[:]}
 
 
 def _value(value: AnyValue) -> Any:
     match value.WhichOneof("value"):
+        case "double_value":
+            return value.double_value
         case None:
             return None
         case "array_value":

@@ -18,14 +18,23 @@ from whobroke.model.telemetry import Span, Telemetry
 
 Signal = Literal["traces", "logs"]
 _SLICE: Final = 2048
-_IDS: Final = re.compile(r"[0-9a-f]{32} [0-9a-f]{16}")
+_HEX: Final = re.compile("[0-9a-f]*").fullmatch
 
 
 def read_body(body: bytes, signal: Signal, source: Source, *, is_json: bool) -> Iterator[list[Telemetry]]:
     """Raises InputError before the first slice if the body cannot be decoded. Bad spans are counted in `source`."""
     items = _from_json(body, source) if is_json else _from_protobuf(body, signal, source)
     while part := list(islice(items, _SLICE)):
-        good = [item for item in part if type(item) is not Span or _IDS.fullmatch(f"{item.trace_id} {item.span_id}")]
+        good = [
+            item
+            for item in part
+            if type(item) is not Span
+            or (
+                len(item.trace_id) == 32
+                and len(item.span_id) == 16
+                and (not is_json or _HEX(item.trace_id + item.span_id))
+            )
+        ]
         for _ in range(len(part) - len(good)):
             source.skip("a span's trace id is not 16 bytes, or its span id is not 8")
         yield good

@@ -1,0 +1,139 @@
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from whobroke.ingest.assemble import assemble
+from whobroke.ingest.files import Reading, read_telemetry
+from whobroke.ingest.grouping import Grouper
+from whobroke.ingest.redaction import Redactor
+from whobroke.ingest.shapes import Shaper
+from whobroke.measure.cost import totals
+from whobroke.model.errors import InputError
+from whobroke.model.live_settings import PrivacySettings
+from whobroke.model.settings import Settings
+from whobroke.model.telemetry import Event, Remark, Span
+
+RECORDINGS = sorted((Path(__file__).parents[1] / "data/frameworks").glob("*/*.otlp.json.gz"))
+KEY = "sk-ant-api03-" + "Xy9" * 10
+USUAL = Redactor(PrivacySettings())
+
+
+def cleaned(attributes, cleaner=USUAL):
+    cleaner.clean([span := Span("t", "s", "", "name", 1, 2, attributes, {})])
+    return span.attributes
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (f"my key is {KEY}.", "my key is [redacted]."),
+        (f'{{"cut": "off\\n{KEY}', '{"cut": "off\\n[redacted]'),
+        ("id AKIA" + "A1" * 8, "id [redacted]"),
+        ("eyJ" + "a" * 12 + "." + "b" * 12 + ".c", "[redacted]"),
+        ("Authorization: Bearer abc", "Authorization: [redacted]"),
+        ("use bearer a1b2c3d4e5", "use bearer [redacted]"),
+        ("postgres://app:hunter2@db/main", "postgres://app:[redacted]@db/main"),
+        ("GET /q?city=Oslo&api_key=hunter2&n=1", "GET /q?city=Oslo&api_key=[redacted]&n=1"),
+        ("DB_PASSWORD=hunter2 run", "DB_PASSWORD=[redacted] run"),
+        ("GITHUB_TOKEN=hunter2", "GITHUB_TOKEN=[redacted]"),
+        ("password  =  hunter2", "password  =  [redacted]"),
+        ("Cookie: a=1; session=hunter2", "Cookie: [redacted]"),
+        ("{'password': 'hunter 2', 'n': 1}", "{'password': '[redacted]', 'n': 1}"),
+        ('sent {\\"apiKey\\": \\"hunter 2\\"} twice', 'sent {\\"apiKey\\": \\"[redacted]\\"} twice'),
+        ("a\n-----BEGIN RSA PRIVATE KEY-----\nMIIE\n-----END RSA PRIVATE KEY-----\nb", "a\n[redacted]\nb"),
+        ('{"pass\\u0077ord": 1234}', '{"password": "[redacted]"}'),
+        ('{"note": "password: hunter2", "note": "x"}', '{"note": "x"}'),
+        ('[{"name": "X-Api-Key", "value": "hunter2"}]', '[{"name": "X-Api-Key", "value": "[redacted]"}]'),
+    ],
+)
+def test_common_secrets_go(text, expected):
+    assert cleaned({"input.value": text}) == {"input.value": expected}
+    assert USUAL.text(expected) == expected
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        {"gen_ai.usage.input_tokens": 5, "llm.token_count.prompt": 5, "max_tokens": 9, "time_to_first_token": 0.2},
+        {"text": "The task-management-system-for-everyone is no secret. Reset your password here."},
+        {"text": "We use sk-learn-style-estimators-everywhere, said the bearer of bad news."},
+        {"json": '{ "has_password" :true,"secretary":"Kim", "password": ""}'},
+    ],
+)
+def test_what_only_looks_like_a_secret_stays_as_it_was_written(attributes):
+    assert cleaned(dict(attributes)) == attributes
+
+
+def test_every_part_of_a_span_and_a_log_record_is_cleaned():
+    def event():
+        return Event(KEY, 1, {"db.password": "hunter2"})
+
+    attributes = {KEY: [KEY], "http.request.header.authorization": ["hunter2"]}
+    items = [
+        Span("t", "s", "", KEY, 1, 2, attributes, {"token": "hunter2"}, KEY, KEY, [event()]),
+        Remark("t", "s", event()),
+    ]
+    USUAL.clean(items)
+    assert (KEY in repr(items), "hunter2" in repr(items)) == (False, False)
+
+
+@given(
+    st.sampled_from([KEY, f"é\n{KEY}\t", {"clientSecret": "hunter2"}, {"PASSWORD": ["hunter2"]}, "passwd=hunter2"]),
+    st.lists(st.sampled_from(["json", "list", "object", "repr"]), max_size=6),
+    st.integers(0, 300),
+)
+def test_no_wrapping_hides_a_secret(secret, wrappings, place):
+    for wrapping in wrappings:
+        wrap = {"json": json.dumps, "repr": repr, "list": lambda x: [1, x], "object": lambda x: {"k": x}}
+        secret = wrap[wrapping](secret)
+    spans = [Span("t", "s", "", "name", 1, 2, {"k": secret if n == place else "plain"}, {}) for n in range(301)]
+    USUAL.clean(spans)
+    assert (KEY in repr(spans), "hunter2" in repr(spans)) == (False, False), spans[place].attributes
+
+
+def test_the_users_own_keys_and_patterns():
+    own = Redactor(PrivacySettings(keys=["card number"], patterns=[r"^\d{9}$", r"\w+@\w+\.org"], keep_keys=["secret"]))
+    data = {"cardNumber": "41", "ssn": 123456789, "from": "é kim@mail.org", "secret": "santa", "n": "1234567890"}
+    expected = data | {"cardNumber": "[redacted]", "ssn": "[redacted]", "from": "é [redacted]"}
+    assert json.loads(cleaned({"k": json.dumps(data)}, own)["k"]) == expected
+    assert cleaned({"password": KEY}, Redactor(PrivacySettings(common_secrets=False))) == {"password": KEY}
+    with pytest.raises(InputError, match="cannot be read") as refused:
+        Redactor(PrivacySettings(patterns=["(?<=hunter2)"]))
+    assert "hunter2" not in str(refused.value)
+
+
+def test_shapes_keep_fields_sizes_and_repeats_but_no_content():
+    payload = {
+        "patient": "Kim has asthma",
+        "again": "Kim has asthma",
+        "age": 41,
+        "drugs": ["ventolin"],
+        "kim@x.org": True,
+    }
+    message = [{"role": "assistant", "parts": [{"type": "text", "content": json.dumps(payload)}]}]
+    attributes = {"gen_ai.agent.name": "nurse", "app.region": "eu", "app.query": "Kim asks", "session.id": "kim"}
+    shaped = cleaned(
+        attributes | {"gen_ai.output.messages": json.dumps(message), "input.value": "Kim"}, Shaper(b"salt")
+    )
+    assert not [word for word in ("Kim", "kim", "asthma", "41", "ventolin") if word in repr(shaped)]
+    kept = json.loads(json.loads(shaped["gen_ai.output.messages"])[0]["parts"][0]["content"])
+    assert (len(kept["patient"]), kept["again"], len(kept["drugs"])) == (14, kept["patient"], 1)
+    assert (shaped["gen_ai.agent.name"], shaped["app.region"]) == ("nurse", "eu")
+    assert cleaned({"input.value": "Kim"}, Shaper(b"other"))["input.value"] != shaped["input.value"]
+
+
+@pytest.mark.parametrize("path", RECORDINGS, ids=lambda path: f"{path.parent.name}-{path.name[:5]}")
+@pytest.mark.parametrize("cleaner", [USUAL, Shaper(b"salt")], ids=["redacted", "shapes"])
+def test_real_recordings_keep_their_calls_and_tokens(path, cleaner):
+    def outline(clean):
+        with Grouper() as grouper:
+            for items, size in read_telemetry([path], Reading(), lambda *_: None):
+                clean(items)
+                grouper.add(items, size)
+            runs = filter(None, (assemble(grouper.take(group), Settings()) for group in grouper.groups()))
+            return [(run.agents, run.status, totals(run, {}), [call.name for call in run.calls]) for run in runs]
+
+    assert outline(cleaner.clean) == outline(lambda _: None)

@@ -1,0 +1,155 @@
+import json
+import random
+from statistics import median
+
+import pytest
+
+from benchmarks.outages import minutes_to_report, pulse, traffic
+from tests.live import small_run
+from tests.spans import line, one_run, span
+from whobroke.measure.readings import Reader
+from whobroke.measure.record import Pulse
+from whobroke.measure.values import measure
+from whobroke.model.case import Gauge
+from whobroke.model.clock import DAY, HOUR, MINUTE
+from whobroke.model.live_settings import LiveRule
+from whobroke.model.settings import Settings
+from whobroke.monitor.limits import evaluate
+from whobroke.monitor.outages import outages
+from whobroke.monitor.silence import traffic_stopped
+
+NOW = 100 * DAY
+
+
+def test_half_of_the_calls_failing_is_reported_in_about_a_quarter_of_an_hour():
+    delays = [minutes_to_report(random.Random(seed), 0.02, 0.5, history_hours=2) for seed in range(60)]
+    assert median(delays) <= 12
+    assert sorted(delays)[54] <= 22
+
+
+@pytest.mark.parametrize("usual", [0.02, 0.1])
+def test_a_tool_that_always_fails_a_little_is_no_outage(usual):
+    runs = traffic(random.Random(1), NOW - 2 * DAY, NOW, usual)
+    assert not [
+        now
+        for now in range(NOW - DAY, NOW, 10 * MINUTE)
+        if outages([p for p in runs if now - DAY < p.end <= now], [], now)
+    ]
+
+
+def test_outages_are_grouped_by_message_and_silence_is_not_recovery():
+    errors = {"search": "no route to db-{}", "fetch": "no route to db-{}", "mail": "quota"}
+    runs = [pulse(NOW - 30 + n, error.format(n), name) for n in range(10) for name, error in errors.items()]
+    seen = outages(runs, [], NOW)
+    assert {each.key: each.components for each in seen} == {"no route to db-*": ["search", "fetch"], "quota": ["mail"]}
+    assert (outages(runs, [], NOW + 2 * HOUR), outages([], seen, NOW + 2 * DAY)) == ([], seen)
+    mended = [pulse(NOW + n, None, name) for n in range(20) for name in ("search", "mail")]
+    assert [each.components for each in outages(runs + mended, seen, NOW + MINUTE)] == [["fetch"]]
+
+
+def retrieval(result):
+    attributes = {"gen_ai.operation.name": "retrieval"} | (
+        {} if result is None else {"gen_ai.retrieval.documents": result}
+    )
+    return [span(7, 2, "retrieval docs", -0.95, -0.9, attributes, trace=f"{1:032x}")]
+
+
+@pytest.mark.parametrize(
+    ("rule", "more", "value"),
+    [
+        ({"metric": "latency", "above": 1.5}, [], 1.0),
+        ({"metric": "agent:*/latency", "above": 1.5}, [], 0.7),
+        ({"metric": "tool:search/call_error", "above": 0}, [], 0),
+        ({"metric": "tool:serach/call_error", "above": 0}, [], None),
+        ({"field": "constraints", "agent": "intake", "receiver": "writer", "below": 2}, [], 2),
+        ({"field": "constraints.deep", "agent": "writer", "below": 2}, [], 0),
+        ({"field": "constraints", "agent": "nobody", "below": 2}, [], None),
+        ({"documents": "docs", "below": 1, "where": {"needs_context": True}}, [], 0),
+        ({"documents": "docs", "below": 1}, retrieval("[]"), 0),
+        ({"documents": "doc*", "below": 1}, retrieval('{"hits": [{"id": 1}, {"id": 2}]}'), 2),
+        ({"documents": "docs", "below": 1}, retrieval(None), None),
+        ({"documents": "docs", "below": 1, "where": {"needs_context": False}}, [], "does not apply"),
+        ({"schema": {"required": ["answer"]}}, [], 0),
+        ({"schema": {"required": ["answer"]}, "agent": "intake"}, [], 1),
+        ({"schema": {"$ref": "other.json"}}, [], None),
+    ],
+)
+def test_what_a_rule_reads_from_a_run(tmp_path, rule, more, value):
+    if "schema" in rule:
+        (tmp_path / "schema.json").write_text(json.dumps(rule["schema"]))
+        rule = rule | {"schema": str(tmp_path / "schema.json")}
+    run = one_run(tmp_path, small_run(1, 0, root={"app.needs_context": True}) + more)
+    readings = Reader({"r": LiveRule(**rule)}).read(run, measure(run, Settings()))
+    assert readings.get("r", "does not apply") == pytest.approx(value, abs=0.005)
+
+
+@pytest.mark.parametrize(
+    ("rule", "values", "state", "told"),
+    [
+        ({"above": 1.5}, [1, 1.5, 1], "ok", None),
+        ({"above": 1.5}, [1, 2, 1], "firing", "rule"),
+        ({"above": 1.5}, [2] + [1] * 15, "ok", None),
+        ({"above": 1.5, "share": 0.2}, [1, 2, 1, 1, 1], "ok", None),
+        ({"above": 1.5, "share": 0.2}, [1, 2, 2, 1, 1], "firing", "rule"),
+        ({"below": 2, "statistic": "median"}, [0, 0, 2, 3, 3], "ok", None),
+        ({"below": 2, "statistic": "median"}, [0, 1, 1, 3, 3], "firing", "rule"),
+        ({"below": 2, "statistic": "median"}, [0, 0], "waiting", None),
+        ({"above": 1}, [], "waiting", None),
+        ({"above": 1}, [None], "broken", None),
+        ({"above": 1}, [None] * 20, "broken", "broken_rule"),
+        ({"above": 1}, [1] * 30 + [None] * 20, "broken", "broken_rule"),
+        ({"above": 1}, ([1] + [None] * 24) * 3, "waiting", None),
+    ],
+)
+def test_a_rule_over_one_run_a_minute(rule, values, state, told):
+    pulses = [
+        Pulse(str(n), "w", NOW - (len(values) - n - 1) * MINUTE, True, [], {"r": v}) for n, v in enumerate(values)
+    ]
+    outcome = evaluate("r", LiveRule(metric="latency", **rule), pulses, None, NOW, 0)
+    assert (outcome.state.state, outcome.sighting and outcome.sighting.kind) == (state, told)
+
+
+def test_a_run_that_is_still_going_is_not_held_to_a_rule():
+    rule, going = LiveRule(documents="docs", below=1), [Pulse("1", "w", NOW, False, [], {"r": 0})]
+    assert [evaluate("r", rule, going, None, NOW + m * MINUTE, 0).state.state for m in (1, 6)] == ["waiting", "firing"]
+
+
+@pytest.mark.parametrize(
+    ("gauge", "state"),
+    [
+        (Gauge("g", NOW, 0.98), "ok"),
+        (Gauge("g", NOW, 0.9), "firing"),
+        (Gauge("g", NOW - 2 * DAY, 1), "broken"),
+        (None, "broken"),
+    ],
+)
+def test_a_rule_on_a_gauge(gauge, state):
+    assert evaluate("r", LiveRule(gauge="g", below=0.98), [], gauge, NOW, 0).state.state == state
+
+
+def test_a_usual_night_is_no_stop_and_neither_is_old_history_or_our_own_downtime():
+    ends = [NOW - day * DAY - minute * MINUTE for day in range(8) for minute in range(600)]
+    live = [(end, True) for end in ends]
+    assert traffic_stopped("w", live, NOW + 15 * HOUR, 0) is None
+    assert traffic_stopped("w", live, NOW + DAY, 0).pages
+    assert traffic_stopped("w", live, NOW + DAY, NOW + 23 * HOUR) is None
+    assert traffic_stopped("w", [(end, False) for end in ends], NOW + DAY, 0) is None
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        (
+            '[rules.fine]\ngauge = "g"\nbelow = 1\n[rules.slow]\nmetric = "latency"',
+            "needs 'above' or 'below' - at rules.slow",
+        ),
+        ('[rules.slow]\nmetric = "latency"\nabove = "1500ms"', "at rules.slow.above"),
+        ('[rules.slow]\nmetric = "latnecy"\nabove = 1', "Did you mean 'latency'?"),
+        ('[rules.shape]\nschema = "missing.json"', "missing.json: cannot be read"),
+        ("[privacy]\npattern = []", "Did you mean 'patterns'?"),
+    ],
+)
+def test_a_faulty_rule_is_refused_by_name(whobroke, tmp_path, text, said):
+    (tmp_path / "whobroke.toml").write_text(text)
+    done = whobroke("import", "-", stdin=line(small_run(1)).encode())
+    assert (done.returncode, said in done.stderr) == (2, True), done.stderr
