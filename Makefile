@@ -20,6 +20,7 @@ lint: .venv/.developing
 bench: .venv/.developing
 	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.service
 
 docs: .venv/.developing
 	$(BIN)/python -m tests.reference > docs/commands.md

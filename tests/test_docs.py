@@ -19,7 +19,13 @@ def test_the_command_reference_is_current():
     assert (ROOT / "docs/commands.md").read_text(encoding="utf-8") == reference(), "Run `make docs`."
 
 
-@pytest.mark.parametrize(("page", "number"), [("docs/settings.md", 0), ("docs/thresholds.md", 1)])
+@pytest.mark.parametrize(
+    ("page", "number"),
+    [
+        ("docs/thresholds.md", 1),
+        *((f"docs/{name}.md", 0) for name in ("settings", "rules", "alerts", "store", "privacy")),
+    ],
+)
 def test_the_example_settings_load(tmp_path, page, number):
     (path := tmp_path / "whobroke.toml").write_text(block(page, "toml", number))
     assert load_settings(path) != Settings()

@@ -41,6 +41,13 @@ def test_only_a_check_of_the_whole_store_writes_and_it_alerts_once(whobroke, che
     assert events(hook) == [("opened", incident["id"])]
 
 
+def test_a_check_with_no_routes_does_not_swallow_the_alert(whobroke, check, hook, broken_history):
+    whobroke("import", broken_history)
+    assert whobroke("check").returncode == 1
+    (incident,) = check()["incidents"]
+    assert events(hook) == [("opened", incident["id"])]
+
+
 def test_late_runs_move_the_id_but_open_no_second_incident(whobroke, check, hook, broken_history, tmp_path):
     lines = gzip.decompress(broken_history.read_bytes()).splitlines(keepends=True)
     early = [

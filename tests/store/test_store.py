@@ -73,6 +73,7 @@ def test_import_export_backup_and_rebuild_all_keep_the_runs(whobroke, tmp_path):
     assert whobroke("runs", "--limit", 2, "--json").json["runs"] == expected[-2:]
     assert whobroke("runs", "--id", f"{4:032x}", "--json").json["runs"][0]["id"] == f"{1:032x}"
     assert whobroke("runs", "--limit", 2).stdout == whobroke("runs", *files, "--limit", 2).stdout
+    assert Store(tmp_path / "copy.db").rows("SELECT * FROM pragma_journal_mode, pragma_auto_vacuum") == [("wal", 2)]
     assert "already exists" in whobroke("store", "backup", "copy.db").stderr
 
 

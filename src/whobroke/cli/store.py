@@ -106,8 +106,12 @@ def export(selection: "StoredSelection", target: Path) -> None:
         return
     if target.exists():
         raise InputError(target, "already exists", "Give a new name. An export never replaces a file.")
-    with (gzip.open if target.suffix == ".gz" else open)(target, "wt", encoding="ascii") as file:
-        file.writelines(selection.otlp_lines())
+    try:
+        with (gzip.open if target.suffix == ".gz" else open)(target, "wt", encoding="ascii") as file:
+            file.writelines(selection.otlp_lines())
+    except BaseException:  # Half an export must not pass for a whole one.
+        target.unlink(missing_ok=True)
+        raise
     click.echo(f"Exported to {target}.", err=True)
 
 

@@ -76,7 +76,7 @@ def next_step(culprit: Component, fault: str, victims: list[str], change: Change
         steps.append(
             f"Leave {listing(victims)} as {'it is' if len(victims) == 1 else 'they are'}: the fault is not there."
         )
-    return " ".join([*steps, f"If this is meant, run `whobroke incident accept {incident}` on the same files."])
+    return " ".join([*steps, f"If this is meant, run `whobroke incident accept {incident}` on the same traces."])
 
 
 def would_settle(watch: Watch, suspects: Sequence[Suspect], changes: Sequence[Change]) -> list[str]:

@@ -101,7 +101,10 @@ class Shaper:
         return shaped
 
     def _text(self, text: str) -> str:
-        return text if text in _ENVELOPE_WORDS else self._digest(text)[: len(text)].ljust(len(text), "_")
+        if text in _ENVELOPE_WORDS:
+            return text
+        count = tables.CACHED_IN_REPR.search(text) if "cached_tokens=" in text else None
+        return (self._digest(text)[: len(text)] + (f" {count[0]}" if count else "")).ljust(len(text), "_")
 
     def _digest(self, text: str) -> str:
         """Letters only, since digits would be followed as facts."""

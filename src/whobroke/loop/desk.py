@@ -1,8 +1,10 @@
 """Carries out what happens to cases: each change, its history and its alerts go into the store together."""
 
+import logging
 import uuid
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Final
 
 from msgspec.structs import replace
 
@@ -16,6 +18,8 @@ from whobroke.model.verdict import Report
 from whobroke.notify.routes import Destination
 from whobroke.store import ledger, outbox, reported
 from whobroke.store.database import Store
+
+_log: Final = logging.getLogger("whobroke")
 
 
 @dataclass
@@ -34,11 +38,21 @@ class Desk:
             case = replace(case, routes=[])
         elif event:
             alert = self.alert(case, event, now, more)
-            itself = case.seen.key if case.seen.kind == "undeliverable" else None
-            wanted = [name for name, route in self.routes.items() if name != itself and route.wants(alert)]
-            case = replace(case, routes=list(dict.fromkeys([*case.routes, *wanted])))
+            case = replace(case, routes=case.routes + self._untold(case, alert, now))
             outbox.queue(self.store, alert, case.routes, now)
+        elif untold := self._untold(case, alert := self.alert(case, "opened", now), now):
+            case = replace(case, routes=case.routes + untold)
+            outbox.queue(self.store, alert, untold, now)
         ledger.save(self.store, case, entries, report)
+        for entry in entries:
+            _log.info("%s %s: %s", case.id, entry.event, shorten(printable(entry.text), 400))
+
+    def _untold(self, case: Case, alert: Alert, now: int) -> list[str]:
+        """A route that is new, or was not set up for the `check` that opened the case, still hears of it."""
+        if case.closed is not None or now < case.silenced_until or (case.acknowledged and alert.event == "opened"):
+            return []
+        known = [*case.routes, *[case.seen.key] * (case.seen.kind == "undeliverable")]
+        return [name for name, route in self.routes.items() if name not in known and route.wants(alert)]
 
     def reconcile(
         self, kinds: Sequence[CaseKind], sightings: Sequence[Sighting], now: int, unknown: Collection[str] = ()
@@ -55,8 +69,7 @@ class Desk:
     def remind(self, now: int) -> None:
         """Say what time alone has made due: an escalation, or news that a silence held back."""
         for case in ledger.open_cases(self.store):
-            if cases.announce(case, now, self.settings.escalate_after_hours)[1]:
-                self.file(case, [], now)
+            self.file(case, [], now)
 
     def alert(self, case: Case, event: Happening, now: int, reasons: Sequence[Entry] = ()) -> Alert:
         def tidy(texts: Sequence[str]) -> list[str]:

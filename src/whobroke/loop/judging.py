@@ -16,7 +16,7 @@ from whobroke.loop.check import Plan, build_report, replay_all
 from whobroke.loop.decisions import read_decisions
 from whobroke.loop.desk import Desk
 from whobroke.loop.histories import Histories, gather, gather_records
-from whobroke.loop.replay import Replay
+from whobroke.loop.replay import MAX_DAYS, Replay
 from whobroke.loop.stored import StoredSelection
 from whobroke.measure.record import Record
 from whobroke.model.case import Case, Sighting
@@ -140,7 +140,8 @@ def record(desk: Desk, judgement: Judgement, now: int) -> bool:
         desk.reconcile(["scores_stopped", "tick_failed"], stopped, now)
         for replay in judgement.replays:
             if replay.baseline:
-                kept.save(store, replay.table.workflow, replay.baseline.start, pack(replay.baseline))
+                fading = replay.now - replay.baseline.start > (MAX_DAYS - 30) * DAY  # Its runs will soon be left out.
+                kept.save(store, replay.table.workflow, replay.baseline.start, pack(replay.baseline), pin=fading)
         ledger.save_verdict(store, report)
         store.note("judged_revision", judgement.revision + judgement.decided)
         store.note("judged_at", now)

@@ -68,6 +68,7 @@ def make_round(store: Store, settings: Settings, decisions: Path, progress: Prog
         measurer.adopt(time.time_ns())
         measurer.finish(time.time_ns(), progress)
         judgement = tick(desk, settings, decisions, progress)
+        deliver(store, desk.routes, time.time_ns)  # A route gets its next try before it is called broken.
         watch(desk, settings, time.time_ns())
         deliver(store, desk.routes, time.time_ns)
         heartbeat.beat(store, time.time_ns())

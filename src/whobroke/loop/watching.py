@@ -6,7 +6,7 @@ import msgspec
 
 from whobroke.loop.desk import Desk
 from whobroke.loop.measuring import look_back
-from whobroke.model.case import RuleState
+from whobroke.model.case import RuleState, Sighting
 from whobroke.model.clock import MINUTE, iso
 from whobroke.model.packing import pack
 from whobroke.model.settings import Settings
@@ -35,10 +35,10 @@ def watch(desk: Desk, settings: Settings, now: int, listening: int = 0) -> None:
         stopped = {each.key: each for each in ongoing if each.kind == "traffic_stopped"}
         seen = []
         for name in runs.workflows(store, _WORKFLOWS):
-            for last, _ in runs.endings(store, name, now + _SKEW, 1):
+            for last, live in runs.endings(store, name, now + _SKEW, 1):
                 if name in stopped and last <= stopped[name].since:
                     seen.append(stopped[name])
-                elif now - last > 10 * MINUTE:
+                elif live and now - last > 10 * MINUTE:
                     endings = runs.endings(store, name, now + _SKEW, MAX_RUNS)
                     seen += filter(None, [traffic_stopped(name, endings, now, listening)])
     outcomes = [
@@ -64,7 +64,7 @@ def live_notices(store: Store, now: int) -> list[Notice]:
     """What a report of a store says beyond a report of the same runs in a file."""
     shown = ("outage", "rule", "traffic_stopped", "tick_failed", "undeliverable")
     notices = [
-        Notice("", case.seen.kind, f"{case.seen.title}: {'; '.join(case.seen.evidence[:2])} (id {case.id})")
+        Notice("", case.seen.kind, f"{_in_brief(case.seen)} (id {case.id})")
         for case in ledger.open_cases(store)
         if case.seen.kind in shown
     ]
@@ -79,3 +79,7 @@ def live_notices(store: Store, now: int) -> list[Notice]:
         )
         notices.append(Notice("", "unreadable", text))
     return notices
+
+
+def _in_brief(seen: Sighting) -> str:
+    return f"Rule {seen.key}: {seen.evidence[0]}" if seen.kind == "rule" else f"{seen.title}; {seen.evidence[0]}"

@@ -75,6 +75,7 @@ def _sighting(key: str, group: list[_Failing]) -> Sighting:
         evidence=evidence,
         severity="critical",
         pages=True,
+        next_step="Check what it depends on, and its last deploy. The example runs show the failing calls.",
         workflows=list(dict.fromkeys(pulse.workflow for pulse in failed)),
         components=[each.name for each in group],
         runs=list(dict.fromkeys(pulse.id for pulse in failed))[-3:],

@@ -14,7 +14,7 @@ from whobroke.model.errors import InputError
 from whobroke.model.metric import KINDS, Metric
 from whobroke.model.settings import Rule, Settings
 from whobroke.monitor.baseline import Baseline, Norm, Segment
-from whobroke.monitor.series import REFERENCE, Clock, Watch
+from whobroke.monitor.series import IGNORED, REFERENCE, Clock, Watch
 
 WINDOWS: Final = (4, 6, 9, 12, 18, 24, 36, 48, 72, 120, 168, 240, 336, 480, 720)
 SHORTEST_WINDOW: Final = {"agent": 4, "coordination": 6, "outcome": 24}
@@ -93,7 +93,7 @@ def apply_rules(baseline: Baseline, table: Table, chosen: Mask, settings: Settin
     if not settings.thresholds:
         return
     clock = Clock(baseline.end, 1)
-    watch = Watch(table, baseline, clock, np.where(chosen, REFERENCE, REFERENCE - 1))
+    watch = Watch(table, baseline, clock, np.where(chosen, REFERENCE, IGNORED))
     for norm in baseline.norms:
         norm.rule = rule_for(norm, settings)
         if norm.rule.method not in ("budget", "off"):

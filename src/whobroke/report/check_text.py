@@ -14,12 +14,15 @@ from whobroke.report.terminal import COLOURS, fields, lines, safe, table
 
 _MOST_WORKFLOWS: Final = 8
 _MOST_EVIDENCE: Final = 10
+_ALARMS: Final = {"outage": "{} going on", "rule": "{} firing", "tick_failed": "no verdict can be reached"}
 
 
 def headline(report: Report) -> str:
     count = sum(incident.is_open for incident in report.incidents)
     if count:
         return plural(count, "open incident")
+    if alarms := Counter(notice.kind for notice in report.notices if notice.kind in _ALARMS):
+        return listing([_ALARMS[kind].format(plural(count, kind)) for kind, count in alarms.items()])
     if report.breaches:
         return "something has got worse, and the cause is not yet clear"
     return "not enough evidence" if report.status == "unknown" else "nothing is past its threshold"
@@ -28,6 +31,9 @@ def headline(report: Report) -> str:
 def render(report: Report) -> Iterator[RenderableType]:
     scope = f"{plural(report.runs, 'run')} in {plural(len(report.workflows), 'workflow')}"
     yield safe(report.status.upper(), COLOURS[report.status]) + safe(f"  {headline(report)} ({scope})")
+    if general := [safe(notice.text) for notice in report.notices if not notice.workflow]:
+        yield ""
+        yield fields([("Notices", lines(general))])
     for incident in report.incidents:
         yield ""
         yield from _incident(incident)
@@ -39,9 +45,6 @@ def render(report: Report) -> Iterator[RenderableType]:
         yield ""
         states = listing([f"{count} {status}" for status, count in counts.items()])
         yield safe(f"{plural(len(rest), 'smaller workflow')}: {states}. --json lists them.")
-    for notice in report.notices:
-        if not notice.workflow:
-            yield safe(f"Notice: {notice.text}")
 
 
 def _incident(incident: IncidentReport) -> Iterator[RenderableType]:

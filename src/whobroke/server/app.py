@@ -21,7 +21,8 @@ from whobroke.server.access import Access
 from whobroke.server.api import SENDING, Api, answer
 from whobroke.server.bodies import Bodies
 from whobroke.server.exposition import Exposition
-from whobroke.server.receiver import RETRY_SECONDS, Receiver, RefusedError, log_fault
+from whobroke.server.log import log_fault
+from whobroke.server.receiver import RETRY_SECONDS, Receiver, RefusedError
 from whobroke.store.database import StoreUnavailableError
 
 _HEADERS: Final = {

@@ -1,6 +1,5 @@
 """The service's clock: when to measure, check the rules, tick and deliver."""
 
-import logging
 import threading
 import time
 from collections import deque
@@ -17,13 +16,12 @@ from whobroke.model.settings import THRESHOLDS_FILE, Settings
 from whobroke.model.text import plural, printable
 from whobroke.notify.courier import deliver
 from whobroke.notify.heartbeat import Heartbeat
-from whobroke.server.receiver import log_fault
+from whobroke.server.log import log, log_fault
 from whobroke.server.tick_process import Tick
 from whobroke.store import runs
 from whobroke.store.database import StoreUnavailableError
 
 _LONGEST_WAIT: Final = 10 * MINUTE
-_log: Final = logging.getLogger("whobroke")
 
 
 class Pace:
@@ -82,7 +80,7 @@ class Keeper:
             except Exception as error:
                 cause = error.cause if isinstance(error, StoreUnavailableError) else ""
                 if self._failing.get(name) != cause:
-                    _log.error("%s waits for the store: %s", name, cause) if cause else log_fault(name, error)
+                    log.error("%s waits for the store: %s", name, cause) if cause else log_fault(name, error)
                 self._failing[name], pause = cause, 2
 
     def _measure(self, now: int) -> bool:
@@ -120,7 +118,7 @@ class Keeper:
     def _end_tick(self, problem: str | None, now: int) -> None:
         self._failures = self._failures + 1 if problem else 0
         if problem:
-            _log.error("the tick failed: %s", printable(problem))
+            log.error("the tick failed: %s", printable(problem))
             seen = Sighting(
                 kind="tick_failed",
                 key="tick",

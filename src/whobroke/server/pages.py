@@ -1,6 +1,6 @@
 """The pages that an alert links to."""
 
-from typing import Any
+from typing import Any, Final, get_args
 from urllib.parse import urlencode
 
 from msgspec.structs import replace
@@ -9,12 +9,13 @@ from starlette.responses import HTMLResponse
 from starlette.routing import Route
 
 from whobroke.loop.answers import Answers
+from whobroke.model.case import CaseKind
 from whobroke.report.html import render_page
 from whobroke.report.run_steps import facts_of, steps_of
 from whobroke.server.api import query
 from whobroke.store import ledger
 
-_STEPS = 1000
+_STEPS: Final = 1000
 
 
 def page(template: str, status: int = 200, **values: Any) -> HTMLResponse:
@@ -24,7 +25,8 @@ def page(template: str, status: int = 200, **values: Any) -> HTMLResponse:
 def routes(answers: Answers) -> list[Route]:
     def overview(_: Request) -> HTMLResponse:
         cases = answers.cases(incidents=None, state="open", limit=100)["items"]
-        return page("overview.html", report=answers.verdict(), cases=cases, stats=answers.stats(), **answers.rules())
+        shown = {"cases": cases, "stats": answers.stats(), "shown_below": ("gauge", *get_args(CaseKind))}
+        return page("overview.html", report=answers.verdict(), **shown, **answers.rules())
 
     def incident(request: Request) -> HTMLResponse:
         case = answers.case(request.path_params["id"])

@@ -1,9 +1,7 @@
 """An OTLP request into the store, whichever protocol carried it."""
 
-import logging
 import threading
 import time
-import traceback
 from collections import Counter
 from contextlib import nullcontext
 from typing import Final
@@ -20,25 +18,19 @@ from whobroke.ingest.formats.source import Source
 from whobroke.loop.intake import Intake
 from whobroke.model.errors import InputError
 from whobroke.model.text import printable
+from whobroke.server.log import log, log_fault
 from whobroke.store.database import StoreUnavailableError
 
 MAX_BODY: Final = 64 * 2**20
 LARGE: Final = 8 * 2**20
 RETRY_SECONDS: Final = 1
 """Python's exporter gives up at once if a wait would take it past ten seconds in all."""
-_log: Final = logging.getLogger("whobroke")
 
 
 class RefusedError(Exception):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status, self.message = status, printable(message)
-
-
-def log_fault(doing: str, error: BaseException) -> None:
-    """Without the error's own text, which may quote a trace."""
-    frames = "".join(traceback.format_tb(error.__traceback__)).rstrip()
-    _log.error("a fault in whobroke while %s: %s\n%s", doing, type(error).__name__, frames)
 
 
 class Receiver:
@@ -61,7 +53,7 @@ class Receiver:
                     self.problem = None if added.spans or added.remarks else self.problem
         except StoreUnavailableError as error:
             if self.problem != error.cause:
-                _log.error("cannot write to the store, and senders are asked to retry: %s", error.cause)
+                log.error("cannot write to the store, and senders are asked to retry: %s", error.cause)
             self.problem = error.cause
             raise RefusedError(503, f"The store cannot be written to: {error.cause}.") from None
         except InputError as error:

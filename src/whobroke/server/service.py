@@ -1,10 +1,8 @@
 """`serve`: starts the parts, and stops them in order."""
 
 import gc
-import logging
 import os
 import socket
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -26,12 +24,12 @@ from whobroke.notify.routes import destinations
 from whobroke.server.access import access_for
 from whobroke.server.app import build
 from whobroke.server.keeper import Keeper
+from whobroke.server.log import log, start_log
 from whobroke.server.receiver import Receiver
 from whobroke.store.database import Store
 
 _PATIENCE: Final = 5
 """Seconds that a sender waits for the store before it is asked to retry."""
-_log: Final = logging.getLogger("whobroke")
 
 
 @dataclass
@@ -53,7 +51,7 @@ def serve(options: Options, settings: Settings) -> None:
     routes, heartbeat = destinations(settings.alerts, os.environ), Heartbeat(os.environ)
     if options.grpc_port is not None and not find_spec("grpc"):
         raise InputError("--grpc", "gRPC is not installed", "Install the extra: pip install 'whobroke[grpc]'.")
-    _start_log()
+    start_log()
     host = f"[{options.host}]" if ":" in options.host else options.host
     with ExitStack() as stack:
         listener = stack.enter_context(_listening(options.host, options.port))
@@ -73,10 +71,10 @@ def serve(options: Options, settings: Settings) -> None:
 
             grpc, port = otlp_grpc.start(f"{host}:{options.grpc_port}", receiver, access)
             stack.callback(lambda: grpc.stop(_PATIENCE).wait())
-            _log.info("gRPC is on %s:%d", host, port)
-        _log.info("listening on %s, with the store %s", address, store.path)
-        _log.info("send traces with OTEL_EXPORTER_OTLP_ENDPOINT=%s OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf", address)
-        _log.info("alerts go to %s", listing(list(routes)) or "no one: see docs/alerts.md")
+            log.info("gRPC is on %s:%d", host, port)
+        log.info("listening on %s, with the store %s", address, store.path)
+        log.info("send traces with OTEL_EXPORTER_OTLP_ENDPOINT=%s OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf", address)
+        log.info("alerts go to %s", listing(list(routes)) or "no one: see docs/alerts.md")
         gc.freeze()
         gc.set_threshold(200_000)
         keeper.start()
@@ -105,11 +103,3 @@ def _listening(host: str, port: int) -> Iterator[socket.socket]:
     with listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         yield listener
-
-
-def _start_log() -> None:
-    handler = logging.StreamHandler()
-    handler.formatter = logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%dT%H:%M:%SZ")
-    handler.formatter.converter = time.gmtime
-    logging.getLogger().addHandler(handler)
-    _log.setLevel(logging.INFO)

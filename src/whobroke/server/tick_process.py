@@ -1,7 +1,6 @@
 """One tick, in a short-lived child. There it cannot hold up senders, and its memory goes back to the system."""
 
 import gc
-import logging
 import os
 import pickle
 import subprocess
@@ -37,12 +36,12 @@ class Tick:
 
 def _main() -> None:
     from whobroke.loop.rounds import desk_of, tick
-    from whobroke.server.receiver import log_fault
+    from whobroke.server.log import log_fault, start_log
     from whobroke.store.database import Store
 
     path, settings, decisions = pickle.load(sys.stdin.buffer)  # From our own parent.
     threading.Thread(target=_die_with_parent, daemon=True).start()
-    logging.basicConfig(format="%(message)s")
+    start_log()
     gc.set_threshold(2_000_000)
     try:
         tick(desk_of(Store(path), settings), settings, decisions)

@@ -11,11 +11,13 @@ def pinned(store: Store) -> dict[str, bytes]:
     return {workflow: zstandard.decompress(body) for workflow, body in rows}
 
 
-def save(store: Store, workflow: str, start: int, body: bytes) -> None:
+def save(store: Store, workflow: str, start: int, body: bytes, *, pin: bool) -> None:
     store.rows(
-        """INSERT INTO baselines VALUES (?, ?, 0, ?)
-        ON CONFLICT DO UPDATE SET start = excluded.start, body = excluded.body WHERE NOT pinned""",
+        """INSERT INTO baselines VALUES (?, ?, ?, ?)
+        ON CONFLICT DO UPDATE SET start = excluded.start, pinned = excluded.pinned, body = excluded.body
+        WHERE NOT pinned""",
         workflow,
         start,
+        pin,
         compress(body),
     )

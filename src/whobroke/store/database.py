@@ -52,7 +52,7 @@ class Store:
         return int(version)
 
     def _migrate(self) -> None:
-        with self._reporting(), FileLock(f"{self.path}-migrating"):
+        with self._reporting(), FileLock(f"{self.path}-migrating"), closing(self):
             version = self.value("PRAGMA user_version")
             self._connection.executescript(
                 "PRAGMA page_size = 16384; PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL"

@@ -1,7 +1,9 @@
 """Deleting, retention and backup."""
 
 import os
+import sqlite3
 from collections.abc import Iterable
+from contextlib import closing
 from itertools import islice
 from pathlib import Path
 from typing import Final
@@ -111,6 +113,8 @@ def back_up(store: Store, target: Path) -> None:
     draft.touch(0o600)
     try:
         store.rows("VACUUM INTO ?", str(draft.resolve()))
+        with closing(sqlite3.connect(draft)) as copy:  # Without it, readers of a restored store would block senders.
+            copy.execute("PRAGMA journal_mode = WAL")
         with draft.open("rb") as file:
             os.fsync(file.fileno())
         draft.replace(target)

@@ -272,6 +272,9 @@ AGENT_IN_REPR: Final = (
     (("._execute_core",), re.compile(r"\brole(?:=|\\*['\"]: ?)\\*['\"]([^'\"\\]+)")),
 )
 
+# Some instrumentations give the cache count only in the repr of the provider's answer.
+CACHED_IN_REPR: Final = re.compile(r"\bcached_tokens=(\d{1,12})")
+
 # Words in an instrumentation scope, a provider or an attribute's name that show the framework.
 FRAMEWORKS: Final[Mapping[str, str]] = {
     "langgraph": "LangGraph",

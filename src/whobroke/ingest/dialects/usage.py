@@ -4,7 +4,7 @@ import re
 from typing import Any, Final
 
 from whobroke.ingest.dialects.node import Node
-from whobroke.ingest.dialects.tables import OMITS_ZERO_COUNTS
+from whobroke.ingest.dialects.tables import CACHED_IN_REPR, OMITS_ZERO_COUNTS
 from whobroke.ingest.jsontext import as_number, as_object, parsed
 from whobroke.model.run import Usage
 
@@ -32,7 +32,6 @@ _USAGE_KEYS: Final = ("usage_metadata", "usageMetadata", "usage", "token_usage",
 _TOWARDS_USAGE: Final = ("generations", "message", "kwargs", "llm_output", "llmOutput", "output", "outputs")
 _DETAILS: Final = frozenset({*_NAMES, "usage_details", "output"} - {"input_tokens", "output_tokens"})
 _MOST: Final = 10**12
-_CACHED_IN_REPR: Final = re.compile(r"\bcached_tokens=(\d{1,12})")
 
 
 def read_usage(node: Node) -> Usage | None:
@@ -56,7 +55,7 @@ def read_usage(node: Node) -> Usage | None:
         details = _counts(as_object(fields["usage_details"]))
         counts = {name: details[name] for name in ("cache_read", "cache_write") if name in details} | counts
     if "cache_read" not in counts:
-        if type(output := fields.get("output")) is str and (cached := _CACHED_IN_REPR.search(output)):
+        if type(output := fields.get("output")) is str and (cached := CACHED_IN_REPR.search(output)):
             counts["cache_read"] = int(cached[1])
         elif node.span.scope in OMITS_ZERO_COUNTS:
             counts["cache_read"] = 0
