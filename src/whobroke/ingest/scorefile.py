@@ -16,7 +16,7 @@ _RUN: Final = ("run", "run_id", "trace", "trace_id", "traceid", "id")
 _NAME: Final = ("name", "score_name", "metric")
 _VALUE: Final = ("value", "score", "label")
 _TIME: Final = ("time", "timestamp", "scored_at", "created_at", "date")
-_IGNORED: Final = ("comment", "comments", "note", "notes", "explanation", "reason", "")
+_IGNORED: Final = ("comment", "comments", "note", "notes", "remark", "remarks", "explanation", "reason", "")
 _MAX_BYTES: Final = 256 * 2**20
 _REMEDY: Final = "Give a header row: run_id or a run attribute first, then name and value, or one column per score."
 

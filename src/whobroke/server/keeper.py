@@ -22,6 +22,7 @@ from whobroke.store import runs
 from whobroke.store.database import StoreUnavailableError
 
 _LONGEST_WAIT: Final = 10 * MINUTE
+_WITHOUT_LULL: Final = 2 * MINUTE
 
 
 class Pace:
@@ -110,7 +111,7 @@ class Keeper:
             due = self._ticks.allows(now)
         else:
             due = data != self._ticked[0] and self._ticks.allows(now)
-            due = due and (waited > _LONGEST_WAIT or not runs.backlog(self._store))
+            due = due and (waited > _WITHOUT_LULL or not runs.backlog(self._store))
         if due and not runs.rebuilding(self._store):
             self._ticks.mark(now)
             self._tick, self._ticked = Tick(self._store.path, self._settings, self._decisions), (data, occasion)
