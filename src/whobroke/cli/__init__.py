@@ -11,6 +11,7 @@ from whobroke.cli.baseline import baseline
 from whobroke.cli.check import check
 from whobroke.cli.decide import change, incident
 from whobroke.cli.demo import demo
+from whobroke.cli.evals import eval_group
 from whobroke.cli.look import doctor, runs
 from whobroke.cli.serve import alert, mcp, serve
 from whobroke.cli.store import import_, store_group
@@ -19,7 +20,21 @@ from whobroke.model.text import printable
 
 
 @click.group(
-    commands=[demo, check, runs, doctor, baseline, incident, change, serve, import_, store_group, alert, mcp],
+    commands=[
+        demo,
+        check,
+        runs,
+        doctor,
+        baseline,
+        incident,
+        change,
+        eval_group,
+        serve,
+        import_,
+        store_group,
+        alert,
+        mcp,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="whobroke")

@@ -27,7 +27,7 @@ def condition(text: str) -> tuple[str, str]:
     return name.strip(), value.strip()
 
 
-def _with(command: Command, *options: Callable[[Command], Command]) -> Command:
+def with_options(command: Command, *options: Callable[[Command], Command]) -> Command:
     return functools.reduce(lambda wrapped, option: option(wrapped), reversed(options), command)
 
 
@@ -85,7 +85,7 @@ def filters_runs(command: Command) -> Command:
             selection.progress("", 0, 0)
             warn_of_skipped(selection.reading.skipped)
 
-    return _with(
+    return with_options(
         wrapper,
         store_option,
         click.option("--since", type=time_argument, metavar="TIME", help="Only runs that start then or later."),
@@ -104,7 +104,7 @@ def filters_runs(command: Command) -> Command:
 def reads_runs(command: Command) -> Command:
     """As `filters_runs`, from files or else from a store."""
     scores = "Scores to add, keyed by run id or by a run attribute."
-    return _with(
+    return with_options(
         filters_runs(command),
         click.argument("files", nargs=-1, type=FILE),
         click.option("--scores", type=FILE, multiple=True, metavar="CSV", help=scores),
@@ -157,7 +157,7 @@ def chooses_baseline(command: Command) -> Command:
         choice = BaselineChoice(*(options.pop(name) for name in BaselineChoice._fields))
         command(*args, choice=choice, **options)
 
-    return _with(
+    return with_options(
         wrapper,
         baseline_until,
         click.option(

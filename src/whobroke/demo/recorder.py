@@ -13,8 +13,8 @@ from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
 from whobroke.ingest.formats import otlp_writer
+from whobroke.ingest.formats.sdk import from_sdk
 from whobroke.model.errors import InputError
-from whobroke.model.telemetry import Event, Span
 
 
 class Recorder:
@@ -68,22 +68,5 @@ class _Lines(SpanExporter):
         return SpanExportResult.SUCCESS
 
     def shutdown(self) -> None:
-        self._file.writelines(otlp_writer.lines(list(map(_plain, self._batch))))
+        self._file.writelines(otlp_writer.lines(list(map(from_sdk, self._batch))))
         self._batch.clear()
-
-
-def _plain(span: ReadableSpan) -> Span:
-    assert span.context is not None
-    return Span(
-        f"{span.context.trace_id:032x}",
-        f"{span.context.span_id:016x}",
-        f"{span.parent.span_id:016x}" if span.parent else "",
-        span.name,
-        span.start_time or 0,
-        span.end_time or 0,
-        dict(span.attributes or {}),
-        dict(span.resource.attributes),
-        error=None if span.status.is_ok else span.status.description or "",
-        events=[Event(event.name, event.timestamp, dict(event.attributes or {})) for event in span.events],
-        kind=1,
-    )

@@ -14,6 +14,11 @@ _DRESSING: Final = re.compile(r"[\s'\u2019$€£%]")
 _COMMA_DECIMAL: Final = re.compile(r",(?:\d{1,2}|\d{4,})(?:e.*)?$|^[-+]?0?,|\.\d{3},", re.IGNORECASE)
 _POINT_DECIMAL: Final = re.compile(r"\.(?:\d{1,2}|\d{4,})(?:e.*)?$|^[-+]?0?\.|,\d{3}[.,]", re.IGNORECASE)
 _DAY_AND_MONTH: Final = re.compile(r"(\d\d?)([/.-])(\d\d?)\2\d\d")
+_UNSCORED: Final = frozenset({"unscored", "not scored", "skip", "skipped", "?"})
+_TRUTHS: Final = {  # A spreadsheet writes TRUE and FALSE in the language of its menus.
+    **dict.fromkeys(("y", "t", "ok", "✓", "✔", "✅", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar"), 1.0),
+    **dict.fromkeys(("n", "f", "✗", "✘", "❌", "falsch", "faux", "falso", "onwaar"), 0.0),
+}
 
 
 class Cell(NamedTuple):
@@ -40,6 +45,27 @@ def read_numbers(cells: list[Cell]) -> list[float | None]:
     if unread and 2 * len(unread) <= sum(cell.is_word for cell in cells):
         raise InputError(unread[0].place, f"{unread[0].text!r} is not a number", "Correct it, or leave the cell empty.")
     return [None] * len(cells) if unread else numbers
+
+
+def truth_value(cell: Cell) -> float | None:
+    text = cell.text.lower().strip("'\ufe0f")
+    if (number := as_number(text.replace(",", ".").removesuffix("%"))) is not None:
+        return number / 100 if text.endswith("%") else number
+    return _TRUTHS.get(text, label_value(text))
+
+
+def is_blank(cell: Cell) -> bool:
+    return not cell.is_word or cell.text.lower() in _UNSCORED
+
+
+def read_truth(cell: Cell) -> bool | None:
+    """A pass or a failure, or None for neither."""
+    if is_blank(cell):
+        return None
+    if (value := truth_value(cell)) not in (0, 1):
+        remedy = "Write 1 or 0, true or false, or pass or fail. A crash is 0; what was not scored is left empty."
+        raise InputError(cell.place, f"{cell.text[:60]!r} is neither a pass nor a failure", remedy)
+    return bool(value)
 
 
 def read_times(cells: list[Cell]) -> list[int]:

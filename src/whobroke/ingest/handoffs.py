@@ -73,10 +73,19 @@ def _delegating_tool(agent: Node) -> Node | None:
 
 def _names(agent: str, tool: str, arguments: Any) -> bool:
     targets = [arguments.get(key) for key in TARGET_ARGUMENTS] if isinstance(arguments, dict) else []
-    return _letters(tool).endswith(_letters(agent)) or _letters(agent) in map(_letters, targets)
+    return letters(tool).endswith(letters(agent)) or letters(agent) in map(letters, targets)
 
 
-def _letters(name: object) -> str:
+def target_of(tool: str, arguments: Any) -> str | None:
+    """The agent to which a tool call asks to hand over, if it is such a call."""
+    if not (found := _TRANSFER.search(tool)):
+        return None
+    named = (arguments.get(key) for key in TARGET_ARGUMENTS) if isinstance(arguments, dict) else ()
+    after = re.match(r"[\W_]?to[\W_](.+)", tool[found.end() :], re.IGNORECASE)
+    return next((name for name in named if isinstance(name, str)), after[1] if after else None)
+
+
+def letters(name: object) -> str:
     return re.sub(r"[\W_]", "", str(name)).lower()
 
 

@@ -1,14 +1,13 @@
 """Scores from a CSV file, keyed by run or by a run attribute."""
 
-import csv
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Final, NamedTuple
+from typing import Final
 
 from whobroke.ingest.cells import Cell, read_numbers, read_times
 from whobroke.ingest.formats.ids import normal_id
+from whobroke.ingest.sheets import plain_name, read_sheet
 from whobroke.model.errors import InputError, Skipped
 from whobroke.model.run import Run, Score
 
@@ -17,31 +16,19 @@ _NAME: Final = ("name", "score_name", "metric")
 _VALUE: Final = ("value", "score", "label")
 _TIME: Final = ("time", "timestamp", "scored_at", "created_at", "date")
 _IGNORED: Final = ("comment", "comments", "note", "notes", "remark", "remarks", "explanation", "reason", "")
-_MAX_BYTES: Final = 256 * 2**20
 _REMEDY: Final = "Give a header row: run_id or a run attribute first, then name and value, or one column per score."
-
-
-class _Row(NamedTuple):
-    line: int
-    cells: list[str]
 
 
 class ScoreFile:
     def __init__(self, path: Path) -> None:
-        self._path = path
-        header, *rows = _rows(path)
-        names = [_plain(name) for name in header.cells]
-        key = next((names.index(name) for name in _RUN if name in names), None)
-        self._attribute = None if key is not None else next(filter(None, names))
+        sheet = read_sheet(path, (*_RUN, *_NAME, *_VALUE), _REMEDY)
+        if sheet.header.filled < 2:
+            raise InputError(sheet.place, "no header row with at least two columns was found", _REMEDY)
+        sheet = sheet._replace(rows=[row for row in sheet.rows if row.filled > 1])
+        names, rows, column, key = sheet.names, sheet.rows, sheet.column, sheet.find(_RUN)
+        self._attribute = None if key is not None else next(filter(None, names), "")
         key = names.index(self._attribute or "") if key is None else key
-
-        def column(index: int) -> list[Cell]:
-            return [Cell(f"{path}:{row.line}", row.cells[index] if index < len(row.cells) else "") for row in rows]
-
-        def find(spellings: tuple[str, ...]) -> int | None:
-            return next((names.index(name) for name in spellings if name in names), None)
-
-        name, value, time, agent = map(find, (_NAME, _VALUE, _TIME, ("agent",)))
+        name, value, time, agent = map(sheet.find, (_NAME, _VALUE, _TIME, ("agent",)))
         times = read_times(column(time)) if time is not None else [0] * len(rows)
         agents = [cell.text or None for cell in column(agent)] if agent is not None else [None] * len(rows)
         if name is not None and value is not None:
@@ -63,7 +50,7 @@ class ScoreFile:
                     )
                     self._places.setdefault(found, keys[index].place)
         if not self._scores:
-            raise InputError(f"{path}:{header.line}", "the file holds no scores", _REMEDY)
+            raise InputError(sheet.place, "the file holds no scores", _REMEDY)
 
     def _key(self, text: str) -> str:
         return text.lower() if self._attribute else normal_id(text)
@@ -75,7 +62,7 @@ class ScoreFile:
             keys = tuple(
                 value.lower()
                 for name, value in named.items()
-                if self._attribute in (_plain(name), f"app_{_plain(name)}")
+                if self._attribute in (plain_name(name), f"app_{plain_name(name)}")
             )
         for key in keys:
             if key in self._scores:
@@ -100,44 +87,3 @@ def _by_name(titles: list[str], cells: list[Cell]) -> Iterator[tuple[int, float 
     for title, indexes in groups.items():
         if title:
             yield from zip(indexes, read_numbers([cells[index] for index in indexes]), strict=True)
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[\W_]+", "_", name.lower()).strip("_")
-
-
-def _rows(path: Path) -> list[_Row]:
-    """The header and what follows it. The separator is the one that gives the most rows of equal width."""
-    try:
-        if path.stat().st_size > _MAX_BYTES:
-            raise InputError(
-                path, f"is larger than {_MAX_BYTES >> 20} MiB", "Split it, and give --scores for each part."
-            )
-        lines = path.read_text(encoding="utf-8-sig").splitlines(keepends=True)
-        separator = max("\t;|,", key=lambda each: _agreement(_split(lines[:200], each)))
-        rows = _split(lines, separator)
-    except (OSError, UnicodeDecodeError, csv.Error) as error:
-        raise InputError(
-            path, f"cannot be read as CSV in UTF-8 ({error})", 'Check the path, or save it as "CSV UTF-8".'
-        ) from None
-    filled = [sum(map(bool, row.cells)) for row in rows[:50]]
-    keyed = [
-        index for index, row in enumerate(rows[:50]) if filled[index] > 1 and set(map(_plain, row.cells)) & set(_RUN)
-    ]
-    if max(filled, default=0) < 2:
-        raise InputError(f"{path}:1", "no header row with at least two columns was found", _REMEDY)
-    first = keyed[0] if keyed else filled.index(max(filled))
-    return [
-        rows[first],
-        *(row for row in rows[first + 1 :] if row.cells != rows[first].cells and sum(map(bool, row.cells)) > 1),
-    ]
-
-
-def _split(lines: list[str], separator: str) -> list[_Row]:
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    return [_Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader if any(map(str.strip, cells))]
-
-
-def _agreement(rows: list[_Row]) -> int:
-    widths = [len(row.cells) for row in rows if len(row.cells) > 1]
-    return max(map(widths.count, set(widths)), default=0)

@@ -12,6 +12,7 @@ from whobroke.ingest.tree import SKEW
 from whobroke.model.run import Call, Turn
 
 by_start: Final = attrgetter("span.start")
+_MOST_TRIES: Final = 50
 
 
 class Work(Struct, gc=False):
@@ -21,6 +22,7 @@ class Work(Struct, gc=False):
     last: Node
     models: list[Node] = []
     tools: list[Node] = []
+    earlier: tuple[Node, ...] = ()
 
 
 def build_turns(nodes: list[Node], call_nodes: list[Node]) -> tuple[list[Turn], list[Work]]:
@@ -37,7 +39,10 @@ def build_turns(nodes: list[Node], call_nodes: list[Node]) -> tuple[list[Turn], 
         before = turns[-1] if turns else None
         follows = before and before.agent == agent and before.parent == parent and before.end <= span.start
         if before and follows and parent < 0 and not before.error:
-            before.end, before.error, works[-1].last = span.end, node.error, node
+            work, given = works[-1], node.fields.get("input")
+            if given is not None and len(work.earlier) < _MOST_TRIES and given == work.last.fields.get("input"):
+                work.earlier += (work.last,)
+            before.end, before.error, work.last = span.end, node.error, node
         else:
             turns.append(Turn(agent, span.start, span.end, parent, node.error))
             works.append(Work(node, node))
@@ -64,6 +69,8 @@ def _describe(turn: Turn, work: Work) -> None:
     first_call = work.models[0] if work.models else None
     if not work.first.span.name.endswith(".run_agent_step"):  # Its input and output are truncated reprs.
         turn.input, turn.output = span_input(work.first), span_output(work.last)
+        if work.earlier:
+            turn.earlier = tuple(map(span_output, work.earlier))
     if first_call and turn.input is None:
         turn.input = span_input(first_call)
     if first_call and turn.output is None and not turn.error:

@@ -1,7 +1,6 @@
 """The one number that each of the user's rules wants from a run."""
 
 import json
-from collections.abc import Callable
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -10,6 +9,7 @@ from typing import Any, Final
 
 from whobroke.ingest.selection import satisfies
 from whobroke.measure.payloads import is_empty
+from whobroke.measure.schemas import validator_of
 from whobroke.measure.values import Values, shown
 from whobroke.model.errors import InputError
 from whobroke.model.live_settings import LiveRule
@@ -37,7 +37,7 @@ class Reader:
             if rule.metric:
                 _refuse_unreadable(name, rule.metric)
         self.schemas = {rule.schema: _schema(Path(rule.schema)) for rule in rules.values() if rule.schema}
-        self._valid = {path: _validator(path, schema) for path, schema in self.schemas.items()}
+        self._valid = {path: validator_of(schema, path).is_valid for path, schema in self.schemas.items()}
 
     def read(self, run: Run, values: Values) -> dict[str, float | None]:
         """Where a run has several values, the one nearest to breaking the rule."""
@@ -122,15 +122,3 @@ def _schema(path: Path) -> Any:
         return json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError) as error:
         raise InputError(path, f"cannot be read as JSON ({error})", "Correct `schema` under [rules].") from None
-
-
-def _validator(path: str, schema: Any) -> Callable[[Any], bool]:
-    import jsonschema
-    import referencing
-
-    try:
-        kind = jsonschema.validators.validator_for(schema if isinstance(schema, dict) else {})
-        kind.check_schema(schema)
-    except jsonschema.SchemaError as error:
-        raise InputError(path, f"is not a JSON Schema: {error.message[:200]}", "Correct the schema.") from None
-    return kind(schema, registry=referencing.Registry()).is_valid  # With its own registry it fetches no `$ref`.

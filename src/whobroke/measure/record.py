@@ -51,7 +51,7 @@ def drop_payloads(run: Run) -> None:
     """An output that was recorded stays known as such."""
     run.input, run.output = None, None if run.output is None else ""
     for turn in run.turns:
-        turn.input, turn.output = None, None if turn.output is None else ""
+        turn.input, turn.output, turn.earlier = None, None if turn.output is None else "", ()
     for call in run.calls:
         call.arguments = call.result = None
     for handoff in run.handoffs:

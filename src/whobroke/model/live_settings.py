@@ -1,4 +1,4 @@
-"""The settings that concern a store and its service: privacy, retention, rules and alerts."""
+"""The settings that concern a store and its service: privacy, retention, rules, evals and alerts."""
 
 from typing import Annotated, Final, Literal
 
@@ -64,6 +64,15 @@ class LiveRule(Struct, frozen=True):
     def window_minutes(self) -> int:
         """For a gauge, how old its last value may be."""
         return self.minutes or (1500 if self.gauge else 15)
+
+
+class LiveEval(Struct, frozen=True):
+    """A suite whose checks score a sample of the runs."""
+
+    suite: Text
+    share: Annotated[float, Meta(gt=0, le=1)] = 0.1
+    max_usd_per_day: Annotated[float, Meta(gt=0, le=1e9)] | None = None
+    where: dict[str, str | bool | int] = {}
 
 
 class Route(Struct, frozen=True):

@@ -59,6 +59,8 @@ class Turn(Struct, gc=False):
     input: Any = None
     output: Any = None
     setup: Setup | None = None
+    earlier: tuple[Any, ...] = ()
+    """Where the agent was given the same input several times in a row, what it gave before `output`."""
 
 
 class Handoff(Struct, gc=False):

@@ -6,7 +6,7 @@ from typing import Annotated, Final, Literal
 
 from msgspec import Meta, Struct, field, structs
 
-from whobroke.model.live_settings import AlertSettings, LiveRule, PrivacySettings, Retention
+from whobroke.model.live_settings import AlertSettings, LiveEval, LiveRule, PrivacySettings, Retention
 from whobroke.model.tomlfile import read_toml
 
 SETTINGS_FILE: Final = Path("whobroke.toml")
@@ -106,6 +106,7 @@ class Settings(Struct, frozen=True):
     facts: dict[str, Fact] = {}
     thresholds: dict[str, Rule] = {}
     rules: dict[str, LiveRule] = {}
+    evals: dict[str, LiveEval] = {}
     alerts: AlertSettings = field(default_factory=AlertSettings)
     retention: Retention = field(default_factory=Retention)
     privacy: PrivacySettings | None = None
@@ -120,6 +121,8 @@ def load_settings(path: Path | None) -> Settings:
     for name, rule in settings.rules.items():
         if rule.schema:
             settings.rules[name] = structs.replace(rule, schema=str(path.parent / rule.schema))
+    for name, live in settings.evals.items():
+        settings.evals[name] = structs.replace(live, suite=str(path.parent / live.suite))
     return settings
 
 

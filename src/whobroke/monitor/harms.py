@@ -13,7 +13,7 @@ _BETTER_LOW: Final = re.compile(
     r"|churn|latency|cost|duration|distance|perplexity|loss|escalat|frustrat|malicious|profan|offens|hate|refund"
     r"|reopen|abandon|thumbs?.?down|dislike|defect|incorrect|irrelevan|contradict|wrong"
 )
-_NEGATED: Final = re.compile(r"^(?:no|non|not|un)[_ -]|^non|[_ -]free\b|^without|absence")
+_NEGATED: Final = re.compile(r"^(?:no|non|not|un)[_ -]|^non|[_ -]free\b|^without|absence|^passes_")
 
 
 def better_low(score: str, settings: Settings) -> bool:

@@ -17,6 +17,7 @@ from whobroke.model.text import plural, printable
 from whobroke.notify.courier import deliver
 from whobroke.notify.heartbeat import Heartbeat
 from whobroke.server.log import log, log_fault
+from whobroke.server.scoring_process import Scorer
 from whobroke.server.tick_process import Tick
 from whobroke.store import runs
 from whobroke.store.database import StoreUnavailableError
@@ -53,6 +54,7 @@ class Keeper:
         self._failing: dict[str, str] = {}
         self._ticks, self._watches = Pace(_LONGEST_WAIT), Pace(MINUTE)
         self._tick: Tick | None = None
+        self._scorers = [Scorer(desk.store.path, settings, name) for name in settings.evals]
         self._failures = self._watched_at = self._beaten_at = 0
         self._ticked: tuple[object, object] = (None, None)
         self._watched: object = None
@@ -67,9 +69,12 @@ class Keeper:
             thread.join(5)
         if self._tick:
             self._tick.end()
+        for scorer in self._scorers:
+            scorer.end()
 
     def problems(self) -> list[str]:
-        return [f"{job} fails" for job in list(self._failing)] + ["the last tick failed"] * bool(self._failures)
+        jobs = [*self._failing.copy(), *(f"the suite {scorer.name}" for scorer in self._scorers if scorer.failing)]
+        return [f"{job} fails" for job in jobs] + ["the last tick failed"] * bool(self._failures)
 
     def _repeat(self, name: str, job: Callable[[int], bool | None]) -> None:
         """A job that returns true has more to do at once."""
@@ -88,6 +93,8 @@ class Keeper:
         return self._measurer.step(now, now) >= AT_A_TIME
 
     def _check(self, now: int) -> None:
+        for scorer in self._scorers:
+            scorer.keep_up(now)
         store = self._store
         data = store.fact("revision") or 0
         news = data, store.fact("gauged")

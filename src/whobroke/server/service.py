@@ -12,6 +12,8 @@ from typing import Final
 
 import uvicorn
 
+from whobroke.evals.loading import split
+from whobroke.evals.recorded import refuse_digests
 from whobroke.loop.answers import Answers
 from whobroke.loop.decisions import DECISIONS_FILE
 from whobroke.loop.desk import Desk
@@ -51,6 +53,10 @@ def serve(options: Options, settings: Settings) -> None:
     routes, heartbeat = destinations(settings.alerts, os.environ), Heartbeat(os.environ)
     if options.grpc_port is not None and not find_spec("grpc"):
         raise InputError("--grpc", "gRPC is not installed", "Install the extra: pip install 'whobroke[grpc]'.")
+    for live in settings.evals.values():
+        refuse_digests(settings)
+        if not (suite := split(live.suite)[0]).is_file():
+            raise InputError(suite, "there is no such file", "Correct `suite` under [evals].")
     start_log()
     host = f"[{options.host}]" if ":" in options.host else options.host
     with ExitStack() as stack:

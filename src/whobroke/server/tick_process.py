@@ -1,24 +1,18 @@
 """One tick, in a short-lived child. There it cannot hold up senders, and its memory goes back to the system."""
 
 import gc
-import os
-import pickle
 import subprocess
 import sys
-import threading
 from pathlib import Path
 
 from whobroke.model.errors import InputError
 from whobroke.model.settings import Settings
+from whobroke.server.children import job_of_child, start_child
 
 
 class Tick:
     def __init__(self, store: Path, settings: Settings, decisions: Path) -> None:
-        command = [sys.executable, "-P", "-m", __name__]
-        self._child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, process_group=0)
-        assert self._child.stdin
-        pickle.dump((store, settings, decisions), self._child.stdin)
-        self._child.stdin.flush()
+        self._child = start_child(__name__, (store, settings, decisions), subprocess.PIPE)
 
     @property
     def running(self) -> bool:
@@ -36,12 +30,10 @@ class Tick:
 
 def _main() -> None:
     from whobroke.loop.rounds import desk_of, tick
-    from whobroke.server.log import log_fault, start_log
+    from whobroke.server.log import log_fault
     from whobroke.store.database import Store
 
-    path, settings, decisions = pickle.load(sys.stdin.buffer)  # From our own parent.
-    threading.Thread(target=_die_with_parent, daemon=True).start()
-    start_log()
+    path, settings, decisions = job_of_child()
     gc.set_threshold(2_000_000)
     try:
         tick(desk_of(Store(path), settings), settings, decisions)
@@ -52,11 +44,6 @@ def _main() -> None:
         log_fault("judging", error)
         print(f"a fault in whobroke ({type(error).__name__}); the service's log says where")
         sys.exit(3)
-
-
-def _die_with_parent() -> None:
-    os.read(0, 1)
-    os._exit(1)
 
 
 if __name__ == "__main__":

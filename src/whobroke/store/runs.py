@@ -145,6 +145,13 @@ def pulses(store: Store, since: int, until: int, most: int) -> list[Pulse]:
     return [_pulse(data) for (data,) in reversed(rows)]
 
 
+def measured_after(store: Store, number: int, behind: int, most: int) -> list[tuple[int, Pulse]]:
+    """In the order in which they were last measured, from no further back than `behind`."""
+    asked = """SELECT number, pulse FROM runs WHERE number > max(?, (SELECT max(number) FROM runs) - ?)
+        ORDER BY number LIMIT ?"""
+    return [(found, _pulse(data)) for found, data in store.rows(asked, number, behind, most)]
+
+
 def workflows(store: Store, most: int) -> list[str]:
     names, last = list[str](), ""
     while len(names) < most and (last := store.value("SELECT min(workflow) FROM runs WHERE workflow > ?", last)):

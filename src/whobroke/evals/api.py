@@ -1,0 +1,92 @@
+"""Evaluations from Python, as in a test."""
+
+import json
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from whobroke.evals.cases import Case
+from whobroke.evals.purse import Purse
+from whobroke.evals.results import Results
+from whobroke.evals.suite import Suite
+from whobroke.model.errors import InputError
+from whobroke.model.run import Run
+from whobroke.model.settings import load_settings
+from whobroke.model.text import printable
+
+if TYPE_CHECKING:
+    from whobroke.evals.summary import Summary
+
+File = str | PathLike[str]
+
+
+class Evaluation:
+    def __init__(self, results: Results) -> None:
+        self._results = results
+
+    def _summary(self, least: float | None = None, evidence: bool = False) -> "Summary":
+        from whobroke.evals.summary import summarise
+
+        return summarise(self._results, least, evidence)
+
+    @property
+    def report(self) -> dict[str, Any]:
+        """What `whobroke eval report --json` prints."""
+        found: dict[str, Any] = json.loads(json.dumps(msgspec.to_builtins(self._summary())))
+        return found
+
+    def require(self, rate: float = 1.0, *, evidence: bool = False) -> None:
+        """Raises AssertionError where `--min` would fail."""
+        __tracebackhide__ = True
+        if not 0 <= rate <= 1:
+            raise InputError("require()", f"{rate!r} is no rate", "Give one from 0 to 1.")
+        summary = self._summary(rate, evidence)
+        assert summary.gate
+        for caveat in summary.gate.caveats:
+            warnings.warn(caveat, stacklevel=2)
+        if not summary.gate.passed:
+            lines = [f"case {each.case}: {each.reason}" for each in summary.failures[:10]]
+            lines += [f"{count} not scored: {reason}" for reason, count in summary.unscored_reasons.items()]
+            raise AssertionError("\n".join(map(printable, [summary.gate.reason, *lines])))
+
+
+def run(
+    suite: Suite, *, only: str | Sequence[str] = (), trials: int | None = None, out: File | None = None
+) -> Evaluation:
+    """Run the suite, or only the cases with these ids. Results are written, and taken up again, only with `out`."""
+    from whobroke.evals.sessions import Session
+
+    suite = copy(suite) if trials else suite
+    suite.trials = trials or suite.trials
+    session = Session(suite, load_settings(None), None if out is None else Path(out))
+    return Evaluation(session.run([only] if isinstance(only, str) else only))
+
+
+def _runs(files: Sequence[File], where: Mapping[str, str] | None) -> Iterator[Run]:
+    from whobroke.ingest.selection import Selection
+
+    if not files:
+        raise InputError("whobroke.evals", "no traces were given", "Give a file or folder of traces.")
+    selection = Selection(list(map(Path, files)), load_settings(None), where=list((where or {}).items()))
+    return (found for found, _ in selection.runs())
+
+
+def run_on_traces(suite: Suite, *files: File, where: Mapping[str, str] | None = None) -> Evaluation:
+    """Apply the suite's checks to recorded runs. Its target is not called."""
+    from whobroke.evals.sessions import Session
+
+    return Evaluation(Session(suite, load_settings(None)).score(_runs(files, where), Purse(suite.max_usd)))
+
+
+def recorded_cases(
+    *files: File, where: Mapping[str, str] | None = None, agent: str | None = None, keep_output: bool = False
+) -> list[Case]:
+    """A case of each recorded run's input, or of what `agent` was given in it."""
+    from whobroke.evals.recorded import cases_of
+
+    return list(cases_of(_runs(files, where), load_settings(None), agent, keep_output))

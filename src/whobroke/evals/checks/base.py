@@ -1,0 +1,44 @@
+"""What a check is given, and what it answers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from whobroke.evals.cases import Case
+from whobroke.model.run import Run
+from whobroke.model.settings import Price
+
+Layer = Literal["outcome", "trajectory"]
+
+
+class Attempt(NamedTuple):
+    case: Case
+    output: Any
+    run: Run | None
+    prices: dict[str, Price]
+    recorded: bool = False
+    """The input and output come from a trace, where None means that they were not recorded."""
+
+
+class Finding(NamedTuple):
+    passed: bool | None
+    """None is "not scored"."""
+    reason: str = ""
+    at: tuple[str, str] | None = None
+    """The sender and the receiver, where the fault is in a hand-off."""
+
+
+PASSED = Finding(True)
+
+
+@dataclass
+class Check:
+    name: str
+    kind: str
+    layer: Layer
+    test: Callable[[Attempt], Any]
+    """Gives a `Finding`, None if the check does not apply, or the user's own code, which may block, to be called."""
+
+
+def verdict(passed: bool, otherwise: Callable[[], str]) -> Finding:
+    return PASSED if passed else Finding(False, otherwise())
