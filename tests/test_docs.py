@@ -23,7 +23,7 @@ def test_the_command_reference_is_current():
     ("page", "number"),
     [
         ("docs/thresholds.md", 1),
-        *((f"docs/{name}.md", 0) for name in ("settings", "rules", "alerts", "store", "privacy")),
+        *((f"docs/{name}.md", 0) for name in ("settings", "rules", "alerts", "store", "privacy", "evals")),
     ],
 )
 def test_the_example_settings_load(tmp_path, page, number):
@@ -35,3 +35,15 @@ def test_the_recording_example_gives_its_run(whobroke):
     app = subprocess.run([sys.executable, "-c", block("docs/recording.md", "python")], capture_output=True, check=True)
     (run,) = whobroke("runs", "-", "--json", stdin=app.stdout).json["runs"]
     assert (run["agents"], run["labels"], len(run["scores"])) == (["support", "writer"], {"region": "eu"}, 2)
+
+
+def test_the_example_suite_passes_also_from_pytest(whobroke, tmp_path):
+    (tmp_path / "suite.py").write_text(block("docs/evals.md", "python"))
+    report = whobroke("eval", "run", "suite.py", "--json").json
+    assert (report["passed"], report["components"][0]["in_place"]["value"], report["warnings"]) == (6, 1, [])
+    tests = "import pytest\nfrom suite import suite\n" + block("docs/evals.md", "python", 2)
+    (tmp_path / "test_it.py").write_text(tests)
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "-k", "not night"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert "3 passed" in done.stdout

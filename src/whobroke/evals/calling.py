@@ -7,9 +7,12 @@ import inspect
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from queue import SimpleQueue
 from typing import Any, NamedTuple, TypeVar
 
 T = TypeVar("T")
+_idle: "list[SimpleQueue[Callable[[], None]]]" = []
 
 
 class Called(NamedTuple):
@@ -40,7 +43,7 @@ async def call(function: Callable[..., Any], *arguments: Any, seconds: float) ->
 
 
 def _in_thread(function: Callable[..., Any], arguments: tuple[Any, ...]) -> "asyncio.Future[Called]":
-    """A thread cannot be stopped. One of a pool would keep its place, and keep the process from ending."""
+    """A thread cannot be stopped. In an executor, one that hangs would keep its place and hold up the exit."""
     loop = asyncio.get_running_loop()
     future: asyncio.Future[Called] = loop.create_future()
 
@@ -52,8 +55,18 @@ def _in_thread(function: Callable[..., Any], arguments: tuple[Any, ...]) -> "asy
         with contextlib.suppress(RuntimeError):  # The run is over.
             loop.call_soon_threadsafe(lambda: None if future.done() else future.set_result(called))
 
-    threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
+    try:
+        inbox = _idle.pop()
+    except IndexError:
+        threading.Thread(target=_serve, args=(inbox := SimpleQueue(),), daemon=True).start()
+    inbox.put(partial(contextvars.copy_context().run, work))
     return future
+
+
+def _serve(inbox: "SimpleQueue[Callable[[], None]]") -> None:
+    while True:
+        inbox.get()()
+        _idle.append(inbox)
 
 
 def wait_for(work: Coroutine[Any, Any, T]) -> T:

@@ -7,7 +7,7 @@ from typing import Any, Final
 from whobroke.evals.calling import call, described
 from whobroke.evals.capture import apart_from_trials
 from whobroke.evals.cases import Case
-from whobroke.evals.checks.base import PASSED, Attempt, Check, Finding
+from whobroke.evals.checks.base import Attempt, Check, Finding, OwnCode
 from whobroke.evals.checks.outcome import finding_of
 from whobroke.evals.data import ABSENT, as_text, digest, pick, plain, typed
 from whobroke.evals.judge import MAX_CHARACTERS
@@ -136,12 +136,12 @@ class Grader:
     async def _tried(self, check: Check, attempt: Attempt) -> Finding | None:
         try:
             found = check.test(attempt)
-            if not callable(found):
-                return found  # type: ignore[no-any-return]
+            if not isinstance(found, OwnCode):
+                return found
             with apart_from_trials():
-                answer, error = await call(found, seconds=self._suite.timeout)
+                answer, error = await call(found.call, seconds=self._suite.timeout)
             if error is None:
-                return PASSED if answer is True else finding_of(answer)
+                return finding_of(answer, found.asserts)
         except Exception as raised:
             error = raised
         if isinstance(error, AssertionError):

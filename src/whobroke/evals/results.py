@@ -69,7 +69,7 @@ class Work(Struct, omit_defaults=True, kw_only=True):
         """Why it failed, or else why it was not scored."""
         passed = self.passed
         deciding = (f"{each.check}: {each.reason}" for each in self.verdicts if each.passed is passed)
-        return self.error or next(deciding, "no check applies")
+        return self.error or next(deciding, "no check applies without an expected value")
 
 
 class Loss(Struct, frozen=True, array_like=True):
@@ -160,6 +160,8 @@ class Header(Struct, tag="header", kw_only=True):
     components: dict[str, str] = {}
     """The digest of each one's own cases."""
     checks: list[CheckInfo] = []
+    agents: list[str] = []
+    """All that the suite names."""
     topology: Node | None = None
     code: str = ""
 

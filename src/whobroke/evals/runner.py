@@ -2,11 +2,14 @@
 
 import asyncio
 import contextlib
+import glob
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TextIO, TypeVar
+
+from msgspec.structs import replace
 
 from whobroke.evals.calling import call, described
 from whobroke.evals.capture import capture_from
@@ -139,7 +142,13 @@ class Runner:
             self.grader.redactor.clean(copies := deepcopy(items))
             self.traces.writelines(otlp_writer.lines(copies))
             self.traces.flush()
-        return assemble(items, self.settings)
+        run, agents = assemble(items, self.settings), self.settings.agents
+        found = {turn.agent for turn in run.turns} if run else set()
+        if missed := {span.name for span in spans}.intersection(self.suite.agents) - found:
+            # Such as a graph's node that calls no model. The suite says that it is an agent.
+            agents = replace(agents, spans=[*agents.spans, *map(glob.escape, found | missed)])
+            return assemble(items, replace(self.settings, agents=agents))
+        return run
 
     async def _audit(self, case: Case, run: Run) -> list[Skipped]:
         """With no target of its own, a skipped agent gets what the chosen one got, and its answer is the system's."""

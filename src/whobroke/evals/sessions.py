@@ -105,7 +105,7 @@ class Session:
 
     def _header(self, header: Header) -> Header:
         suite = self.suite
-        header.started, header.topology = iso(time.time_ns()), suite.topology
+        header.started, header.topology, header.agents = iso(time.time_ns()), suite.topology, suite.agents
         header.components = {agent: _identity(part.cases)["cases_digest"] for agent, part in suite.components.items()}
         for part in suite.parts:
             header.checks += [CheckInfo(check.name, check.kind, part.agent) for check in part.checks]

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Final, TypeAlias
 
@@ -112,6 +113,13 @@ class Suite(Part):
     @property
     def parts(self) -> list[Part]:
         return [self, *self.components.values()]
+
+    @cached_property
+    def agents(self) -> list[str]:
+        """All that the suite names."""
+        named = [*self.components, *(agent for check in self.checks for agent in check.agents)]
+        named += [*(self.topology.agents if self.topology else ()), *(self.audit.agents if self.audit else ())]
+        return list(dict.fromkeys([*named, *(agent for case in self.cases for agent in case.route or ())]))
 
     def all_judges(self) -> Iterator[tuple[Part, Judge]]:
         return ((part, judge) for part in self.parts for judge in part.judges)

@@ -228,9 +228,12 @@ def _warnings(results: Results, trials: Sequence[Trial]) -> Iterator[str]:
                 else "Check its agents, and the cases' fields."
             )
             yield f"The check {check.name!r} applied to no trial. {lacking}"
-    declared = [*header.components, *(header.topology.agents if header.topology else ())]
-    if trials and (unseen := [agent for agent in dict.fromkeys(declared) if agent not in agents]):
-        seen = f"They show {listing(agents)}." if agents else "They show no agent: see docs/evals.md, under Spans."
+    if trials and (unseen := [agent for agent in header.agents if agent not in agents]):
+        seen = (
+            f"They show {listing(agents)}; [agents] in the settings adds others."
+            if agents
+            else "They show no agent: see docs/evals.md, under Spans."
+        )
         yield f"The system's traces never show {listing(unseen)}. {seen}"
     if header.source == "run":
         yield from _unlike_reality(results, trials)

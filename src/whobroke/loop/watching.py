@@ -62,7 +62,7 @@ def rule_states(store: Store) -> list[RuleState]:
 
 def live_notices(store: Store, now: int) -> list[Notice]:
     """What a report of a store says beyond a report of the same runs in a file."""
-    shown = ("outage", "rule", "traffic_stopped", "tick_failed", "undeliverable")
+    shown = ("outage", "rule", "traffic_stopped", "tick_failed", "undeliverable", "broken_suite")
     notices = [
         Notice("", case.seen.kind, f"{_in_brief(case.seen)} (id {case.id})")
         for case in ledger.open_cases(store)

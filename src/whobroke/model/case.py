@@ -8,7 +8,15 @@ from whobroke.model.change import Acceptance
 from whobroke.model.verdict import Severity
 
 CaseKind: TypeAlias = Literal[
-    "incident", "outage", "rule", "broken_rule", "traffic_stopped", "scores_stopped", "tick_failed", "undeliverable"
+    "incident",
+    "outage",
+    "rule",
+    "broken_rule",
+    "traffic_stopped",
+    "scores_stopped",
+    "tick_failed",
+    "undeliverable",
+    "broken_suite",
 ]
 Happening: TypeAlias = Literal[
     "opened",

@@ -145,8 +145,12 @@ def _seam(seam: Seam) -> str:
     return f"{what} is suspect." if seam.explains is None else f"{what}: about {points(seam.explains)} points."
 
 
+def _so_many(mean: float, noun: str) -> str:
+    return f"{amount(round(mean, 2), 'count')} {noun}{'s' * (round(mean, 2) != 1)}"
+
+
 def _price(found: Redundancy) -> list[str]:
-    parts = [f"{found.turns:.2g} agent turns"]
+    parts = [_so_many(found.turns, "agent turn")]
     parts += [f"{found.tokens:,.0f} tokens"] if found.tokens else []
     parts += [amount(found.usd, "usd")] if found.usd else []
     return [f"That takes {listing(parts)} a trial."] * bool(found.turns)
@@ -154,7 +158,7 @@ def _price(found: Redundancy) -> list[str]:
 
 def _lucky(lucky: Lucky | None) -> list[str]:
     if not lucky or not lucky.broken:
-        return [f"None: {rate_in_words(lucky.rate, 'right outcome')} had a broken step."] if lucky else []
+        return [f"{rate_in_words(lucky.rate, 'right outcome')} had a broken step."] if lucky else []
     broken = listing([f"{name} ({count:,})" for name, count in lucky.broken.items()])
     return [
         f"{rate_in_words(lucky.rate, 'right outcome')} had a broken step: {broken}.",
@@ -165,8 +169,8 @@ def _lucky(lucky: Lucky | None) -> list[str]:
 def _audit(audit: RoutingAudit | None) -> list[str]:
     if audit is None:
         return []
-    saved = [f"{audit.agents_saved:.2g} agent turns"]
-    saved += [f"{audit.model_calls_saved:.2g} model calls"] if audit.model_calls_saved else []
+    saved = [_so_many(audit.agents_saved, "agent turn")]
+    saved += [_so_many(audit.model_calls_saved, "model call")] if audit.model_calls_saved else []
     saved += [amount(audit.usd_saved, "usd")] if audit.usd_saved else []
     by = listing([f"{agent} ({count:,})" for agent, count in audit.better_by_agent.items()])
     return [

@@ -55,6 +55,7 @@ class Keeper:
         self._ticks, self._watches = Pace(_LONGEST_WAIT), Pace(MINUTE)
         self._tick: Tick | None = None
         self._scorers = [Scorer(desk.store.path, settings, name) for name in settings.evals]
+        self._broken_suites: list[str] | None = None
         self._failures = self._watched_at = self._beaten_at = 0
         self._ticked: tuple[object, object] = (None, None)
         self._watched: object = None
@@ -73,8 +74,7 @@ class Keeper:
             scorer.end()
 
     def problems(self) -> list[str]:
-        jobs = [*self._failing.copy(), *(f"the suite {scorer.name}" for scorer in self._scorers if scorer.failing)]
-        return [f"{job} fails" for job in jobs] + ["the last tick failed"] * bool(self._failures)
+        return [f"{job} fails" for job in list(self._failing)] + ["the last tick failed"] * bool(self._failures)
 
     def _repeat(self, name: str, job: Callable[[int], bool | None]) -> None:
         """A job that returns true has more to do at once."""
@@ -93,8 +93,7 @@ class Keeper:
         return self._measurer.step(now, now) >= AT_A_TIME
 
     def _check(self, now: int) -> None:
-        for scorer in self._scorers:
-            scorer.keep_up(now)
+        self._keep_scoring(now)
         store = self._store
         data = store.fact("revision") or 0
         news = data, store.fact("gauged")
@@ -108,6 +107,24 @@ class Keeper:
         elif not self._tick.running or self._ticks.since(now) > HOUR:
             problem, self._tick = self._tick.end(), None
             self._end_tick(problem, now)
+
+    def _keep_scoring(self, now: int) -> None:
+        """A broken suite is an alert and no ill health, for which the service would be restarted."""
+        broken = [scorer.name for scorer in self._scorers if not scorer.keep_up(now)]
+        if broken != self._broken_suites:
+            evidence = ["The service's log says why. It is started again every minute."]
+            seen = [
+                Sighting(
+                    kind="broken_suite",
+                    key=f"suite {name}",
+                    title=f"The suite {name} gives no scores",
+                    evidence=evidence,
+                )
+                for name in broken
+            ]
+            with self._store.writing():
+                self._desk.reconcile(["broken_suite"], seen, now)
+            self._broken_suites = broken
 
     def _begin_tick(self, data: int, occasion: object, now: int) -> None:
         """A new hour or a decision is acted on soon. New runs wait for a lull, in which what was sent is whole."""

@@ -23,18 +23,20 @@ class Scorer:
     """It is started again, a minute after it was last started, for as long as it keeps ending."""
 
     def __init__(self, store: Path, settings: Settings, name: str) -> None:
-        self.name, self.failing, self._job = name, False, (store, settings, name)
+        self.name, self._failing, self._job = name, False, (store, settings, name)
         self._child: subprocess.Popen[bytes] | None = None
         self._started = 0
 
-    def keep_up(self, now: int) -> None:
+    def keep_up(self, now: int) -> bool:
+        """Whether it works."""
         if self._child and self._child.poll() is None:
-            self.failing = self.failing and now - self._started < _SETTLED
-            return
-        self.failing = self._child is not None
+            self._failing = self._failing and now - self._started < _SETTLED
+            return not self._failing
+        self._failing = self._child is not None
         if now - self._started >= _AGAIN_AFTER:
             self.end()
             self._child, self._started = start_child(__name__, self._job, sys.stderr), now
+        return not self._failing
 
     def end(self) -> None:
         if self._child:

@@ -8,6 +8,8 @@ import numpy as np
 
 _DRAWS: Final = 20_000
 _MOST_LEVELS: Final = 200
+TAIL: Final = 0.0225
+"""A little under 2.5%, so that false verdicts stay under 5% with room for the error of the draws."""
 
 
 def paired_interval(differences: Sequence[float]) -> tuple[float, float]:
@@ -26,7 +28,7 @@ def paired_interval(differences: Sequence[float]) -> tuple[float, float]:
     sums, totals = weights @ levels, weights.sum(axis=1) + imagined
 
     def bound(case: float) -> float:
-        return float(np.quantile((sums + imagined * case) / totals, 0.025 if case < 0 else 0.975))
+        return float(np.quantile((sums + imagined * case) / totals, TAIL if case < 0 else 1 - TAIL))
 
     low, high = bound(-1), bound(1)
     if moved := fsum(abs(values)):

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from math import ceil, fsum, sqrt
+from statistics import NormalDist
 from typing import Final, NamedTuple
 
-from whobroke.stats.intervals import Z95
+from whobroke.stats.paired import TAIL
 from whobroke.stats.rates import Tally
 
-_Z80: Final = 0.8416
+_SURE: Final = NormalDist().inv_cdf(1 - TAIL)
+_POWER: Final = NormalDist().inv_cdf(0.84)
+"""More than the 80% that is promised, since the variance is only estimated."""
 
 
 class Noise(NamedTuple):
@@ -28,7 +31,7 @@ class Noise(NamedTuple):
 
 def cases_to_show(difference: float, variance: float) -> int:
     """The one case that `paired_interval` imagines has to be outweighed too."""
-    spread = Z95 * sqrt(variance + difference**2) + _Z80 * sqrt(variance)
+    spread = _SURE * sqrt(variance + difference**2) + _POWER * sqrt(variance)
     return ceil(((spread + sqrt(spread**2 + 4 * difference)) / (2 * difference)) ** 2)
 
 

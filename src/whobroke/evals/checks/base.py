@@ -28,6 +28,13 @@ class Finding(NamedTuple):
     """The sender and the receiver, where the fault is in a hand-off."""
 
 
+class OwnCode(NamedTuple):
+    """The user's function, ready to be called. It may block, wait or crash."""
+
+    call: Callable[[], Any]
+    asserts: bool
+
+
 PASSED = Finding(True)
 
 
@@ -36,8 +43,10 @@ class Check:
     name: str
     kind: str
     layer: Layer
-    test: Callable[[Attempt], Any]
-    """Gives a `Finding`, None if the check does not apply, or the user's own code, which may block, to be called."""
+    test: Callable[[Attempt], Finding | OwnCode | None]
+    """Gives None if the check does not apply."""
+    agents: tuple[str, ...] = ()
+    """Those that it expects to find in the traces."""
 
 
 def verdict(passed: bool, otherwise: Callable[[], str]) -> Finding:

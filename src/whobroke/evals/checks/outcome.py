@@ -1,5 +1,6 @@
 """Checks of what came out. `field` is a dotted path into the output."""
 
+import dis
 import inspect
 import math
 import re
@@ -9,7 +10,7 @@ from typing import Any, Final
 
 import msgspec
 
-from whobroke.evals.checks.base import PASSED, Attempt, Check, Finding, verdict
+from whobroke.evals.checks.base import PASSED, Attempt, Check, Finding, OwnCode, verdict
 from whobroke.evals.data import ABSENT, as_text, pick, plain, quoted, typed
 from whobroke.ingest.jsontext import parsed
 from whobroke.model.errors import InputError
@@ -140,8 +141,12 @@ def function(code: Callable[..., Any], *, name: str | None = None) -> Check:
         remedy = f"Name its parameters from {listing(list(_GIVEN))}."
         raise InputError(f"the check {title!r}", f"nothing is known by the name {unknown[0]!r}", remedy)
     asked = [p.name for p in parameters if p.name in _GIVEN]
+    asserts = inspect.isfunction(inner := inspect.unwrap(code)) and any(
+        each.opname == "LOAD_ASSERTION_ERROR" or each.argval in ("AssertionError", AssertionError)
+        for each in dis.get_instructions(inner)
+    )
 
-    def test(attempt: Attempt) -> Any:
+    def test(attempt: Attempt) -> Finding | OwnCode | None:
         given = {each: _GIVEN[each](attempt) for each in asked}
         if "expected" in needed and given["expected"] is None:
             return None
@@ -149,16 +154,18 @@ def function(code: Callable[..., Any], *, name: str | None = None) -> Check:
             return NO_SPANS
         if attempt.recorded and any(given[each] is None for each in needed):
             return _NOT_RECORDED
-        return partial(code, **given)
+        return OwnCode(partial(code, **given), asserts)
 
     return Check(title, "function", "trajectory" if "run" in asked and "output" not in asked else "outcome", test)
 
 
-def finding_of(answer: Any) -> Finding:
-    """What the user's function returned."""
+def finding_of(answer: Any, asserts: bool) -> Finding:
+    """What the user's function returned. None is a pass only from one that asserts: it is also a failed search."""
+    if answer is None and asserts:
+        return PASSED
     passed, reason = answer if isinstance(answer, tuple) and len(answer) == 2 else (answer, "")
     if passed is None:
-        return Finding(None, str(reason) or "the check returned None")
+        return Finding(None, str(reason) or "the check returned None, and not True or False")
     if type(passed := plain(passed)) in (bool, int, float) and passed in (0, 1):
         return Finding(bool(passed), str(reason) or ("" if passed else "the check returned False"))
     return Finding(None, f"the check returned {quoted(passed)}, and not True or False")

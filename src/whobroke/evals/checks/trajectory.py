@@ -18,10 +18,11 @@ _ENDINGS: Final = frozenset({"", "end", "finish", "done", "stop", "none"})
 Wanted = tuple[str, Mapping[str, Any]]
 
 
-def _on_run(kind: str, name: str | None, test: Callable[[Attempt, Run], Finding | None]) -> Check:
-    return Check(
-        name or kind, kind, "trajectory", lambda attempt: test(attempt, attempt.run) if attempt.run else NO_SPANS
-    )
+def _on_run(kind: str, name: str | None, test: Callable[[Attempt, Run], Finding | None], *agents: str | None) -> Check:
+    def check(attempt: Attempt) -> Finding | None:
+        return test(attempt, attempt.run) if attempt.run else NO_SPANS
+
+    return Check(name or kind, kind, "trajectory", check, tuple(filter(None, agents)))
 
 
 def route(*agents: str, exact: bool = False, never: Sequence[str] = (), name: str | None = None) -> Check:
@@ -41,7 +42,7 @@ def route(*agents: str, exact: bool = False, never: Sequence[str] = (), name: st
         right = (taken == wanted or not wanted) if exact else all(agent in rest for agent in wanted)
         return verdict(right, lambda: f"expected {_path(wanted)}, got {_path(taken)}")
 
-    return _on_run("route", name, test)
+    return _on_run("route", name, test, *agents)
 
 
 def _with_callers(run: Run) -> Iterator[str]:
@@ -73,7 +74,7 @@ def known_agents(*agents: str, router: str | None = None, field: str | None = No
         unknown = [each for each in named if letters(each) not in known]
         return verdict(not unknown, lambda: f"there is no agent {quoted(unknown[0])}")
 
-    return _on_run("known_agents", name, test)
+    return _on_run("known_agents", name, test, router)
 
 
 def tools(
@@ -103,7 +104,7 @@ def tools(
         got = _calls([(call.name, call.arguments) for call in made])
         return Finding(False, f"expected {_calls(wanted)}, got {got}")
 
-    return _on_run("tools", name, test)
+    return _on_run("tools", name, test, agent)
 
 
 def _wanted(call: Any) -> Wanted:
@@ -122,7 +123,10 @@ def _calls(calls: Sequence[tuple[str, Any]]) -> str:
 
 
 def _fits(wanted: Wanted, call: Call) -> bool:
-    return call.name == wanted[0] and all(alike(pick(call.arguments, key), value) for key, value in wanted[1].items())
+    """Some senders record a tool's only argument without its name."""
+    bare = len(wanted[1]) == 1 and call.arguments is not None and type(call.arguments) is not dict
+    given = (call.arguments if bare else pick(call.arguments, key) for key in wanted[1])
+    return call.name == wanted[0] and all(map(alike, given, wanted[1].values()))
 
 
 def _matched(wanted: list[Wanted], made: list[Call], order: str) -> bool:
@@ -171,7 +175,7 @@ def carries(*fields: str, sender: str | None = None, receiver: str | None = None
                     unknown = found if carried is None else unknown
         return unknown or (PASSED if found else None if run.turns else _NO_AGENTS)
 
-    return _on_run("carries", name, test)
+    return _on_run("carries", name, test, sender, receiver)
 
 
 def _carried(attempt: Attempt, run: Run, handoff: Handoff, field: str) -> tuple[bool | None, str]:

@@ -1,0 +1,104 @@
+"""The same checks on recorded traces, on a store and in the service."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.live import eventually, small_run
+from tests.spans import request
+from whobroke.evals import Component, Suite, checks, recorded_cases, run_on_traces
+from whobroke.model.settings import Settings
+from whobroke.monitor.harms import better_low
+
+SUITE = """
+from whobroke import agent
+from whobroke.evals import *
+
+intake = agent("intake")(lambda trip: {"constraints": ["a"]})
+writer = agent("writer")(lambda plan: {"answer": "yes"})
+def whole(output):
+    assert output["constraints"]
+
+suite = Suite(
+    "trips",
+    target=lambda trip: writer(intake(trip)),
+    cases=[Case({"to": n}, labels={"region": "eu"}) for n in range(12)],
+    checks=[checks.exact("yes", field="answer", name="no_error"), checks.carries("constraints"), JUDGE],
+    components=[Component("intake", checks=[whole])],
+)
+"""
+
+
+def live_runs(count=20, at=0):
+    """In every fourth, `intake` loses the constraints."""
+    gave, root = (lambda n: {"constraints": ["a"] * bool(n % 4)}), {"app.region": "us"}
+    return request([s for n in range(1, count + 1) for s in small_run(n, at and at + n, gave=gave(n), root=root)])
+
+
+@pytest.fixture
+def traces():
+    Path("suite.py").write_text(SUITE.replace(", JUDGE", ""))
+    Path("traces.json").write_text(json.dumps(live_runs(at=60)))
+    return "traces.json"
+
+
+def test_from_pytest(traces):
+    part = Component("intake", checks=[lambda output: bool(output["constraints"])])
+    found = run_on_traces(Suite("s", checks=[checks.carries("constraints")], components=[part]), traces)
+    assert found.report["components"][0]["in_place"]["value"] == 0.75
+    found.require(0.75)
+    with pytest.raises(AssertionError, match="`constraints` is empty from intake to writer"):
+        found.require(0.8)
+    assert {case.input for case in recorded_cases(traces, agent="intake", where={"region": "us"})} == {"a trip"}
+
+
+def test_a_failure_becomes_a_case_once(traces, whobroke):
+    words = "eval", "cases", traces, "--id", f"{4:032x}", "--agent", "intake", "--keep-output", "--json"
+    assert [whobroke(*words).json["added"] for _ in range(2)] == [1, 0]
+    (case,) = Suite("s", cases="cases.jsonl").cases
+    assert (case.input, case.expected, case.labels) == ("a trip", {"constraints": []}, {"region": "us"})
+    assert "There are intake and writer" in whobroke("eval", "cases", traces, "--agent", "intak").stderr
+
+
+def test_cases_are_held_against_live_inputs(traces, whobroke):
+    report = whobroke("eval", "run", "suite.py", "--live", traces, "--json").json
+    (rates,), (warning,) = report["components"], report["warnings"]
+    assert (rates["in_place"]["value"], rates["live"]["value"]) == (1, 0.75)
+    assert "there is no `to` (a number) in 20 of 20" in warning
+
+
+def test_scores_are_saved_once_and_more_is_better(traces, whobroke):
+    whobroke("import", traces)
+    first, again = (whobroke("eval", "score", "suite.py", "--save") for _ in range(2))
+    assert ("Added 60 scores" in first.stderr, "Added 0 scores" in again.stderr) == (True, True)
+    assert len(whobroke("runs", "--json").json["runs"][0]["scores"]) == 3
+    assert not better_low("passes_no_error", Settings())
+
+
+def test_the_service_scores_a_sample_within_its_cap(model, serve):
+    Path("suite.py").write_text(
+        SUITE.replace("JUDGE", f"Judge('Good.', model='house', base_url='{model.url}', cache=False)")
+    )
+    prices = "[prices.house]\ninput = 1000\noutput = 0\n"
+    service = serve(settings=f'{prices}[evals.trips]\nsuite = "suite.py"\nshare = 0.5\nmax_usd_per_day = 3\n')
+    service.post("/v1/traces", live_runs(40, at=60))
+
+    def scores():
+        runs = (service.get(f"runs/{each['id']}") for each in service.get("runs")["items"])
+        return [(score["name"], score["agent"]) for each in runs for score in each["scores"]]
+
+    eventually(lambda: "not scored" in service.log)
+    service.measured()
+    found = scores()
+    assert 12 <= found.count(("passes_carries", None)) == found.count(("passes_whole", "intake")) <= 28
+    assert found.count(("passes_judge", None)) == len(model.requests) == 3
+
+
+def test_a_suite_that_cannot_load_shows_and_does_not_stop_the_service(serve):
+    Path("suite.py").write_text("import nowhere")
+    service = serve(settings='[evals.trips]\nsuite = "suite.py"\n')
+    (notice,) = eventually(lambda: service.get("notices")["items"])
+    assert (notice["kind"], service.http.get("/healthz").status_code) == ("broken_suite", 200)
+    assert "suite.py:1: ModuleNotFoundError" in service.log
+    service.post("/v1/traces", live_runs(1))
