@@ -44,6 +44,6 @@ def test_the_example_suite_passes_also_from_pytest(whobroke, tmp_path):
     tests = "import pytest\nfrom suite import suite\n" + block("docs/evals.md", "python", 2)
     (tmp_path / "test_it.py").write_text(tests)
     done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-k", "not night"], cwd=tmp_path, capture_output=True, text=True
+        [sys.executable, "-m", "pytest", "-k", "not last"], cwd=tmp_path, capture_output=True, text=True
     )
     assert "3 passed" in done.stdout
