@@ -26,6 +26,7 @@ def saved(text, name="file.csv", encoding="utf-8"):
     [
         "case,trial,passed\ncafé,0,1\ncafé,1,0\n7,0,\n",
         "Results, March\r\n\r\nCase;Trial;Passed;Notes\r\ncafé;1;WAHR;a, b\r\n;;;\r\ncafé;2;FALSCH;\r\n7;1;#N/A;\r\n",
+        "```csv\ncase,passed\ncafé,1\ncafé,0\n7,\n```\n",
         'sep=,\n"Passed","Task ID"\n"1,0", café\nfail,café\n,7.0\n',
         "\tcase\tpassed\rx\tcafé\t100%\r\tcase\tpassed\r\tcafé\tNo\r\t7\r",
         "case,trial,passed,,\ncafé,0,TRUE,,\ncafé,1,false,,\n7,0,skipped,,\nTotal,,1,,\nExported by hand,,,,\n",
@@ -33,6 +34,17 @@ def saved(text, name="file.csv", encoding="utf-8"):
 )
 def test_results(text, encoding):
     assert load_results(saved(text, encoding=encoding)).outcomes() == [("café", True), ("café", False), ("7", None)]
+
+
+def test_one_case_spelt_in_two_ways():
+    results = load_results(saved("case,passed\ncaf\u00e9,1\ncafe\u0301,0\nCAF\u00c9,1\n"))
+    assert list(results.header.cases) == ["café", "CAFÉ"]
+    assert "differ only in case" in results.ending.warnings[0]
+
+
+def test_cases_in_a_code_fence():
+    path = saved('```json\n{"input": "a"}\n{"input": "b"}\n```\n', "cases.jsonl")
+    assert [case.input for case in read_cases(path, Path(), "")] == ["a", "b"]
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from typing import Any, Final, TypeAlias
 
 from whobroke.evals.data import as_text, digest
 from whobroke.ingest.jsontext import parsed
-from whobroke.ingest.sheets import plain_name, read_sheet, read_text
+from whobroke.ingest.sheets import FENCE, plain_name, read_sheet, read_text
 from whobroke.model.errors import InputError
 
 MAX_CASES: Final = 1_000_000
@@ -122,7 +122,7 @@ def _case(place: str, row: Any) -> Case:
 
 def _json(path: Path) -> Iterator[tuple[str, Any]]:
     """Objects one after another, on one line each or more, or an array of them."""
-    text, decode, blank = read_text(path), json.JSONDecoder().raw_decode, re.compile(r"\s*")
+    text, decode, blank = read_text(path), json.JSONDecoder().raw_decode, re.compile(rf"\s*(?:{FENCE.pattern})?")
     at, line, counted = 0, 1, 0
     while (at := blank.match(text, at).end()) < len(text):  # type: ignore[union-attr]
         line, counted = line + text.count("\n", counted, at), at

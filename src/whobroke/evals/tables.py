@@ -1,5 +1,6 @@
 """Other tools' results, as CSV."""
 
+import unicodedata
 from collections import Counter
 from pathlib import Path
 from typing import Final
@@ -57,10 +58,14 @@ def _read_table(path: Path) -> Results:
     results = Results(Header(suite=path.name, source="table", cases_digest="", cases={}), ending=Ending(None, warnings))
     counts: Counter[str] = Counter()
     seen: dict[tuple[str, str], str] = {}
+    spelt: dict[str, str] = {}
     for case, trial, passed in zip(*map(sheet.column, (key, sheet.find(_TRIAL), result)), strict=True):
         if not case.text:
             raise InputError(case.place, "this row names no case", "Fill the case in on every row.")
-        name = case.text.removesuffix(".0") if case.text.removesuffix(".0").isdecimal() else case.text
+        name = unicodedata.normalize("NFKC", case.text)
+        name = name.removesuffix(".0") if name.removesuffix(".0").isdecimal() else name
+        if name not in counts and (other := spelt.setdefault(name.casefold(), name)) != name:
+            warnings.append(f"{case.place}: {name!r} and {other!r} differ only in case, and count as two cases.")
         if trial.text and (first := seen.setdefault((name, trial.text), case.place)) != case.place:
             cause = f"trial {trial.text} of the case {name!r} is also at {first}"
             raise InputError(case.place, cause, "Keep one, or put each run's results in a file of its own.")

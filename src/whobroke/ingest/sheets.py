@@ -13,6 +13,8 @@ from whobroke.ingest.cells import Cell
 from whobroke.model.errors import InputError
 
 MAX_BYTES: Final = 256 * 2**20
+FENCE: Final = re.compile(r"```\w*\s*")
+"""What is left around a table that was copied from a chat or a README."""
 _HEADER_WITHIN: Final = 50
 
 
@@ -103,5 +105,5 @@ def _split(text: str, separator: str, *, strict: bool = False) -> Iterator[Row]:
             return
         if cells and cells[-1].endswith(end):
             raise csv.Error("the file ends inside it")
-        if any(map(str.strip, cells)):
+        if any(map(str.strip, cells)) and not (len(cells) == 1 and FENCE.fullmatch(cells[0])):
             yield Row(reader.line_num, [cell.strip() for cell in cells])
