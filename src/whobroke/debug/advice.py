@@ -76,6 +76,8 @@ def next_step(culprit: Component, fault: str, victims: list[str], change: Change
         steps.append(
             f"Leave {listing(victims)} as {'it is' if len(victims) == 1 else 'they are'}: the fault is not there."
         )
+    if culprit.kind != "traffic":
+        steps.append(f"Record your change with `whobroke fix start {incident}`.")
     return " ".join([*steps, f"If this is meant, run `whobroke incident accept {incident}` on the same traces."])
 
 

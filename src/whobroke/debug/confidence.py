@@ -30,6 +30,14 @@ def pooled(diagnoses: Sequence[Diagnosis]) -> tuple[Suspect, ...]:
     return tuple(clearest[component]._replace(share=shares[component]) for component in ranked)
 
 
+def doubted(suspects: Sequence[Suspect], tried: Sequence[Component]) -> tuple[Suspect, ...]:
+    """A fix to an innocent component never helps, and one to the culprit perhaps every other time."""
+    weights = [suspect.share * 0.5 ** tried.count(suspect.component) for suspect in suspects]
+    total = max(sum(weights), 1e-9) + (1 - CAP) * (1 - sum(weights))
+    revised = (suspect._replace(share=weight / total) for suspect, weight in zip(suspects, weights, strict=True))
+    return tuple(sorted(revised, key=lambda suspect: -suspect.share))
+
+
 def confidences(shares: Sequence[float], slope: float = SLOPE, factor: float = ODDS) -> list[float]:
     """For ranked shares. The others never gain from the calibration, so the ranking holds."""
     odds = factor * (shares[0] / max(1 - shares[0], 1e-9)) ** slope

@@ -110,6 +110,7 @@ class Dossier:
             cleared=list(self._cleared(suspected, victims)),
             would_settle=doubts,
             next_step=step,
+            diagnosed_at=iso(named[1]) if (named := incident.diagnosed) and named[0] == self._culprit else None,
         )
 
     def charts(self) -> Iterator[tuple[str, Chart]]:

@@ -3,8 +3,9 @@
 from typing import Literal, NamedTuple
 
 from whobroke.debug.blame import Diagnosis, Suspect
-from whobroke.debug.confidence import GATE, confidences, pooled
-from whobroke.model.metric import EXPENSE, TRAFFIC, Component
+from whobroke.debug.confidence import GATE, confidences, doubted, pooled
+from whobroke.model.clock import DAY
+from whobroke.model.metric import EXPENSE, TRAFFIC, Component, Metric
 from whobroke.monitor.scan import Finding, Reference
 
 
@@ -16,6 +17,10 @@ class Breach(NamedTuple):
     diagnosis: Diagnosis
     recovered: int | None = None
 
+    @property
+    def key(self) -> tuple[Metric, int]:
+        return self.finding.metric, self.opened
+
 
 class Incident(NamedTuple):
     id: str
@@ -24,10 +29,15 @@ class Incident(NamedTuple):
     closed: int | None = None
     accepted: str | None = None
     """The reason, if it was closed by taking the new level as normal."""
+    diagnosed: tuple[Component, int] | None = None
+    """Who was last named with a confidence at the gate, and since when."""
+    tried: tuple[Component, ...] = ()
+    """Once for each fix of theirs that changed nothing."""
 
     @property
     def suspects(self) -> tuple[Suspect, ...]:
-        return pooled([breach.diagnosis for breach in self.breaches])
+        ranked = pooled([breach.diagnosis for breach in self.breaches])
+        return doubted(ranked, self.tried) if self.tried else ranked
 
     @property
     def culprit(self) -> Component:
@@ -36,6 +46,11 @@ class Incident(NamedTuple):
     @property
     def confidence(self) -> float:
         return confidences([suspect.share for suspect in self.suspects])[0]
+
+    def is_called(self, name: str, culprit: str, since: int) -> bool:
+        """Whether a decision means this incident. Late data can change an id, and move an onset a little."""
+        timed = self.timed
+        return self.id == name or (self.culprit.name == culprit and timed.earliest - DAY <= since <= timed.latest + DAY)
 
     @property
     def excuse(self) -> Literal["traffic", "new agent"] | None:

@@ -60,6 +60,14 @@ class Structure:
         calls = (m for m in self._learnt if m.kind == "call_error" and m.owner_kind == kind)
         return list(dict.fromkeys(Component(kind, m.owner) for m in calls if agent in (None, m.agent)))
 
+    def reach(self, component: Component) -> set[str]:
+        """The agents whose results the component can affect."""
+        if component.kind == "agent":
+            own = {component.name}
+        else:
+            own = {a for a in self.agents if component == TRAFFIC or component in self.used_by(a, component.kind)}
+        return own | {agent for agent in self.agents if own.intersection(self.upstream(agent))}
+
     def _candidates(self, symptom: Metric) -> list[tuple[Metric, float]]:
         found = ((metric, _odds(metric, symptom)) for metric in self._watch.series if metric != symptom)
         return [(metric, odds) for metric, odds in found if odds and self._precedes(metric, symptom)]

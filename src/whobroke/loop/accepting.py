@@ -28,12 +28,7 @@ def accept_decided(state: State, acceptances: Sequence[Acceptance], now: int, ef
         since, at = from_datetime(accepted.since), from_datetime(accepted.at)
         expense = any(kind and kind.family in EXPENSE for kind in map(kind_of, accepted.metrics))
         for incident in state.open if now >= at else ():
-            timed = incident.timed
-            same_fault = (
-                incident.culprit.name == accepted.component
-                and timed.earliest - _ROLLOUT <= since <= timed.latest + _ROLLOUT
-            )
-            if incident.id == accepted.incident or same_fault:
+            if incident.is_called(accepted.incident, accepted.component, since):
                 covered = [
                     breach
                     for breach in incident.breaches

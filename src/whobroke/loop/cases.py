@@ -1,6 +1,5 @@
 """The life of a case, as pure functions: what happened to it, and whether that is news."""
 
-import hashlib
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -8,13 +7,14 @@ from msgspec.structs import replace
 from whobroke.debug.confidence import GATE
 from whobroke.model.case import Case, Entry, Happening, Sighting
 from whobroke.model.clock import DAY, HOUR, LATEST
+from whobroke.model.text import short_id
 
 
 def case_id(seen: Sighting) -> str:
     """A rule or an outage that comes back is the same case again, so that a silence still holds."""
     if seen.kind == "incident":
         return seen.key
-    return hashlib.sha256(f"{seen.kind}\n{seen.key}".encode(errors="replace")).hexdigest()[:8]
+    return short_id(seen.kind, seen.key)
 
 
 def matched(sightings: Sequence[Sighting], cases: Sequence[Case]) -> dict[str, Case]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from whobroke.debug.dossier import Dossier
 from whobroke.ingest.files import Progress
 from whobroke.loop.decisions import reported_changes
+from whobroke.loop.fix_reports import add_fixes, undoing_notices
 from whobroke.loop.histories import Histories, History
 from whobroke.loop.replay import Replay
 from whobroke.loop.summary import waiting_breaches, workflow_charts, workflow_notices, workflow_report
@@ -60,8 +61,8 @@ def _replay(history: History, settings: Settings, plan: Plan, now: int) -> Repla
     table = history.table
     reported = reported_changes(plan.decisions, table.workflow, list(table.columns))
     changes = [*table.changes, *(change for change in reported if table.start.min() <= change.time <= now)]
-    accepted = [each for each in plan.decisions.accepted if each.workflow == table.workflow]
-    replay = Replay(table, settings, now, sorted(changes, key=lambda change: change.time), accepted, plan.last_tick)
+    decided = Decisions.of(d for d in plan.decisions if getattr(d, "workflow", table.workflow) == table.workflow)
+    replay = Replay(table, settings, now, sorted(changes, key=lambda change: change.time), decided, plan.last_tick)
     if plan.comparing:
         replay.compare(history.reference)
     elif plan.until is not None:
@@ -95,6 +96,7 @@ def build_report(
             incidents.append(dossier.report())
             if charts:
                 report.charts |= {(incident.id, name): chart for name, chart in dossier.charts()}
+        report.fixes += add_fixes(replay, incidents)
         waiting = waiting_breaches(replay)
         report.incidents += incidents
         report.breaches += waiting
@@ -104,6 +106,7 @@ def build_report(
         )
         if charts:
             report.charts |= {(history.table.workflow, name): chart for name, chart in workflow_charts(replay)}
+    report.notices += undoing_notices(report.fixes)
     if histories.idle:
         text = f"{plural(histories.idle, 'run')} had no agent, model call or tool call to judge. See `whobroke doctor`."
         report.notices.append(Notice("", "idle_runs", text))

@@ -73,8 +73,8 @@ def import_files(
         for table in tables:
             table.finish(reading.skipped)
     for each in decided:
-        done.decisions += (new := intake.decide(each.change) + intake.decide(each.accepted))
-        done.already_there += len(each.change) + len(each.accepted) - new
+        done.decisions += (new := intake.decide(each))
+        done.already_there += len(list(each)) - new
     with store.in_charge() as in_charge:
         if in_charge:
             measurer.adopt(time.time_ns())

@@ -1,6 +1,7 @@
 """The one way into a store. Everything is redacted here, whoever brought it."""
 
 import secrets
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
@@ -8,7 +9,7 @@ from whobroke.ingest.formats.source import Source
 from whobroke.ingest.redaction import Redactor
 from whobroke.ingest.shapes import Shaper
 from whobroke.model.case import Gauge
-from whobroke.model.change import Acceptance, Announcement
+from whobroke.model.change import Decision
 from whobroke.model.errors import InputError
 from whobroke.model.live_settings import PrivacySettings
 from whobroke.model.telemetry import Span, Telemetry
@@ -17,6 +18,7 @@ from whobroke.store import receiving, reported
 from whobroke.store.database import Store
 
 _MAX_ID = 200
+_TYPED = ("note", "reason", "override", "summary")
 
 
 class Intake:
@@ -43,12 +45,10 @@ class Intake:
             self._shaper.clean(usable)
         return receiving.add(self._store, usable, now)
 
-    def decide(self, decisions: list[Announcement] | list[Acceptance]) -> int:
+    def decide(self, decisions: Iterable[Decision]) -> int:
         """How many of them are new."""
         cleaned = [
-            replace(each, note=self.redactor.text(each.note))
-            if isinstance(each, Announcement)
-            else replace(each, reason=self.redactor.text(each.reason))
+            replace(each, **{name: self.redactor.text(getattr(each, name)) for name in _TYPED if hasattr(each, name)})
             for each in decisions
         ]
         with self._store.writing():

@@ -48,10 +48,7 @@ class Judgement:
 
 def all_decisions(store: Store, path: Path) -> Decisions:
     """Those in the decisions file and those in the store."""
-    one, other = read_decisions(path), reported.decisions(store)
-    return Decisions(
-        1, list(dict.fromkeys(one.change + other.change)), list(dict.fromkeys(one.accepted + other.accepted))
-    )
+    return Decisions.of([*read_decisions(path), *reported.decisions(store)])
 
 
 def pinned_baselines(store: Store) -> dict[str, Baseline]:

@@ -6,10 +6,10 @@ from typing import Final
 import numpy as np
 
 from whobroke.debug.incident import Incident
-from whobroke.loop.state import Effect, State
-from whobroke.loop.tick import Data, tick
+from whobroke.loop.state import Data, Effect, State
+from whobroke.loop.tick import tick
 from whobroke.measure.table import Mask, Table
-from whobroke.model.change import Acceptance, Change
+from whobroke.model.change import Change, Decisions
 from whobroke.model.clock import DAY, HOUR, LATEST, next_hour
 from whobroke.model.settings import Settings
 from whobroke.monitor.baseline import FULL_DAYS, MIN_RUNS, Baseline
@@ -33,7 +33,8 @@ class Replay:
     settings: Settings
     now: int
     changes: list[Change] = field(default_factory=list)
-    acceptances: list[Acceptance] = field(default_factory=list)
+    decisions: Decisions = field(default_factory=Decisions)
+    """Those about this workflow."""
     last_tick: int = LATEST
     """Hours after this one are still going on."""
     state: State = field(default_factory=State)
@@ -150,7 +151,7 @@ class Replay:
         self._run(max(origin, after), stop)
 
     def _watch(self, watch: Watch) -> Data:
-        self.data = Data(watch, self.settings, self.changes, self.acceptances)
+        self.data = Data(watch, self.settings, self.changes, self.decisions)
         self.judged = (watch.hour >= 0) | (False if self.judged is None else self.judged)
         return self.data
 

@@ -1,12 +1,17 @@
-"""What the loop remembers about one workflow between ticks. All of it is immutable, and times are absolute."""
+"""What a tick reads, and what it remembers about one workflow. State is immutable, and its times are absolute."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from whobroke.debug.blame import Suspect
+from whobroke.debug.blame import Debugger, Suspect
 from whobroke.debug.incident import Breach, Incident
+from whobroke.improve.fix import Fix
+from whobroke.model.change import Change, Decisions
 from whobroke.model.metric import Metric
-from whobroke.monitor.scan import Reference
+from whobroke.model.settings import Settings
+from whobroke.model.text import short_id
+from whobroke.monitor.scan import Reference, Scanner
+from whobroke.monitor.series import Watch
 
 
 class Effect(NamedTuple):
@@ -26,6 +31,9 @@ class State(NamedTuple):
     incidents: tuple[Incident, ...] = ()
     references: Mapping[Metric, Reference] = {}
     """For metrics whose normal level is no longer the baseline's, or that have recovered."""
+    fixes: tuple[Fix, ...] = ()
+    passed_over: frozenset[Change] = frozenset()
+    """Changes in a culprit that have been dealt with, as a fix or as part of one."""
 
     @property
     def open(self) -> list[Incident]:
@@ -34,3 +42,23 @@ class State(NamedTuple):
     def replacing(self, old: Incident, new: Incident | None) -> "State":
         kept = (new if each is old else each for each in self.incidents)
         return self._replace(incidents=tuple(filter(None, kept)))
+
+    def rewatching(self, metric: Metric, now: int) -> "State":
+        """Judge the metric afresh from `now`, against the level that it had before any incident."""
+        reference = self.references.get(metric, Reference())._replace(watch_from=now)
+        return self._replace(references={**self.references, metric: reference})
+
+
+class Data:
+    """The runs as Monitor and Debug read them. A tick sees only what was known before its `now`."""
+
+    def __init__(self, watch: Watch, settings: Settings, changes: Sequence[Change], decisions: Decisions) -> None:
+        self.watch, self.changes, self.decisions = watch, changes, decisions
+        self.scanner = Scanner(watch, settings.monitor.false_alarms_per_month)
+        self.debugger = Debugger(watch, changes)
+
+    def hour(self, now: int) -> int:
+        return 1 if self.watch.clock.batch_hours else self.watch.clock.hour(now)
+
+    def incident_id(self, metric: Metric, now: int) -> str:
+        return short_id(self.watch.table.workflow, metric.name, now)

@@ -8,7 +8,7 @@ import numpy as np
 from whobroke.debug import figures
 from whobroke.loop.histories import History
 from whobroke.loop.replay import MAX_DAYS, MIN_HOURS, Replay
-from whobroke.loop.tick import Data
+from whobroke.loop.state import Data
 from whobroke.measure.table import Table
 from whobroke.measure.values import shown
 from whobroke.model.clock import DAY, iso

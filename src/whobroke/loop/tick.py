@@ -1,19 +1,16 @@
 """One hour of the loop for one workflow: a pure function from state, data and time to the next state."""
 
-import hashlib
-from collections.abc import Sequence
 from typing import Final
 
-from whobroke.debug.blame import Debugger, Diagnosis
+from whobroke.debug.blame import Diagnosis
+from whobroke.debug.confidence import GATE
 from whobroke.debug.incident import Breach, Incident
+from whobroke.loop import fixing
 from whobroke.loop.accepting import accept_decided, accept_expected, settle
-from whobroke.loop.state import Effect, State
-from whobroke.model.change import Acceptance, Change
+from whobroke.loop.state import Data, Effect, State
 from whobroke.model.clock import HOUR, LATEST
 from whobroke.model.metric import Metric
-from whobroke.model.settings import Settings
-from whobroke.monitor.scan import Finding, Reference, Scanner
-from whobroke.monitor.series import Watch
+from whobroke.monitor.scan import Finding, Reference
 
 _LOOK_AGAIN: Final = (2, 4, 6, 12, 18, 24)
 """A waiting breach is diagnosed again at these ages, in hours."""
@@ -21,20 +18,6 @@ _RERANK: Final = (6, 24, 48, 96, 168, 336)
 _RERANKED_BREACHES: Final = 6
 _EXPLAINED: Final = 0.25
 """A breach joins an open incident whose culprit has this share of its blame."""
-
-
-class Data:
-    """The runs as Monitor and Debug read them. A tick sees only what was known before its `now`."""
-
-    def __init__(
-        self, watch: Watch, settings: Settings, changes: Sequence[Change], acceptances: Sequence[Acceptance]
-    ) -> None:
-        self.watch, self.changes, self.acceptances = watch, changes, acceptances
-        self.scanner = Scanner(watch, settings.monitor.false_alarms_per_month)
-        self.debugger = Debugger(watch, changes)
-
-    def hour(self, now: int) -> int:
-        return 1 if self.watch.clock.batch_hours else self.watch.clock.hour(now)
 
 
 def tick(state: State, data: Data, now: int) -> tuple[State, list[Effect]]:
@@ -55,11 +38,30 @@ def tick(state: State, data: Data, now: int) -> tuple[State, list[Effect]]:
     if due:
         state = _attribute(state, due, data, now, batch, effects)
     for incident in state.open:
-        if (now - incident.detected) // HOUR in _RERANK:
+        if (now - incident.detected) // HOUR in _RERANK and not fixing.under_way(state, incident):
             state = _rerank(state, incident, data, now)
+    if state.incidents:
+        state = _follow_fixes(state, data, now, effects)
     if state.open:
-        state = accept_expected(accept_decided(state, data.acceptances, now, effects), data.changes, now, effects)
+        state = accept_decided(state, data.decisions.accepted, now, effects)
+        state = accept_expected(state, data.changes, now, effects)
+    for incident in state.open:
+        if (incident.diagnosed or [None])[0] != incident.culprit and round(incident.confidence, 2) >= GATE:
+            state = state.replacing(incident, incident._replace(diagnosed=(incident.culprit, now)))
     return state, effects
+
+
+def _follow_fixes(state: State, data: Data, now: int, effects: list[Effect]) -> State:
+    """After a verdict, every open incident is looked at again."""
+    state = fixing.judge(fixing.take_up(state, data, now), data, now, effects)
+    if decided := [fix for fix in state.fixes if fix.decided == now]:
+        others = [each for each in state.open if not any(fix.belongs_to(each) for fix in decided)]
+        state = _recover(state, data, now, effects)
+        for incident in state.open:
+            if any(each is incident for each in state.incidents):
+                state = _rerank(state, incident, data, now)
+        state = fixing.note_others(state, decided, others)
+    return state
 
 
 def _references(state: State, now: int) -> dict[Metric, Reference]:
@@ -87,13 +89,12 @@ def _attribute(state: State, due: list[Breach], data: Data, now: int, batch: boo
         if home := _home(breach, state):
             state = state.replacing(home, _joined(home, breach))
             if home.closed is not None:
-                state = _rewatch(state, breach, now)
+                state = state.rewatching(breach.finding.metric, now)
         elif relapsed := _never_recovered(breach, state, data, now):
             state = state.replacing(relapsed, _joined(relapsed._replace(closed=None), breach))
             effects.append(Effect("reopened", now, relapsed.id))
         elif batch or _ready(breach, now):
-            seed = f"{data.watch.table.workflow}\n{breach.finding.metric.name}\n{now}"
-            incident = Incident(hashlib.sha256(seed.encode(errors="replace")).hexdigest()[:8], now, (breach,))
+            incident = Incident(data.incident_id(breach.finding.metric, now), now, (breach,))
             earlier = state.open
             state = state._replace(incidents=(*state.incidents, incident))
             for other in earlier:  # What is known now may show that an earlier verdict named a victim.
@@ -177,7 +178,8 @@ def _recover(state: State, data: Data, now: int, effects: list[Effect]) -> State
         if breach.recovered is None:
             onset = max(0, data.watch.clock.hour(breach.diagnosis.onset))
             if (back := data.scanner.recovery(breach.finding, onset, data.hour(now), breach.reference)) is not None:
-                state = _rewatch(state, breach, now) if breach.reference.watch_from < breach.opened else state
+                if breach.reference.watch_from < breach.opened:
+                    state = state.rewatching(breach.finding.metric, now)
                 return breach._replace(recovered=data.watch.clock.time(back))
         return breach
 
@@ -186,15 +188,8 @@ def _recover(state: State, data: Data, now: int, effects: list[Effect]) -> State
     state = state._replace(waiting=tuple(breach for breach in waiting if not breach.recovered))
     for incident in state.open:
         after = incident._replace(breaches=tuple(map(checked, incident.breaches)))
-        if all(breach.recovered for breach in after.breaches):
+        if all(breach.recovered for breach in after.breaches) and not fixing.holds_open(state, after, now):
             after = after._replace(closed=max(breach.recovered or 0 for breach in after.breaches))
             effects.append(Effect("resolved", now, incident.id))
         state = state.replacing(incident, after)
     return state
-
-
-def _rewatch(state: State, breach: Breach, now: int) -> State:
-    """Judge the metric afresh from `now`, against the level that it had before any incident."""
-    metric = breach.finding.metric
-    reference = state.references.get(metric, Reference())._replace(watch_from=now)
-    return state._replace(references={**state.references, metric: reference})

@@ -1,9 +1,12 @@
 """Changes to a system, and what people decided about incidents."""
 
+from collections.abc import Iterable, Iterator
 from datetime import datetime
-from typing import Literal
+from typing import Final, Literal, TypeAlias
 
 from msgspec import Struct
+
+FixKind: TypeAlias = Literal["prompt", "code", "data", "config", "model"]
 
 
 class Change(Struct, frozen=True):
@@ -42,7 +45,67 @@ class Acceptance(Struct, frozen=True):
     reason: str
 
 
+class FixRecord(Struct, frozen=True, omit_defaults=True):
+    """`culprit` and `since` find the incident again if late data has changed its id."""
+
+    id: str
+    incident: str
+    workflow: str
+    culprit: str
+    since: datetime
+    component: str
+    kind: FixKind
+    at: datetime
+    note: str = ""
+    expect: tuple[str, ...] = ()
+    override: str = ""
+    overridden: tuple[str, ...] = ()
+    """What the gate had against it."""
+
+
+class Rollback(Struct, frozen=True):
+    fix: str
+    at: datetime
+    reason: str
+
+
+class Attachment(Struct, frozen=True):
+    """What a replay concluded about an incident."""
+
+    incident: str
+    workflow: str
+    culprit: str
+    since: datetime
+    at: datetime
+    summary: str
+    record: str
+
+
+Decision: TypeAlias = Announcement | Acceptance | FixRecord | Rollback | Attachment
+TABLES: Final[dict[type, str]] = {
+    Announcement: "change",
+    Acceptance: "accepted",
+    FixRecord: "fix",
+    Rollback: "rollback",
+    Attachment: "replay",
+}
+
+
 class Decisions(Struct, frozen=True):
     version: int = 1
     change: list[Announcement] = []
     accepted: list[Acceptance] = []
+    fix: list[FixRecord] = []
+    rollback: list[Rollback] = []
+    replay: list[Attachment] = []
+
+    def __iter__(self) -> Iterator[Decision]:
+        return (decision for table in TABLES.values() for decision in getattr(self, table))
+
+    @classmethod
+    def of(cls, decisions: Iterable[Decision]) -> "Decisions":
+        """Each once."""
+        found = cls()
+        for decision in dict.fromkeys(decisions):
+            getattr(found, TABLES[type(decision)]).append(decision)
+        return found

@@ -11,6 +11,7 @@ from whobroke.model.tomlfile import read_toml
 
 SETTINGS_FILE: Final = Path("whobroke.toml")
 THRESHOLDS_FILE: Final = Path("whobroke-thresholds.toml")
+CONTRACTS_FOLDER: Final = Path("whobroke-contracts")
 Amount = Annotated[float, Meta(ge=0, le=1e12)]
 Positive = Annotated[float, Meta(gt=0, le=1e12)]
 
@@ -95,12 +96,22 @@ class MonitorSettings(Struct, frozen=True):
     false_alarms_per_month: Annotated[float, Meta(gt=0, le=30)] = 0.04
 
 
+class FixSettings(Struct, frozen=True):
+    gate: Annotated[float, Meta(ge=0, le=1)] = 0.7
+    rollback: Annotated[list[Annotated[str, Meta(min_length=1)]], Meta(min_length=1)] | None = None
+    """A program and its arguments."""
+    rollback_seconds: Annotated[float, Meta(gt=0, le=1800)] = 120.0
+
+
 class Settings(Struct, frozen=True):
     version: int = 1
     runs: RunSettings = field(default_factory=RunSettings)
     agents: AgentSettings = field(default_factory=AgentSettings)
     changes: ChangeSettings = field(default_factory=ChangeSettings)
     monitor: MonitorSettings = field(default_factory=MonitorSettings)
+    fixes: FixSettings = field(default_factory=FixSettings)
+    contracts: str | None = None
+    """The folder that holds them."""
     prices: dict[str, Price] = {}
     scores: dict[str, ScoreSettings] = {}
     facts: dict[str, Fact] = {}
@@ -115,7 +126,7 @@ class Settings(Struct, frozen=True):
 def load_settings(path: Path | None) -> Settings:
     """Read `path`, or else `whobroke.toml` in the current folder if there is one."""
     if path is None and not SETTINGS_FILE.exists():
-        return Settings()
+        return Settings(contracts=str(CONTRACTS_FOLDER.absolute()))
     path = path or SETTINGS_FILE
     settings = read_toml(path, Settings, version=1, remedy="See docs/settings.md.")
     for name, rule in settings.rules.items():
@@ -123,7 +134,8 @@ def load_settings(path: Path | None) -> Settings:
             settings.rules[name] = structs.replace(rule, schema=str(path.parent / rule.schema))
     for name, live in settings.evals.items():
         settings.evals[name] = structs.replace(live, suite=str(path.parent / live.suite))
-    return settings
+    folder = path.parent / settings.contracts if settings.contracts else CONTRACTS_FOLDER
+    return structs.replace(settings, contracts=str(folder.absolute()))
 
 
 def _check_pattern(pattern: str) -> None:

@@ -1,5 +1,6 @@
 """Making untrusted text safe to show."""
 
+import hashlib
 import re
 from typing import Final
 
@@ -14,6 +15,10 @@ def printable(text: str) -> str:
 
 def shorten(text: str, width: int) -> str:
     return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def short_id(*parts: object) -> str:
+    return hashlib.sha256("\n".join(map(str, parts)).encode(errors="replace")).hexdigest()[:8]
 
 
 def plural(count: int, noun: str) -> str:

@@ -8,6 +8,7 @@ from whobroke.model.errors import Skipped
 
 Severity: TypeAlias = Literal["degraded", "critical"]
 Status: TypeAlias = Literal["nominal", "degraded", "critical", "unknown"]
+FixState: TypeAlias = Literal["watching", "validated", "failed", "rolled_back"]
 
 
 class Estimate(Struct):
@@ -76,10 +77,51 @@ class Routing(Struct):
     after: dict[str, dict[str, int]]
 
 
+class FixEvidence(Struct):
+    metric: str
+    where: str
+    what: str
+    unit: str
+    normal: Estimate | None
+    before: Estimate | None
+    after: Estimate | None
+    state: Literal["back", "not back", "unclear", "worse", "expected"]
+
+
+class FixReport(Struct, kw_only=True):
+    id: str
+    incident: str
+    workflow: str
+    component: str
+    kind: str
+    state: FixState
+    reason: str
+    recorded: bool
+    """False for a change that was only seen in the traces, or reported as a deploy."""
+    at: str
+    decided_at: str | None = None
+    rolled_back_at: str | None = None
+    runs: int = 0
+    runs_needed: int | None = None
+    note: str = ""
+    override: str | None = None
+    overridden: list[str] = []
+    evidence: list[FixEvidence] = []
+    confounders: list[ChangeSeen] = []
+    rechecked: list[str] = []
+    undoes: list[str] = []
+
+
+class ReplaySeen(Struct):
+    at: str
+    summary: str
+    record: str
+
+
 class IncidentReport(Struct, kw_only=True):
     id: str
     workflow: str
-    state: Literal["investigating", "diagnosed", "resolved", "accepted"]
+    state: Literal["investigating", "diagnosed", "fixing", "resolved", "accepted"]
     severity: Severity
     summary: str
     fault: str
@@ -100,6 +142,12 @@ class IncidentReport(Struct, kw_only=True):
     cleared: list[Cleared]
     would_settle: list[str]
     next_step: str
+    diagnosed_at: str | None = None
+    fixed_at: str | None = None
+    hours_to: dict[str, float | None] = {}
+    """From the onset: to `detect`, to `diagnose` and to `fix`."""
+    fixes: list[FixReport] = []
+    replays: list[ReplaySeen] = []
 
     @property
     def is_open(self) -> bool:
@@ -188,5 +236,6 @@ class Report(Struct, kw_only=True):
     notices: list[Notice]
     workflows: list[WorkflowReport]
     skipped: Skipped
+    fixes: list[FixReport] = []
     charts: dict[tuple[str, str], Chart] = {}
     """By the incident's id, or else the workflow's name, and the metric."""

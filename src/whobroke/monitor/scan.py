@@ -44,7 +44,7 @@ class Finding(NamedTuple):
     critical: bool
 
 
-class _Levels(NamedTuple):
+class Levels(NamedTuple):
     offset: Floats
     n: Floats
     hours: Floats
@@ -66,9 +66,9 @@ class Scanner:
         ]
         self.rollup = Rollup(watch, lines)
         norms = [watch.series[metric].norm for metric, _ in lines]
-        self._worse = np.array([norm.worse for norm in norms], np.float64)
-        self._least = np.array([norm.least for norm in norms], np.float64)
-        self.allowance = self._worse * np.array([harms.allowance(norm.metric, norm.least) for norm in norms])
+        self.worse = np.array([norm.worse for norm in norms], np.float64)
+        self.least = np.array([norm.least for norm in norms], np.float64)
+        self.allowance = self.worse * np.array([harms.allowance(norm.metric, norm.least) for norm in norms])
         self._shortest = np.array([rules.shortest_window(norm) for norm in norms], np.int64)
         self._limit = np.array([np.nan if norm.limit is None else norm.limit for norm in norms], np.float64)
         self._whole = np.array([self.rollup.index[metric, None] for metric, _ in lines], np.int64)
@@ -84,7 +84,7 @@ class Scanner:
         self._lines_of: dict[Metric, list[int]] = {}
         for number, (metric, _) in enumerate(lines):
             self._lines_of.setdefault(metric, []).append(number)
-        self._cached: tuple[Mapping[Metric, Reference], _Levels] | None = None
+        self._cached: dict[object, Levels] = {}
 
     def bar(self, line: int, window: int) -> float:
         """The z that a line must reach in one of `windows`."""
@@ -93,14 +93,14 @@ class Scanner:
 
     def scan(self, now: int, references: Mapping[Metric, Reference]) -> list[Finding]:
         """The strongest finding for each metric that breaches at hour `now`."""
-        levels = self._levels(references, now)
+        levels = self.levels(references, now)
         if self.watch.clock.batch_hours:
             return self._scan_batch(levels)
         windows = self.windows[: np.searchsorted(self.windows, now) + 1]
         starts = np.maximum(now - windows, 0)
         sums = self.rollup.since(starts, now)
         n = np.maximum(sums[N], 1e-9)
-        harm = self._worse * (sums[RESIDUAL] / n - levels.offset)
+        harm = self.worse * (sums[RESIDUAL] / n - levels.offset)
         usable = (
             self._usable[: len(windows)] & (sums[N] >= rules.MIN_WINDOW_RUNS) & (now - levels.first >= self._shortest)
         )
@@ -108,12 +108,12 @@ class Scanner:
             usable &= starts[:, None] >= levels.first
         found: dict[Metric, Finding] = {}
         for window, line in zip(
-            *np.nonzero(usable & (self._worse * (sums[VALUE] / n - self._limit) > 1e-9)), strict=True
+            *np.nonzero(usable & (self.worse * (sums[VALUE] / n - self._limit) > 1e-9)), strict=True
         ):
             if finding := self._past_limit(line, now - starts[window], sums[:, window, line], levels):
                 found[finding.metric] = finding
         # A cheap test that every true finding passes, then the exact one, then the one that drops hiccups.
-        hopeful = usable & (harm > self._least) & (harm * np.sqrt(n) > 2 * self._sd) & np.isnan(self._limit)
+        hopeful = usable & (harm > self.least) & (harm * np.sqrt(n) > 2 * self._sd) & np.isnan(self._limit)
         at, lines = np.nonzero(hopeful)
         if len(lines):
             margin = self._z(lines, sums[:, at, lines], now - starts[at], levels, now) - self.bars[at, lines]
@@ -126,32 +126,32 @@ class Scanner:
                         found[metric] = finding
         return list(found.values())
 
-    def _scan_batch(self, levels: _Levels) -> list[Finding]:
-        sums, lines = self.rollup.since(np.array([0]), 1)[:, 0], np.arange(len(self._worse))
+    def _scan_batch(self, levels: Levels) -> list[Finding]:
+        sums, lines = self.rollup.since(np.array([0]), 1)[:, 0], np.arange(len(self.worse))
         margin = self._z(lines, sums, self.watch.clock.batch_hours, levels, 1) - rules.batch_bars(self._shares)
         found: dict[Metric, Finding | None] = {}
         for line in np.argsort(-margin, kind="stable"):
             metric, part = self.rollup.lines[line][0], sums[:, line]
             if found.get(metric) or part[N] < rules.MIN_WINDOW_RUNS:
                 continue
-            if self._worse[line] * (part[VALUE] / part[N] - self._limit[line]) > 1e-9:
+            if self.worse[line] * (part[VALUE] / part[N] - self._limit[line]) > 1e-9:
                 found[metric] = self._past_limit(line, 1, part, levels)
             elif margin[line] > 0 and np.isnan(self._limit[line]):
                 found[metric] = self._if_harmful(line, 1, part, margin[line] + 4, levels, 1)
         return list(filter(None, found.values()))
 
-    def _past_limit(self, line: int, hours: int, sums: Floats, levels: _Levels) -> Finding | None:
+    def _past_limit(self, line: int, hours: int, sums: Floats, levels: Levels) -> Finding | None:
         """A user's own threshold moves with a level that has been accepted."""
-        metric, worse = self.rollup.lines[line][0], self._worse[line]
+        metric, worse = self.rollup.lines[line][0], self.worse[line]
         if worse * (sums[VALUE] / sums[N] - levels.offset[line] - self._limit[line]) <= 1e-9:
             return None
         shift = float(sums[VALUE] / sums[N] - self.rollup.baseline_mean[line])
-        return Finding(metric, None, int(hours), shift, 4.0, harms.is_critical(metric, shift, self._least[line]))
+        return Finding(metric, None, int(hours), shift, 4.0, harms.is_critical(metric, shift, self.least[line]))
 
-    def _lasting(self, line: int, start: int, now: int, bar: float, levels: _Levels) -> Finding | None:
+    def _lasting(self, line: int, start: int, now: int, bar: float, levels: Levels) -> Finding | None:
         """The finding, if it stands without its worst hours and has not already passed."""
         hourly = self.rollup.hourly(line, start, now, now)
-        excess = self._worse[line] * (hourly[RESIDUAL] - levels.offset[line] * hourly[N])
+        excess = self.worse[line] * (hourly[RESIDUAL] - levels.offset[line] * hourly[N])
         hours = now - start
         if hours <= 4:  # Too short to leave pairs of hours out, so each hour must show it by itself.
             if self._z(line, hourly, 1, levels, now).min() < 0.55 * bar:
@@ -159,7 +159,7 @@ class Scanner:
             sums = hourly.sum(axis=1) - hourly[:, np.argmax(excess / np.maximum(hourly[N], 1))] * (hours > 1)
         else:
             prone = self.rollup.lines[line][0].kind != "score"
-            kept = without_hiccups(hourly, self._worse[line], self.rollup.noise.pick(line), prone)
+            kept = without_hiccups(hourly, self.worse[line], self.rollup.noise.pick(line), prone)
             if np.count_nonzero(hourly[N, kept] > 0.5) < 2:  # A burst of runs has not lasted, however long the window.
                 return None
             sums = hourly[:, kept].sum(axis=1)
@@ -170,21 +170,19 @@ class Scanner:
             return None
         return self._if_harmful(line, hours, sums, z, levels, now)
 
-    def _if_harmful(self, line: int, hours: int, sums: Floats, z: float, levels: _Levels, now: int) -> Finding | None:
+    def _if_harmful(self, line: int, hours: int, sums: Floats, z: float, levels: Levels, now: int) -> Finding | None:
         shift = float(sums[RESIDUAL] / sums[N] - levels.offset[line])
         whole = self.rollup.hourly(self._whole[line], now - hours, now, now).sum(axis=1)
         mix = max(
             abs((each[VALUE] - each[RESIDUAL]) / each[N] - self.rollup.baseline_mean[at])
             for each, at in ((sums, line), (whole, self._whole[line]))
         )
-        if self._worse[line] * shift <= self._least[line] + _MIX_MARGIN * mix:
+        if self.worse[line] * shift <= self.least[line] + _MIX_MARGIN * mix:
             return None
         metric, segment = self.rollup.lines[line]
-        return Finding(
-            metric, segment, int(hours), shift, float(z), harms.is_critical(metric, shift, self._least[line])
-        )
+        return Finding(metric, segment, int(hours), shift, float(z), harms.is_critical(metric, shift, self.least[line]))
 
-    def _z(self, lines: Ints | int, sums: Floats, hours: Ints | float | None, levels: _Levels, now: int) -> Floats:
+    def _z(self, lines: Ints | int, sums: Floats, hours: Ints | float | None, levels: Levels, now: int) -> Floats:
         """How surely the shift is past its allowance. Positive in the direction of harm."""
         n, offset = np.maximum(sums[N], 1e-9), levels.offset[lines] + levels.allowance[lines]
         seen = Comparison(
@@ -196,15 +194,15 @@ class Scanner:
             levels.hours[lines],
             self.watch.cluster_size(now),
         )
-        z: Floats = self._worse[lines] * z_score(self.rollup.noise.pick(lines), seen)
+        z: Floats = self.worse[lines] * z_score(self.rollup.noise.pick(lines), seen)
         return z
 
-    def _levels(self, references: Mapping[Metric, Reference], now: int) -> _Levels:
-        if self._cached and self._cached[0] == references:
-            return self._cached[1]
-        count, clock = len(self._worse), self.watch.clock
+    def levels(self, references: Mapping[Metric, Reference], now: int) -> Levels:
+        if cached := self._cached.get(key := tuple(references.items())):
+            return cached
+        count, clock = len(self.worse), self.watch.clock
         hours = np.full(count, self.watch.baseline.hours)
-        levels = _Levels(
+        levels = Levels(
             np.zeros(count), self.rollup.baseline_n.copy(), hours, np.zeros(count, np.int64), self.allowance.copy()
         )
         for metric, reference in references.items():
@@ -216,9 +214,9 @@ class Scanner:
                 levels.offset[lines], levels.n[lines] = sums[RESIDUAL] / np.maximum(sums[N], 1), sums[N]
                 levels.hours[lines] = end - start
                 if reference.faulty:  # A fault's own effect varies with the traffic and from day to day.
-                    more = 0.5 * self._least[lines] + 0.35 * np.abs(levels.offset[lines])
-                    levels.allowance[lines] += self._worse[lines] * more
-        self._cached = references, levels
+                    more = 0.5 * self.least[lines] + 0.35 * np.abs(levels.offset[lines])
+                    levels.allowance[lines] += self.worse[lines] * more
+        self._cached = dict([*list(self._cached.items())[-15:], (key, levels)])
         return levels
 
     def share_of_shift(self, finding: Finding, start: int, stop: int, now: int) -> float:
@@ -230,15 +228,15 @@ class Scanner:
 
     def improved(self, now: int, references: Mapping[Metric, Reference]) -> dict[Metric, Reference]:
         """The metrics that have been clearly better for a whole week, each with that week as its new level."""
-        levels, start = self._levels(references, now), now - _IMPROVED_FOR
+        levels, start = self.levels(references, now), now - _IMPROVED_FOR
         if start < 0:
             return {}
         lines = np.flatnonzero((self._whole == np.arange(len(self._whole))) & (levels.first <= start))
         since = self.rollup.since(np.array([start, start + 48, now - 48, now]), now)[:, :, lines]
         better = self._z(lines, since[:, 0], _IMPROVED_FOR, levels, now) < -5
         for part in np.moveaxis(-np.diff(since, axis=1), 1, 0):
-            gain = -self._worse[lines] * (part[RESIDUAL] / np.maximum(part[N], 1) - levels.offset[lines])
-            better &= gain > self._least[lines]
+            gain = -self.worse[lines] * (part[RESIDUAL] / np.maximum(part[N], 1) - levels.offset[lines])
+            better &= gain > self.least[lines]
         time = self.watch.clock.time(now)
         return {
             self.rollup.lines[line][0]: Reference(time, time - _IMPROVED_FOR * HOUR, time) for line in lines[better]
@@ -252,26 +250,26 @@ class Scanner:
         hourly = self.rollup.hourly(line, onset, now, now)
         start, end = (max(0, self.watch.clock.hour(time)) for time in (reference.start, reference.end))
         before = self.rollup.hourly(line, start, end, now).sum(axis=1)
-        excess = self._worse[line] * (hourly[RESIDUAL] - before[RESIDUAL] / max(before[N], 1) * hourly[N])
+        excess = self.worse[line] * (hourly[RESIDUAL] - before[RESIDUAL] / max(before[N], 1) * hourly[N])
         windows = _RECOVERY_WINDOWS[(self._shortest[line] <= _RECOVERY_WINDOWS) & (now - onset > _RECOVERY_WINDOWS)]
         n, total = np.cumsum(hourly[N, ::-1]), np.cumsum(excess[::-1])
         for window in windows:
             late, early = total[window - 1] / max(n[window - 1], 1), abs(finding.shift)
-            if n[window - 1] < rules.MIN_WINDOW_RUNS or late > min(0.6 * self._least[line], 0.3 * early):
+            if n[window - 1] < rules.MIN_WINDOW_RUNS or late > min(0.6 * self.least[line], 0.3 * early):
                 continue
             # It must be surely better than a small harm. The shift that was found overstates a mild fault.
-            half = self._worse[line] * np.clip(early / 2, self._least[line], 2 * self._least[line])
+            half = self.worse[line] * np.clip(early / 2, self.least[line], 2 * self.least[line])
             sums = hourly[:, -window:].sum(axis=1)
-            level = sums[VALUE] / sums[N] - self._worse[line] * late + half
-            seen = Comparison(level, self._worse[line] * late - half, sums[N], window, 1e9, 1e9)
-            back = self._worse[line] * z_score(self.rollup.noise.pick(line), seen) < -2.8
+            level = sums[VALUE] / sums[N] - self.worse[line] * late + half
+            seen = Comparison(level, self.worse[line] * late - half, sums[N], window, 1e9, 1e9)
+            back = self.worse[line] * z_score(self.rollup.noise.pick(line), seen) < -2.8
             if back and (reference.end or not self._lingers(finding.metric, now - window, now)):
                 return now - 1 - int(np.argmin(total - n * early / 2))
         return None
 
     def _lingers(self, metric: Metric, start: int, now: int) -> bool:
         """Whether some segment is still harmed, though the metric as a whole looks well."""
-        lines, levels = np.array(self._lines_of[metric]), self._levels({}, now)
+        lines, levels = np.array(self._lines_of[metric]), self.levels({}, now)
         sums = self.rollup.since(np.array([start]), now)[:, 0, lines]
-        harm = self._worse[lines] * sums[RESIDUAL] / np.maximum(sums[N], 1)
-        return bool(np.any((harm > self._least[lines]) & (self._z(lines, sums, now - start, levels, now) > 1.5)))
+        harm = self.worse[lines] * sums[RESIDUAL] / np.maximum(sums[N], 1)
+        return bool(np.any((harm > self.least[lines]) & (self._z(lines, sums, now - start, levels, now) > 1.5)))

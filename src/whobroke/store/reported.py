@@ -1,16 +1,16 @@
-"""What people and jobs report: changes, acceptances and gauges."""
+"""What people and jobs report: decisions and gauges."""
 
 import msgspec
 
 from whobroke.model.case import Gauge
-from whobroke.model.change import Acceptance, Announcement, Decisions
+from whobroke.model.change import TABLES, Decision, Decisions
 from whobroke.model.packing import pack
 from whobroke.store.database import Store
 
 
-def add_decision(store: Store, decision: Announcement | Acceptance) -> bool:
+def add_decision(store: Store, decision: Decision) -> bool:
     """Whether it is new."""
-    kind = "change" if isinstance(decision, Announcement) else "accepted"
+    kind = TABLES[type(decision)]
     body = msgspec.json.encode(msgspec.msgpack.decode(pack(decision))).decode()
     added = bool(store.rows("INSERT OR IGNORE INTO decisions (kind, body) VALUES (?, ?) RETURNING 1", kind, body))
     if added:
@@ -19,13 +19,9 @@ def add_decision(store: Store, decision: Announcement | Acceptance) -> bool:
 
 
 def decisions(store: Store) -> Decisions:
-    found = Decisions()
-    for kind, body in store.rows("SELECT kind, body FROM decisions ORDER BY number"):
-        if kind == "change":
-            found.change.append(msgspec.json.decode(body, type=Announcement))
-        else:
-            found.accepted.append(msgspec.json.decode(body, type=Acceptance))
-    return found
+    shapes = {table: shape for shape, table in TABLES.items()}
+    rows = store.rows("SELECT kind, body FROM decisions ORDER BY number")
+    return Decisions.of(msgspec.json.decode(body, type=shapes[kind]) for kind, body in rows)
 
 
 def add_gauges(store: Store, gauges: list[Gauge]) -> None:

@@ -1,0 +1,104 @@
+"""A simulated fault, diagnosed by the ordinary loop, and how its history goes on after each kind of fix."""
+
+import dataclasses
+import pickle
+import random
+from collections.abc import Iterator
+from copy import deepcopy
+from functools import cached_property
+from itertools import islice, takewhile
+from pathlib import Path
+
+import zstandard
+
+from benchmarks.simulation.systems import BASELINE_DAYS, Deploy, Fault, add_faults, draw_system
+from benchmarks.simulation.traffic import START, play
+from benchmarks.simulation.trials import FAULTY_DAYS, SETTINGS
+from whobroke.debug.confidence import GATE
+from whobroke.debug.incident import Incident
+from whobroke.loop.replay import Replay
+from whobroke.loop.tick import tick
+from whobroke.measure.record import record_of
+from whobroke.measure.table import Table, TableBuilder
+from whobroke.model.clock import DAY, HOUR, next_hour
+
+KINDS = ("real", "useless", "half", "harmful")
+_LONGEST = 380
+
+
+class Story:
+    """The fix comes 2 to 24 hours after the gate would first have let it through."""
+
+    def __init__(self, seed: int, cache: Path | None) -> None:
+        self.seed, self._cache = seed, cache
+        self.system = system = draw_system(seed, BASELINE_DAYS + FAULTY_DAYS)
+        add_faults(system)
+        later = draw_system(seed, _LONGEST)
+        system.deploys += [each for each in later.deploys if each.day > system.days]
+        system.hiccups += [each for each in later.hiccups if each[0] > system.days]
+
+    def _kept(self, name: str, make):
+        path = self._cache and self._cache / f"{self.seed}-{name}.zst"
+        if path and path.exists():
+            return pickle.loads(zstandard.decompress(path.read_bytes()))
+        made = make()
+        if path:
+            path.write_bytes(zstandard.compress(pickle.dumps(made), 1))
+        return made
+
+    @cached_property
+    def _records(self) -> list:
+        return [record_of(run, SETTINGS) for run in play(self.system)]
+
+    @cached_property
+    def diagnosed(self) -> tuple[str, str, int, int] | None:
+        """The incident's id, its culprit, its onset and the time of the fix. None if the gate never opens."""
+        return self._kept("diagnosed", self._diagnose)
+
+    def _diagnose(self) -> tuple[str, str, int, int] | None:
+        table, until = self._built(TableBuilder("simulated", SETTINGS), self._records).build(), START + 14 * DAY
+        replay = Replay(table, SETTINGS, next_hour(int(table.end.max())), table.changes, last_tick=until)
+        replay.until(until)
+        state, delay = replay.state, int(random.Random(f"fix/{self.seed}").uniform(2, 24) * HOUR)
+        for now in range(replay.data.watch.clock.origin + HOUR, replay.now - DAY, HOUR):
+            state = tick(state, replay.data, now)[0]
+            for incident in filter(lambda each, now=now: self._is_named(each, now), state.open):
+                return incident.id, incident.culprit.name, incident.timed.onset, now + delay
+        return None
+
+    def _is_named(self, incident: Incident, now: int) -> bool:
+        true = any(f.component == incident.culprit.name and START + f.onset * DAY < now for f in self.system.faults)
+        return true and incident.confidence >= GATE and not incident.excuse
+
+    @staticmethod
+    def _built(builder: TableBuilder, records) -> TableBuilder:
+        for record in records:
+            builder.add(record)
+        return builder
+
+    @cached_property
+    def _before(self) -> TableBuilder:
+        earlier = takewhile(lambda record: record.run.start < self.diagnosed[3], self._records)
+        return self._built(TableBuilder("simulated", SETTINGS), earlier)
+
+    def table(self, kind: str, runs: int) -> Table:
+        return self._kept(
+            f"{kind}-{runs}", lambda: self._built(deepcopy(self._before), self._after(kind, runs)).build()
+        )
+
+    def _after(self, kind: str, runs: int) -> Iterator:
+        """A half fix halves the fault. A harmful one removes it, and makes the component fail or crawl instead."""
+        _, culprit, _, at = self.diagnosed
+        day, system = (at - START) / DAY, dataclasses.replace(self.system, days=_LONGEST)
+        (fault,) = (each for each in system.faults if each.component == culprit)
+        is_agent = culprit.startswith("agent")
+        harms = ("crashes", "verbose") if is_agent else ("fails", "slow")
+        left = {
+            "real": [],
+            "useless": [fault],
+            "half": [dataclasses.replace(fault, strength=fault.strength / 2)],
+            "harmful": [Fault(harms[fault.kind == harms[0]], culprit, day, 0.7)],
+        }
+        system.faults = [each for each in system.faults if each is not fault] + left[kind]
+        system.deploys = sorted([*system.deploys, *[Deploy(day, culprit)] * is_agent], key=lambda each: each.day)
+        return (record_of(run, SETTINGS) for run in islice(play(system, day), runs))

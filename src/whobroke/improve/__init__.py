@@ -1,0 +1,1 @@
+"""Fixes: the gate before one, and the proof after it."""

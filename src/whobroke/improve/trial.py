@@ -1,0 +1,157 @@
+"""A fix at one hour: what it has mended, what it has harmed, and what is another fault's doing."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from whobroke.debug.blame import Debugger
+from whobroke.debug.incident import Breach, Incident
+from whobroke.improve.fix import Fix
+from whobroke.improve.proof import Proof, Standing
+from whobroke.model.clock import HOUR
+from whobroke.model.metric import EXPENSE, Metric
+from whobroke.model.text import listing, plural
+from whobroke.model.verdict import FixState
+from whobroke.monitor.rules import covers
+from whobroke.monitor.scan import Reference, Scanner
+
+
+@dataclass
+class Trial:
+    fix: Fix
+    incident: Incident
+    others: Sequence[Incident]
+    waiting: Sequence[Breach]
+    references: Mapping[Metric, Reference]
+    scanner: Scanner
+    debugger: Debugger
+    now: int
+    """An hour."""
+
+    def __post_init__(self) -> None:
+        fix, breaches = self.fix, self.incident.breaches
+        ongoing = [each for each in breaches if (each.recovered or fix.at) >= fix.at - 12 * HOUR] or breaches
+        self.proof = Proof(self.scanner, ongoing, fix.since, self.now)
+        self._pairs = list(zip(self.proof.breaches, self.proof.standings(), strict=True))
+        self.shared = {s.metric: other.id for _, s in self._pairs if s.state != "back" and (other := self._harmer(s))}
+        """Metrics that are not back, and that another incident's fault may be harming, with its id."""
+        if all(standing.metric in self.shared for _, standing in self._pairs):
+            self._judged = self._pairs
+        else:
+            self._judged = [pair for pair in self._pairs if pair[1].metric not in self.shared]
+
+    def _harmer(self, standing: Standing) -> Incident | None:
+        metric = standing.metric
+        for other in (each for each in self.others if each.closed is None and each.culprit != self.fix.component):
+            harms = [breach.finding.metric for breach in other.breaches]
+            felt = metric.family in EXPENSE or any(each.family not in EXPENSE for each in harms)
+            reached = not metric.agent or metric.agent in self.debugger.structure.reach(other.culprit)
+            if metric in harms or (felt and reached and metric.component != self.fix.component):
+                return other
+        return None
+
+    @property
+    def not_back(self) -> list[Breach]:
+        return [breach for breach, standing in self._judged if standing.state == "not back"]
+
+    @property
+    def mended(self) -> list[Breach]:
+        """The component's own, if all of them are."""
+        own = [pair for pair in self._judged if pair[1].metric.component == self.fix.component]
+        return [] if any(s.state != "back" for _, s in own) else [breach for breach, s in own if s.gone]
+
+    @property
+    def has_failed(self) -> bool:
+        return any(s.state == "not back" and not (s.improved and s.metric in self.shared) for _, s in self._judged)
+
+    def _is_expected(self, metric: Metric) -> bool:
+        meant = any(standing.metric == metric for _, standing in self._pairs)
+        return not meant and any(covers(each, metric) for each in (self.fix.record.expect if self.fix.record else ()))
+
+    @cached_property
+    def _worse(self) -> list[Metric]:
+        return self.proof.worse(self.references)
+
+    @cached_property
+    def regressions(self) -> list[Metric]:
+        """New breaches that began with the fix: blamed on its component, or in its reach with no other reason."""
+        fix, meant = self.fix, {standing.metric for _, standing in self._pairs}
+        return [
+            breach.finding.metric
+            for incident in (self.incident, *self.others)
+            if incident.closed is None and not incident.excuse
+            for breach in incident.breaches
+            if breach.opened > fix.since and not breach.recovered and breach.finding.metric not in meant
+            if not self._is_expected(breach.finding.metric) and self._is_our_doing(breach)
+        ]
+
+    def _is_our_doing(self, breach: Breach) -> bool:
+        fix, diagnosis, metric = self.fix, breach.diagnosis, breach.finding.metric
+        blamed = diagnosis.suspects[0].component
+        began = diagnosis.borrowed or diagnosis.earliest - 3 * HOUR <= fix.since <= diagnosis.latest + 3 * HOUR
+        if not (began and metric in self._worse):
+            return False
+        if blamed == fix.component:
+            return True
+        changed = any(
+            change.component == blamed.name and diagnosis.earliest - HOUR <= change.time <= diagnosis.latest + HOUR
+            for change in self.debugger.changes
+        )
+        reached = blamed.kind == "agent" and blamed.name in self.debugger.structure.reach(fix.component)
+        return reached and not (changed or diagnosis.borrowed) and self.proof.was_well(breach)
+
+    @cached_property
+    def doubts(self) -> list[Metric]:
+        """What looks worse, and has no explanation yet."""
+        reach = self.debugger.structure.reach(self.fix.component)
+        unsettled = {breach.finding.metric for breach in self.waiting}
+        settled = {b.finding.metric for each in (self.incident, *self.others) for b in each.breaches} - unsettled
+        meant = {standing.metric for _, standing in self._judged}
+        return [
+            metric
+            for metric in self._worse
+            if not self._is_expected(metric) and (metric in meant or metric not in settled)
+            if metric.component == self.fix.component or (not self.others and metric.agent in ("", *reach))
+        ]
+
+    @property
+    def is_proven(self) -> bool:
+        standings = [standing for _, standing in self._judged]
+        return (
+            all(each.state == "back" for each in standings)
+            and any(each.gone for each in standings)
+            and self.proof.lasted([standing for _, standing in self._pairs])
+            and not self.doubts
+            and not self.proof.unguarded(self.fix.component, self.references)
+        )
+
+    def concluded(self, state: FixState, time: int | None) -> Fix:
+        return self.fix._replace(
+            state=state,
+            decided=time,
+            reason=self._reason(state),
+            standings=tuple(standing for _, standing in self._judged),
+            worse=tuple(dict.fromkeys([*self.regressions, *self.doubts])),
+            expected=tuple(filter(self._is_expected, self._worse)),
+        )
+
+    def _reason(self, state: FixState) -> str:
+        def names(metrics: Sequence[Metric]) -> str:
+            return listing([metric.name for metric in dict.fromkeys(metrics)], 3)
+
+        runs, standings = plural(self.proof.runs, "run"), [standing for _, standing in self._judged]
+        if state == "validated":
+            aside = f" Another fault may still harm {names(list(self.shared))}." if self.shared else ""
+            return f"After {runs}, what breached is back within its bounds, and nothing else got worse.{aside}"
+        if state == "failed" and self.regressions:
+            return f"It is a regression: since the fix, {names(self.regressions)} got worse."
+        if state == "failed":
+            how = "better, but still" if any(each.improved for each in standings) else "still"
+            return f"After {runs}, {how} out of bounds: {names([each.finding.metric for each in self.not_back])}."
+        if not self.proof.runs:
+            return "No run has been judged since."
+        if unclear := [each.metric for each in standings if each.state != "back"]:
+            return f"After {runs}, not yet shown to be back: {names(unclear)}."
+        if self.doubts:
+            return f"After {runs}, what breached looks well, but {names(self.doubts)} may have got worse."
+        return f"After {runs} all looks well, but that is too few, or too short a time, to be sure."

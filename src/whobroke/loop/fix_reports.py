@@ -1,0 +1,171 @@
+"""Fixes as a report shows them, and what they add to their incidents."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from whobroke.debug import figures
+from whobroke.debug.incident import Incident
+from whobroke.improve.fix import Fix
+from whobroke.loop import fixing
+from whobroke.loop.replay import Replay
+from whobroke.loop.state import Data, State
+from whobroke.model.change import FixRecord
+from whobroke.model.clock import HOUR, LATEST, from_datetime, iso, parse_time
+from whobroke.model.metric import Metric
+from whobroke.model.text import listing, plural
+from whobroke.model.verdict import FixEvidence, FixReport, IncidentReport, Notice, ReplaySeen
+from whobroke.monitor.baseline import Segment
+from whobroke.monitor.series import REFERENCE
+
+
+def add_fixes(replay: Replay, incidents: Sequence[IncidentReport]) -> list[FixReport]:
+    """The workflow's fixes, with those whose time is yet to come. Each is also put into its incident."""
+    state = fixing.take_up(replay.state, replay.data, LATEST) if replay.data else replay.state
+    found = [_report(fix, home, state, replay) for fix in state.fixes if (home := fixing.home_of(fix, state))]
+    known = {each.id for each in found}
+    found += [_homeless(record, replay) for record in replay.decisions.fix if record.id not in known]
+    found.sort(key=lambda each: each.at)
+    for report in incidents:
+        incident = next(each for each in state.incidents if each.id == report.id)
+        report.fixes = [each for each in found if each.incident == report.id]
+        report.replays = [
+            ReplaySeen(iso(from_datetime(each.at)), each.summary, each.record)
+            for each in replay.decisions.replay
+            if incident.is_called(each.incident, each.culprit, from_datetime(each.since))
+        ]
+        _conclude(report)
+    return found
+
+
+def _conclude(incident: IncidentReport) -> None:
+    incident.fixed_at = next((fix.at for fix in reversed(incident.fixes) if fix.state == "validated"), None)
+    times = {"detect": incident.detected_at, "diagnose": incident.diagnosed_at, "fix": incident.fixed_at}
+    onset = parse_time(incident.onset)
+    incident.hours_to = {k: round((parse_time(t) - onset) / HOUR, 1) if t else None for k, t in times.items()}
+    latest = next((fix for fix in reversed(incident.fixes) if fix.recorded), None)
+    if not incident.is_open:
+        if incident.fixed_at and not incident.accepted_because:
+            incident.next_step = "None: the fix is validated."
+    elif any(fix.recorded and fix.state == "watching" for fix in incident.fixes):
+        incident.state = "fixing"
+        incident.next_step = "Change nothing else on this path until the fix has its verdict."
+    elif latest and latest.state == "failed":
+        incident.next_step = f"Roll the failed fix back: `whobroke fix rollback {latest.id}`. {incident.next_step}"
+
+
+def _described(record: FixRecord, incident: str) -> FixReport:
+    return FixReport(
+        id=record.id,
+        incident=incident,
+        workflow=record.workflow,
+        component=record.component,
+        kind=record.kind,
+        state="watching",
+        reason="",
+        recorded=True,
+        at=iso(from_datetime(record.at)),
+        note=record.note,
+        override=record.override or None,
+        overridden=list(record.overridden),
+    )
+
+
+def _homeless(record: FixRecord, replay: Replay) -> FixReport:
+    report = _described(record, record.incident)
+    report.reason = "It cannot be judged: with these runs and this baseline, its incident does not show."
+    for rollback in (each for each in replay.decisions.rollback if each.fix == record.id):
+        report.state, report.rolled_back_at = "rolled_back", iso(from_datetime(rollback.at))
+        report.reason = f"Rolled back: {rollback.reason}."
+    return report
+
+
+def _report(fix: Fix, incident: Incident, state: State, replay: Replay) -> FixReport:
+    data, needed = replay.data_of(incident), None
+    undone = from_datetime(fix.rollback.at) if fix.rollback else LATEST
+    end = fix.decided or min(replay.now, replay.last_tick, undone)
+    if data.watch.clock.batch_hours:
+        fix = fix._replace(reason="Two batches have no time after the fix. Give the history, with --baseline-until.")
+    elif fix.decided is None:
+        trial = fixing.trial_of(fix, incident, state, data, end)
+        fix = trial.concluded(fix.state, None)
+        if incident.accepted:
+            fix = fix._replace(reason="The incident was accepted, so there is nothing left to prove.")
+        elif fix.state == "watching":
+            needed = trial.proof.runs_needed(fix.component, state.references)
+            more = f"About {plural(needed, 'more run')} would do" if needed else "Half a year of runs might not do"
+            fix = fix._replace(reason=f"{fix.reason} {more}, if it works.")
+    report = _described(fix.record, incident.id) if fix.record else _unrecorded(fix, incident.id, replay)
+    report.state, report.reason, report.runs_needed = fix.state, fix.reason, needed
+    report.decided_at, report.rechecked = iso(fix.decided) if fix.decided else None, list(fix.rechecked)
+    if fix.rollback:
+        report.rolled_back_at = iso(undone)
+        report.reason = f"Rolled back: {fix.rollback.reason}. {fix.reason if fix.decided else ''}".strip()
+    hours = data.watch.hour
+    report.runs = int(((hours > data.hour(fix.since - 1)) & (hours < data.hour(end))).sum())
+    report.evidence = list(_evidence(fix, incident, data, end))
+    report.confounders = [
+        figures.change_seen(change)
+        for change in data.changes
+        if fix.at - 6 * HOUR * (change.component != fix.component.name) <= change.time <= end
+        if change.component != fix.component.name or change.time > fix.since + 2 * HOUR
+    ][:20]
+    report.undoes = [other.id for other in state.fixes if other.at < fix.at and _undoes(fix, other, state)]
+    return report
+
+
+def _unrecorded(fix: Fix, incident: str, replay: Replay) -> FixReport:
+    return FixReport(
+        id=fix.id,
+        incident=incident,
+        workflow=replay.table.workflow,
+        component=fix.component.name,
+        kind=fix.kind,
+        state=fix.state,
+        reason="",
+        recorded=False,
+        at=iso(fix.at),
+        note=fix.note,
+    )
+
+
+def _evidence(fix: Fix, incident: Incident, data: Data, end: int) -> Iterator[FixEvidence]:
+    watch, fixed = data.watch, data.hour(fix.since - 1)
+    rows: dict[Metric, tuple[Segment, Literal["back", "not back", "unclear", "worse", "expected"]]] = {
+        **dict.fromkeys(fix.expected[:4], (None, "expected")),
+        **dict.fromkeys(fix.worse[:8], (None, "worse")),
+    }
+    rows = {each.metric: (each.segment, each.state) for each in fix.standings} | rows
+    periods = (
+        watch.hour == REFERENCE,
+        (watch.hour >= max(0, data.hour(incident.timed.onset))) & (watch.hour < fixed),
+        (watch.hour > fixed) & (watch.hour < data.hour(end)),
+    )
+    for metric, (segment, state) in rows.items():
+        if metric in watch.series:
+            normal, before, after = (figures.estimate(watch, metric, each & watch.members(segment)) for each in periods)
+            where = figures.where(metric) + (f", {'='.join(segment)}" if segment else "")
+            yield FixEvidence(
+                metric.name, where, metric.words, figures.unit(watch, metric), normal, before, after, state
+            )
+
+
+def _undoes(fix: Fix, earlier: Fix, state: State) -> bool:
+    """Whether something that the earlier fix had brought back breached again with this one."""
+    mended = {each.metric for each in earlier.standings if each.state == "back"}
+    return any(
+        breach.finding.metric in mended
+        and breach.opened > fix.since
+        and breach.diagnosis.earliest - 3 * HOUR <= fix.since <= breach.diagnosis.latest + 3 * HOUR
+        for incident in state.incidents
+        for breach in incident.breaches
+    ) or bool(mended.intersection(fix.worse))
+
+
+def undoing_notices(fixes: Sequence[FixReport]) -> Iterator[Notice]:
+    for fix in (each for each in fixes if each.undoes and each.state != "rolled_back"):
+        earlier = [each for each in fixes if each.id in fix.undoes]
+        names = listing([f"{each.id} ({each.component})" for each in earlier])
+        again = any(each.undoes or any(row.state == "worse" for row in each.evidence) for each in earlier)
+        step = " They keep undoing each other: test the next change against both faults." if again else ""
+        text = f"The fix {fix.id} ({fix.component}) brought back what {names} had mended.{step}"
+        yield Notice(fix.workflow, "fixes_undone", text)
