@@ -17,6 +17,10 @@ _log: Final = logging.getLogger("whobroke")
 _UNSET: Final[Any] = object()
 _CAPTURE: Final = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 
+stand_in: Callable[[str, Any, Any], Any] | None = None
+"""Set only by a replay. Given a tool's name, arguments and function, it returns what to call, or raises."""
+decorated_tools: Final[set[str]] = set()
+
 
 class Step:
     """An agent's turn or a tool call: a decorator, or a context manager on which to set `output`."""
@@ -26,8 +30,11 @@ class Step:
         self._kind, self._name, self._input, self._version, self._content = (kind, name, given, version, content)
         self._span: trace.Span = trace.INVALID_SPAN
         self._current: AbstractContextManager[object]
+        self._decorates = False
 
     def __enter__(self) -> Self:
+        if self._kind == "tool" and stand_in and not self._decorates:
+            stand_in(self._name or self._kind, self._input, None)
         self._start()
         self._current = trace.use_span(self._span)
         self._current.__enter__()
@@ -45,24 +52,32 @@ class Step:
 
     def __call__(self, function: F) -> F:
         name = self._name or getattr(function, "__name__", type(function).__name__)
+        if self._kind == "tool" and len(decorated_tools) < 10_000:
+            decorated_tools.add(name)
 
         def step(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Step:
             given = _arguments(function, args, kwargs, unwrap=self._kind == "agent")
-            return Step(self._kind, name, given, self._version, self._content)
+            made = Step(self._kind, name, given, self._version, self._content)
+            made._decorates = True
+            return made
+
+        def chosen(each: Step) -> Callable[..., Any]:
+            return stand_in(name, each._input, function) if self._kind == "tool" and stand_in else function
 
         def call(*args: Any, **kwargs: Any) -> Any:
             with step(args, kwargs) as each:
-                each.output = function(*args, **kwargs)
+                each.output = chosen(each)(*args, **kwargs)
                 return each.output
 
         async def awaited(*args: Any, **kwargs: Any) -> Any:
             with step(args, kwargs) as each:
-                each.output = await function(*args, **kwargs)
+                each.output = await chosen(each)(*args, **kwargs)
                 return each.output
 
         # A generator's span is current only while its own code runs, never in the code that consumes it.
         def stream(*args: Any, **kwargs: Any) -> Iterator[Any]:
-            with step(args, kwargs)._streaming() as (span, parts), closing(function(*args, **kwargs)) as source:
+            each = step(args, kwargs)
+            with each._streaming() as (span, parts), closing(chosen(each)(*args, **kwargs)) as source:
                 sent = None
                 while True:
                     with trace.use_span(span):
@@ -73,8 +88,8 @@ class Step:
                     sent = yield parts[-1]
 
         async def async_stream(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-            with step(args, kwargs)._streaming() as (span, parts):
-                async with aclosing(function(*args, **kwargs)) as source:
+            with (each := step(args, kwargs))._streaming() as (span, parts):
+                async with aclosing(chosen(each)(*args, **kwargs)) as source:
                     sent = None
                     while True:
                         with trace.use_span(span):
@@ -126,7 +141,7 @@ class Step:
         allowed = self._content and os.environ.get(_CAPTURE, "").lower() not in ("false", "no_content")
         if value is _UNSET or not (allowed and self._span.is_recording()):
             return
-        text = value if isinstance(value, str) else json.dumps(value, default=_plain, ensure_ascii=False)
+        text = as_recorded(value)
         if self._kind == "tool":
             self._span.set_attribute(tool_key, text)
         else:
@@ -183,6 +198,10 @@ def _arguments(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict
         return _UNSET
     named = {name: value for name, value in bound.items() if name not in ("self", "cls")}
     return next(iter(named.values())) if unwrap and len(named) == 1 else named
+
+
+def as_recorded(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, default=_plain, ensure_ascii=False)
 
 
 def _plain(value: Any) -> Any:

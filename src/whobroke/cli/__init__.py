@@ -9,10 +9,14 @@ import click
 
 from whobroke.cli.baseline import baseline
 from whobroke.cli.check import check
+from whobroke.cli.contracts import contract
 from whobroke.cli.decide import change, incident
 from whobroke.cli.demo import demo
 from whobroke.cli.evals import eval_group
+from whobroke.cli.explain import explain
+from whobroke.cli.fixes import fix
 from whobroke.cli.look import doctor, runs
+from whobroke.cli.replay import replay
 from whobroke.cli.serve import alert, mcp, serve
 from whobroke.cli.store import import_, store_group
 from whobroke.model.errors import InputError
@@ -26,7 +30,11 @@ from whobroke.model.text import printable
         runs,
         doctor,
         baseline,
+        explain,
         incident,
+        fix,
+        contract,
+        replay,
         change,
         eval_group,
         serve,

@@ -70,11 +70,11 @@ def check(
     sys.exit(fails_gate(report, replays, fail_on == "critical", patterns) or (require_evidence and unknown))
 
 
-def print_report(report: "Report", html: Path | None, as_json: bool) -> None:
+def print_report(report: "Report", html: Path | None, as_json: bool, more: dict[str, object] | None = None) -> None:
     if as_json:
         from whobroke.report.jsonout import report_json
 
-        print(report_json(report))
+        print(report_json(report, **(more or {})))
     else:
         from whobroke.report.check_text import render
 

@@ -14,6 +14,7 @@ from whobroke.cli.options import (
     decisions_option,
     json_option,
     reads_runs,
+    store_of,
     store_option,
 )
 from whobroke.cli.output import say, show
@@ -145,6 +146,31 @@ def accept(selection: "Selection", incident_id: str, choice: BaselineChoice, rea
 
 def _accepted(decision: "Acceptance") -> str:
     return f"Accepted {decision.incident}. Now normal: {listing(list(decision.metrics), 8)}."
+
+
+@incident.command()
+@click.argument("incident_id", metavar="ID")
+@reads_runs
+@chooses_baseline
+@json_option
+def postmortem(selection: "Selection", incident_id: str, choice: BaselineChoice, as_json: bool) -> None:
+    """Print an incident's history in Markdown: its cause and evidence, the times it took, and each fix."""
+    from msgspec.structs import asdict
+
+    from whobroke.loop.proposals import find_incident
+    from whobroke.report.postmortem import postmortem as render
+    from whobroke.store import ledger
+
+    store, judged = store_of(selection), choice.judged(selection)
+    case = store and ledger.find(store, incident_id)
+    kept = ledger.report_of(store, case.id) if store and case else None
+    gone = case and kept and (judged.trimmed or all(each.id != case.seen.key for each in judged.report.incidents))
+    found = kept.incidents[0] if gone and kept else find_incident(judged, incident_id, store).report
+    text = render(found, ledger.history(store, case.id) if store and case else [])
+    if as_json:
+        say({**asdict(found), "markdown": text}, [], as_json)
+    else:
+        print(text)
 
 
 @click.command()

@@ -5,12 +5,16 @@ import signal
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from whobroke.cli.check import print_report
 from whobroke.cli.options import json_option
-from whobroke.cli.output import progress_bar, say
+from whobroke.cli.output import progress_bar, say, show
+
+if TYPE_CHECKING:
+    from whobroke.demo.story import Story
 
 
 @click.command()
@@ -26,12 +30,9 @@ from whobroke.cli.output import progress_bar, say
 @click.option("--exit", "then_exit", is_flag=True, help="With --serve: stop once the alert has come.")
 @json_option
 def demo(out: Path, serve: bool, port: int, then_exit: bool, as_json: bool) -> None:
-    """Simulate three weeks of a system that breaks, and find the cause. Needs no key or network."""
+    """Simulate three weeks of a system that breaks, find the cause, and prove the fix. Needs no key or network."""
+    from whobroke.demo.story import tell
     from whobroke.demo.travel_desk import record
-    from whobroke.ingest.selection import Selection
-    from whobroke.loop.check import Plan, build_report, replay_all
-    from whobroke.loop.histories import gather
-    from whobroke.model.settings import Settings
 
     traces, html, progress = out / "traces.jsonl.gz", out / "report.html", progress_bar()
     out.mkdir(parents=True, exist_ok=True)
@@ -40,19 +41,33 @@ def demo(out: Path, serve: bool, port: int, then_exit: bool, as_json: bool) -> N
     if serve:
         _serve(traces, port, progress, then_exit, as_json)
         return
-    selection = Selection([traces], Settings(), progress=progress)
-    histories, plan = gather(selection.runs(), selection.settings), Plan()
-    replays = replay_all(histories, selection.settings, plan, progress)
-    report = build_report(histories, replays, plan, selection.reading.skipped, charts=True)
+    story = tell(traces, progress)
     progress("", 0, 0)
-    print_report(report, html, as_json)
+    print_report(report := story.report, html, as_json, {"rulings": story.rulings, "fixes": story.fixes})
+    if not as_json:
+        _print_fixes(story)
     file = shlex.quote(str(traces))
     failing = [
         f"runs {file} --id {run[:12]}" for incident in report.incidents[:1] for run in incident.examples["after"][:1]
     ]
-    commands = [f"check {file}", *failing, "doctor YOUR_TRACES", "check YOUR_TRACES", "demo --serve"]
-    click.echo(f"\nThe data is simulated. The same report, with charts, is in {html}. Try next:", err=as_json)
+    victims = [f"explain {file} --agent {each.fix.component}" for each in story.rulings[:1]]
+    later = f"fix status {file} {shlex.quote(str(story.later))} --decisions {shlex.quote(str(story.decisions))}"
+    commands = [f"check {file}", *failing, *victims, later, "doctor YOUR_TRACES", "check YOUR_TRACES", "demo --serve"]
+    click.echo(f"\nThe data is simulated. The first report, with charts, is in {html}. Try next:", err=as_json)
     click.echo("\n".join(f"  whobroke {command}" for command in commands), err=as_json)
+
+
+def _print_fixes(story: "Story") -> None:
+    from whobroke.report.blocks import for_terminal
+    from whobroke.report.fix_text import fix_blocks, ruling_blocks
+
+    scenes = ("Someone proposes a stronger model for an agent that fails.", "So the old prompt is put back instead.")
+    for scene, ruling in zip(scenes, story.rulings, strict=False):
+        kept = f"It is kept in {story.decisions}." * ruling.started
+        blocks = ruling_blocks(ruling.fix, ruling.started, ruling.refusals, ruling.monthly_cost, kept)
+        show(["", scene, "", *for_terminal(blocks)])
+    for fix in story.fixes:
+        show(["", "Two more simulated days go by.", "", *for_terminal(list(fix_blocks(fix)))])
 
 
 def _serve(traces: Path, port: int, progress: Callable[[str, int, int], None], then_exit: bool, as_json: bool) -> None:

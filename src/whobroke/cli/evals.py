@@ -28,12 +28,12 @@ if TYPE_CHECKING:
 max_usd_option = click.option("--max-usd", type=dollars, help="Stop before spending more.  [default: the suite's]")
 
 
-def _tell(text: str) -> None:
+def tell(text: str) -> None:
     click.echo(printable(text), err=True)
 
 
 @contextmanager
-def _users_code() -> Iterator[None]:
+def users_code() -> Iterator[None]:
     """What it prints is no result, and what it exports is no production traffic."""
     gc.set_threshold(20_000)
     if "deployment.environment" not in (given := os.environ.get("OTEL_RESOURCE_ATTRIBUTES", "")):
@@ -79,18 +79,18 @@ def run(
 
     settings, progress = load_settings(config), progress_bar()
     real = _live_runs(live, store, settings)
-    with _users_code():
+    with users_code():
         loaded = load_suite(suite)
         for name in ("trials", "concurrency", "timeout", "max_usd"):
             setattr(loaded, name, rest.pop(name) or getattr(loaded, name))
         out = out or Path(".whobroke/evals") / (re.sub(r"[^\w-]+", "-", loaded.name)[:80] + ".jsonl")
         try:
-            results = Session(loaded, settings, out, progress, _tell).run(only, resume, real, traces)
+            results = Session(loaded, settings, out, progress, tell).run(only, resume, real, traces)
         except KeyboardInterrupt:
-            _tell(f"Interrupted. What was done is in {out}, and the same command goes on from there.")
+            tell(f"Interrupted. What was done is in {out}, and the same command goes on from there.")
             sys.exit(130)
     progress("", 0, 0)
-    _tell(f"The results are in {out}.")
+    tell(f"The results are in {out}.")
     conclude(results, **rest)
 
 
@@ -138,13 +138,13 @@ def score(
     elif save:
         raise click.UsageError("--save needs a store. `whobroke import` adds files to one.")
     runs = (each for each, _ in selection.runs() if each.status != "paused" and sampled(each.id, share))
-    with _users_code():
-        session = Session(load_suite(suite), selection.settings, out, tell=_tell)
+    with users_code():
+        session = Session(load_suite(suite), selection.settings, out, tell=tell)
         purse = Purse(max_usd or session.suite.max_usd)
         if save and store:
             with Scorebook(store, session, time.time_ns) as book:
                 results = session.score(filter(book.lacks, runs), purse, book.add)
-            _tell(f"Added {plural(book.saved, 'score')} to {store.path}.")
+            tell(f"Added {plural(book.saved, 'score')} to {store.path}.")
         else:
             results = session.score(runs, purse)
     selection.progress("", 0, 0)

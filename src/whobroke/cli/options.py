@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from whobroke.ingest.selection import Selection
     from whobroke.loop.check import Plan
     from whobroke.loop.histories import Histories
+    from whobroke.loop.judging import Judgement
+    from whobroke.model.change import Decision
     from whobroke.store.database import Store
 
 Command = Callable[..., Any]
@@ -40,7 +42,7 @@ decisions_option: Final = click.option(
     type=FILE,
     default="whobroke-decisions.toml",
     show_default=True,
-    help="Reported changes and accepted incidents.",
+    help="Reported changes, fixes and accepted incidents.",
 )
 config_option: Final = click.option("--config", type=FILE, help="Settings, in place of ./whobroke.toml.")
 store_option: Final = click.option(
@@ -147,6 +149,35 @@ class BaselineChoice(NamedTuple):
             plan.committed = {**plan.committed, **baselines(read_thresholds(path), path)}
         runs = selection.runs(before=self.before, also=self.baseline_where)
         return gather(runs, selection.settings, comparing=plan.comparing), plan
+
+    def judged(self, selection: "Selection") -> "Judgement":
+        """What `check` would say. Nothing is written or sent."""
+        from whobroke.loop.check import build_report, replay_all
+        from whobroke.loop.judging import Judgement
+        from whobroke.loop.rounds import verdict_without_writing
+
+        store = store_of(selection)
+        if store and self.whole_store(selection):
+            found = verdict_without_writing(store, selection.settings, self.decisions, selection.progress)
+        else:
+            decided = store and store.fact("decided")
+            histories, plan = self.load(selection)
+            replays = replay_all(histories, selection.settings, plan, selection.progress)
+            report = build_report(histories, replays, plan, selection.reading.skipped)
+            found = Judgement(report, histories, replays, 0, decided or 0, set())
+        selection.progress("", 0, 0)
+        return found
+
+    def keep(self, selection: "Selection", decision: "Decision", known: int | None = None) -> str:
+        """In the store that was read, or else in the decisions file. Returns a sentence on where."""
+        from whobroke.loop.decisions import record
+        from whobroke.loop.intake import Intake
+
+        if store := store_of(selection):
+            Intake(store, selection.settings.privacy).decide([decision], known)
+            return f"It is kept in {store.path}."
+        record(self.decisions, decision)
+        return f"It is kept in {self.decisions}; commit that file."
 
 
 def chooses_baseline(command: Command) -> Command:

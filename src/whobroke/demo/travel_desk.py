@@ -2,6 +2,7 @@
 
 In the third week someone shortens the prompt of `intake`, and it stops listing the traveller's requirements.
 A specialist goes wrong when it misses a requirement, so all three get worse though none of them changed.
+After the three weeks, the old prompt is put back.
 """
 
 import gzip
@@ -27,12 +28,12 @@ _NEEDS: Final = ("step-free access", "no night flights", "refundable fares", "a 
 _TOOLS: Final = {"flights": "search_flights", "hotels": "search_hotels", "visas": "entry_rules"}
 
 
-def record(path: Path, progress: Callable[[str, int, int], None]) -> None:
-    rng = random.Random(7)
+def record(path: Path, progress: Callable[[str, int, int], None], days: range = range(DAYS)) -> None:
+    rng = random.Random(7 + days.start)
     with gzip.open(path, "wt", compresslevel=3, encoding="utf-8") as file:
         recorder = Recorder(file, "simulated-travel-desk", rng)
-        for hour in range(DAYS * 24):
-            progress("Simulating three weeks", hour, DAYS * 24)
+        for hour in range(days.start * 24, days.stop * 24):
+            progress("Simulating", hour, days.stop * 24)
             rate = (
                 _RUNS_PER_DAY
                 * (1 + 0.6 * math.sin(2 * math.pi * (hour - 8) / 24))
@@ -74,7 +75,7 @@ class _Trip:
             self._score(root, "booked_as_planned", right)
 
     def _intake(self, root: Span) -> dict[str, Any]:
-        rewritten = self._day >= _REWRITE
+        rewritten = _REWRITE <= self._day < DAYS
         task = (
             "Sum the request up in one short paragraph."
             if rewritten

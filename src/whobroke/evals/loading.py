@@ -1,4 +1,4 @@
-"""A suite from the user's Python file."""
+"""A suite or an experiment from the user's Python file."""
 
 import hashlib
 import importlib.util
@@ -7,12 +7,20 @@ import sys
 import sysconfig
 import traceback
 from pathlib import Path
+from typing import Protocol, TypeVar
 
 from whobroke.evals.calling import described
 from whobroke.evals.data import digest
 from whobroke.evals.suite import Suite
 from whobroke.model.errors import InputError
 from whobroke.model.text import listing
+
+
+class Named(Protocol):
+    name: str
+
+
+T = TypeVar("T", bound=Named)
 
 
 def split(reference: str) -> tuple[Path, str]:
@@ -22,13 +30,17 @@ def split(reference: str) -> tuple[Path, str]:
 
 
 def load_suite(reference: str) -> Suite:
+    return load(reference, Suite)
+
+
+def load(reference: str, kind: type[T]) -> T:
     """The file can import from its own folder and from the current one."""
-    path, name = split(reference)
+    (path, name), noun = split(reference), kind.__name__
     title = path.stem if path.stem.isidentifier() and path.stem not in sys.modules else "_whobroke_suite"
     spec = importlib.util.spec_from_file_location(title, path.absolute())
     if not (path.is_file() and spec and spec.loader):
         cause = "is not a Python file" if path.exists() else "there is no such file"
-        raise InputError(path, cause, "Give the file that makes the Suite. `whobroke eval report` reads results.")
+        raise InputError(path, cause, f"Give the Python file that makes the {noun}.")
     sys.path[:0] = [str(path.absolute().parent), str(Path.cwd())]
     sys.modules[title] = module = importlib.util.module_from_spec(spec)
     try:
@@ -38,13 +50,14 @@ def load_suite(reference: str) -> Suite:
         place = f"{path}:{frames[-1].lineno}" if frames else path
         if isinstance(error, InputError):
             raise InputError(f"{place}: {error.place}", error.cause, error.remedy) from None
-        raise InputError(place, described(error), f"Mend the suite. `python {path}` shows the whole error.") from None
-    suites = {key: value for key, value in vars(module).items() if isinstance(value, Suite)}
+        raise InputError(place, described(error), f"Mend the file. `python {path}` shows the whole error.") from None
+    suites = {key: value for key, value in vars(module).items() if isinstance(value, kind)}
     chosen = list({id(suite): suite for key, suite in suites.items() if name in ("", key, suite.name)}.values())
     if len(chosen) != 1:
-        remedy = f"Choose one, as {path}:NAME, from {listing(list(suites))}." if suites else "Write suite = Suite(...)."
+        choose = f"Choose one, as {path}:NAME, from {listing(list(suites))}."
+        remedy = choose if suites else f"Write {noun.lower()} = {noun}(...)."
         raise InputError(
-            path, f"makes {len(chosen) or 'no'} Suite{'s' * bool(chosen)}{f' named {name!r}' * bool(name)}", remedy
+            path, f"makes {len(chosen) or 'no'} {noun}{'s' * bool(chosen)}{f' named {name!r}' * bool(name)}", remedy
         )
     return chosen[0]
 

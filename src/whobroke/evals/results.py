@@ -90,6 +90,8 @@ class Step(Work, omit_defaults=True, kw_only=True):
     shape: list[str] = []
     size: int = 0
     lost: list[Loss] = []
+    items: list[str] = []
+    """In a replay, each value in its input as `path#digest`."""
 
 
 class Skipped(Work, omit_defaults=True, kw_only=True):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, TextIO
 
 from whobroke.evals.calibration import VERDICTS, calibrate
 from whobroke.evals.calling import wait_for
@@ -61,13 +61,17 @@ class Session:
                 if traces
                 else nullcontext() as file
             ):
-                runner = Runner(suite, self.settings, self.grader, journal, self.progress, file)
-                ending = await runner.run([(suite, cases), *((part, part.cases) for part in components)])
+                ending = await self.runner(journal, file).run(
+                    [(suite, cases), *((part, part.cases) for part in components)]
+                )
             ending.live = await self._live(live, journal.results, ending)
             return journal.end(ending)
 
         with journal_at(self.out, header, resume, self.tell) as journal:
             return wait_for(work(journal))
+
+    def runner(self, journal: Journal, traces: TextIO | None) -> Runner:
+        return Runner(self.suite, self.settings, self.grader, journal, self.progress, traces)
 
     async def _live(self, runs: Sequence[Run], results: Results, ending: Ending) -> list[Trial]:
         """Those of this system, by its agents. They get the code checks only, which cost nothing."""

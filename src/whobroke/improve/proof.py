@@ -30,6 +30,7 @@ _ROLLOUTS: Final = (24, 6, 2)
 _BEFORE: Final = 168
 _PATIENCE: Final = 1000
 """After so many runs, what is only probably worse no longer holds a verdict up."""
+_LATE_SCORES: Final = 72
 _HORIZON: Final = np.unique(np.geomspace(1, 180 * 24, 90).astype(np.int64))
 
 
@@ -190,7 +191,8 @@ class Proof:
         chosen = [
             index
             for index, (metric, segment) in enumerate(self._rollup.lines)
-            if segment is None and metric.component in (None, component) and metric.kind != "costly"
+            if segment is None and metric.component in (None, component) and metric.family != "shape"
+            if self.runs < _PATIENCE or self.hours < _LATE_SCORES
             if self._rollup.baseline_n[index] >= 0.1 * runs and recent[index] >= MIN_WINDOW_RUNS
         ]
         serious = [_serious(self._rollup.lines[index][0], self._scanner.least[index]) for index in chosen]

@@ -57,11 +57,18 @@ class Trial:
     @property
     def mended(self) -> list[Breach]:
         """The component's own, if all of them are."""
-        own = [pair for pair in self._judged if pair[1].metric.component == self.fix.component]
-        return [] if any(s.state != "back" for _, s in own) else [breach for breach, s in own if s.gone]
+        return [] if any(s.state != "back" for _, s in self._own) else [breach for breach, s in self._own if s.gone]
+
+    @property
+    def _own(self) -> list[tuple[Breach, Standing]]:
+        return [pair for pair in self._judged if pair[1].metric.component == self.fix.component]
 
     @property
     def has_failed(self) -> bool:
+        """While the component itself may turn out to be mended, the rest could be another's fault."""
+        own = {standing.state for _, standing in self._own}
+        if "unclear" in own and "not back" not in own and self.proof.hours < 72:
+            return False
         return any(s.state == "not back" and not (s.improved and s.metric in self.shared) for _, s in self._judged)
 
     def _is_expected(self, metric: Metric) -> bool:
@@ -126,12 +133,13 @@ class Trial:
         )
 
     def concluded(self, state: FixState, time: int | None) -> Fix:
+        still = {standing.metric for _, standing in self._pairs if standing.state != "back"}
         return self.fix._replace(
             state=state,
             decided=time,
             reason=self._reason(state),
             standings=tuple(standing for _, standing in self._judged),
-            worse=tuple(dict.fromkeys([*self.regressions, *self.doubts])),
+            worse=tuple(dict.fromkeys([*self.regressions, *(each for each in self.doubts if each not in still)])),
             expected=tuple(filter(self._is_expected, self._worse)),
         )
 

@@ -8,11 +8,13 @@ from msgspec import Struct
 from whobroke.ingest.dialects.content import span_input, span_output
 from whobroke.ingest.dialects.node import Node
 from whobroke.ingest.dialects.setup import read_setup
+from whobroke.ingest.jsontext import parsed
 from whobroke.ingest.tree import SKEW
 from whobroke.model.run import Call, Turn
 
 by_start: Final = attrgetter("span.start")
 _MOST_TRIES: Final = 50
+_MOST_READS: Final = 200
 
 
 class Work(Struct, gc=False):
@@ -50,6 +52,8 @@ def build_turns(nodes: list[Node], call_nodes: list[Node]) -> tuple[list[Turn], 
     for node in nodes:
         if node.owner:
             node.turn = node.owner.turn
+            if "reads" in node.fields and isinstance(reads := parsed(node.fields["reads"]), list | tuple):
+                turns[node.turn].reads += tuple(str(path)[:200] for path in reads[:_MOST_READS])
     for node in call_nodes:
         if node.turn >= 0:
             work, turn = works[node.turn], turns[node.turn]

@@ -1,6 +1,7 @@
 """The life of a case, as pure functions: what happened to it, and whether that is news."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Final
 
 from msgspec.structs import replace
 
@@ -8,6 +9,13 @@ from whobroke.debug.confidence import GATE
 from whobroke.model.case import Case, Entry, Happening, Sighting
 from whobroke.model.clock import DAY, HOUR, LATEST
 from whobroke.model.text import short_id
+from whobroke.model.verdict import FixReport, IncidentReport
+
+_OUTCOMES: Final[dict[str, Happening]] = {
+    "validated": "fix_validated",
+    "failed": "fix_failed",
+    "rolled_back": "fix_rolled_back",
+}
 
 
 def case_id(seen: Sighting) -> str:
@@ -68,6 +76,20 @@ def follow(case: Case | None, seen: Sighting, now: int) -> tuple[Case, list[Entr
         case, last = close(case, "accepted" if seen.accepted else "resolved", seen.accepted or "It has recovered.", now)
         entries.append(last)
     return case, entries
+
+
+def fix_news(case: Case, incident: IncidentReport, now: int) -> Iterator[tuple[str, Entry, FixReport | None]]:
+    """What the history lacks, each with the key under which the case notes it."""
+    for replay in incident.replays:
+        if (key := f"replay {replay.at} {replay.record}") not in case.noted:
+            yield key, Entry(case.id, now, "replayed", f"{replay.summary} See {replay.record}."), None
+    for fix in incident.fixes:
+        steps: list[tuple[Happening, str]] = [("fix_started", fix.title + "".join(f" {each}" for each in fix.caveats))]
+        if fix.state != "watching":
+            steps.append((_OUTCOMES[fix.state], f"{fix.title} {fix.reason}"))
+        for event, text in steps:
+            if (key := f"{event} {fix.id}") not in case.noted:
+                yield key, Entry(case.id, now, event, text), fix
 
 
 def close(case: Case, outcome: Happening, why: str, now: int) -> tuple[Case, Entry]:

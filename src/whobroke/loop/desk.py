@@ -14,8 +14,9 @@ from whobroke.model.clock import LATEST, iso
 from whobroke.model.errors import InputError
 from whobroke.model.live_settings import AlertSettings
 from whobroke.model.text import listing, printable, shorten
-from whobroke.model.verdict import Report
+from whobroke.model.verdict import FixReport, IncidentReport, Report
 from whobroke.notify.routes import Destination
+from whobroke.report.sightings import fix_sighting
 from whobroke.store import ledger, outbox, reported
 from whobroke.store.database import Store
 
@@ -46,6 +47,23 @@ class Desk:
         ledger.save(self.store, case, entries, report)
         for entry in entries:
             _log.info("%s %s: %s", case.id, entry.event, shorten(printable(entry.text), 400))
+
+    def note_fixes(self, case: Case, incident: IncidentReport, now: int) -> Case:
+        """Verdicts are sent even in a silence, which is often kept for the time of a fix."""
+        for key, entry, fix in cases.fix_news(case, incident, now):
+            case = replace(case, noted=[*case.noted, key])
+            ledger.save(self.store, case, [entry])
+            _log.info("%s %s: %s", case.id, entry.event, shorten(printable(entry.text), 400))
+            if fix and entry.event in ("fix_validated", "fix_failed") and (fix.recorded or case.routes):
+                self.tell(case, entry, fix, now)
+        return case
+
+    def tell(self, case: Case, entry: Entry, fix: FixReport, now: int) -> None:
+        """Only bad news of a recorded fix pages."""
+        bad = fix.recorded and fix.state == "failed" and case.closed is None
+        seen = fix_sighting(case.seen, fix, entry, bad)
+        alert = replace(self.alert(replace(case, seen=seen), entry.event, now), fix=fix.id)
+        outbox.queue(self.store, alert, [name for name, route in self.routes.items() if route.wants(alert)], now)
 
     def _untold(self, case: Case, alert: Alert, now: int) -> list[str]:
         """A route that is new, or was not set up for the `check` that opened the case, still hears of it."""

@@ -109,7 +109,9 @@ def _report(fix: Fix, incident: Incident, state: State, replay: Replay) -> FixRe
         if fix.at - 6 * HOUR * (change.component != fix.component.name) <= change.time <= end
         if change.component != fix.component.name or change.time > fix.since + 2 * HOUR
     ][:20]
-    report.undoes = [other.id for other in state.fixes if other.at < fix.at and _undoes(fix, other, state)]
+    report.undoes = [
+        other.id for other in state.fixes if (other.decided or LATEST) <= fix.at and _undoes(fix, other, state)
+    ]
     return report
 
 
@@ -151,14 +153,24 @@ def _evidence(fix: Fix, incident: Incident, data: Data, end: int) -> Iterator[Fi
 
 def _undoes(fix: Fix, earlier: Fix, state: State) -> bool:
     """Whether something that the earlier fix had brought back breached again with this one."""
-    mended = {each.metric for each in earlier.standings if each.state == "back"}
+    mended = {each.metric for each in earlier.standings if each.gone}
+    if earlier.rollback or not mended:
+        return False
+    home = fixing.home_of(fix, state)
+    assert home
     return any(
         breach.finding.metric in mended
         and breach.opened > fix.since
         and breach.diagnosis.earliest - 3 * HOUR <= fix.since <= breach.diagnosis.latest + 3 * HOUR
         for incident in state.incidents
         for breach in incident.breaches
-    ) or bool(mended.intersection(fix.worse))
+    ) or bool(
+        mended
+        & {
+            *fix.worse,
+            *(each.metric for each in fix.standings if each.state == "not back" and earlier.belongs_to(home)),
+        }
+    )
 
 
 def undoing_notices(fixes: Sequence[FixReport]) -> Iterator[Notice]:

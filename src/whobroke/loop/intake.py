@@ -45,13 +45,15 @@ class Intake:
             self._shaper.clean(usable)
         return receiving.add(self._store, usable, now)
 
-    def decide(self, decisions: Iterable[Decision]) -> int:
-        """How many of them are new."""
+    def decide(self, decisions: Iterable[Decision], known: int | None = None) -> int:
+        """How many of them are new. `known` is the count of decisions that these rest on, if that matters."""
         cleaned = [
             replace(each, **{name: self.redactor.text(getattr(each, name)) for name in _TYPED if hasattr(each, name)})
             for each in decisions
         ]
         with self._store.writing():
+            if known not in (None, self._store.fact("decided") or 0):
+                raise InputError(self._store.path, "someone has decided something meanwhile", "Try again.")
             return sum([reported.add_decision(self._store, each) for each in cleaned])
 
     def gauge(self, gauges: list[Gauge]) -> None:

@@ -83,9 +83,23 @@ def judge(
         plan.last_tick = last_whole_hour(now)
     replays = replay_all(histories, settings, plan, progress)
     report = build_report(histories, replays, plan, Skipped(), charts=True)
+    _keep_old_verdicts(store, report)
     for incident in report.incidents:
         incident.changes += _moved_gauges(store, incident)
     return Judgement(report, histories, replays, revision, decided, set(pinned))
+
+
+def _keep_old_verdicts(store: Store, report: Report) -> None:
+    """A fix keeps its verdict when its incident's runs have gone, or have become part of a baseline."""
+    shown = {fix.id for incident in report.incidents for fix in incident.fixes}
+    fixes = {fix.id: fix for fix in report.fixes}
+    for case in (each for each in ledger.incidents(store) if each.noted):
+        old = ledger.report_of(store, case.id)
+        for fix in old.incidents[0].fixes if old else ():
+            fresh = fixes.get(fix.id)
+            if fix.state != "watching" and fix.id not in shown and not (fresh and fresh.rolled_back_at):
+                fixes[fix.id] = fix
+    report.fixes = sorted(fixes.values(), key=lambda fix: fix.at)
 
 
 def _records(store: Store) -> Iterator[tuple[Record, bool]]:
@@ -177,7 +191,12 @@ def _record_incidents(desk: Desk, judgement: Judgement, now: int) -> None:
         if (case := homes.get(seen.key)) and cut_off(case):  # What was known then is better evidence.
             fresh = {name: getattr(seen, name) for name in ("key", "ended", "accepted", "acceptance")}
             seen, alone = replace(case.seen, **fresh), None
-        desk.file(*cases.follow(case, seen, now), now, alone)
+        followed, entries = cases.follow(case, seen, now)
+        if case is None or case.closed is not None:  # The history tells of a fix after the opening, and before the end.
+            desk.file(followed, entries, now, alone)
+            desk.note_fixes(ledger.find(desk.store, followed.id) or followed, incident, now)
+        else:
+            desk.file(replace(followed, noted=desk.note_fixes(case, incident, now).noted), entries, now, alone)
     for case in known:
         if case.closed is None and not any(case is home for home in homes.values()):
             workflow = workflows.get(case.seen.workflows[0])

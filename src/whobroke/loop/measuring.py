@@ -5,6 +5,7 @@ import logging
 from importlib.metadata import version
 from typing import Final
 
+from whobroke.contracts.files import declared
 from whobroke.ingest.assemble import assemble
 from whobroke.ingest.files import Progress
 from whobroke.measure.readings import Reader
@@ -30,8 +31,9 @@ class Measurer:
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store, self._settings, self._reader = store, settings, Reader(settings.rules)
         method = _METHOD, version("whobroke"), settings.runs, settings.agents, settings.prices, settings.facts
+        contracts = [each.schema for each in declared(settings.contracts)]
         rules = settings.rules, self._reader.schemas
-        self._method, self._rules = (hashlib.sha256(pack(each)).hexdigest() for each in (method, rules))
+        self._method, self._rules = (hashlib.sha256(pack(each)).hexdigest() for each in ((*method, *contracts), rules))
 
     @property
     def fits(self) -> bool:

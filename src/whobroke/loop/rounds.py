@@ -10,6 +10,7 @@ from whobroke.ingest.files import Progress
 from whobroke.loop import judging
 from whobroke.loop.desk import Desk
 from whobroke.loop.measuring import Measurer
+from whobroke.loop.rollbacks import roll_back_failed
 from whobroke.loop.watching import watch
 from whobroke.model.errors import InputError
 from whobroke.model.live_settings import Retention
@@ -31,6 +32,8 @@ def tick(desk: Desk, settings: Settings, decisions: Path, progress: Progress = l
         judgement = judging.judge(desk.store, settings, decisions, time.time_ns(), progress)
         if judging.record(desk, judgement, time.time_ns()):
             break
+    if roll_back_failed(desk, settings, judgement.report):
+        return tick(desk, settings, decisions, progress)
     if settings.retention != Retention():
         upkeep.prune(desk.store, settings.retention, time.time_ns())
     return judgement

@@ -5,6 +5,7 @@ from functools import lru_cache
 from math import log1p
 from typing import Any, Final
 
+from whobroke.contracts.contract import filled as filled
 from whobroke.model.metric import Key
 
 MAX_FIELDS: Final = 40
@@ -47,10 +48,6 @@ def describe(payload: Any, values: dict[Key, float], kind: str, owner: str, agen
                     inner = f"{path}.{field_name(name)}" if path else field_name(name)
                     values["filled", kind, owner, agent, inner] = 1
                     describe(value, values, kind, owner, agent, inner)
-
-
-def filled(value: Any) -> bool:
-    return bool(value) or value == 0
 
 
 @lru_cache(maxsize=4096)

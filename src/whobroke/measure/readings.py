@@ -7,9 +7,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, Final
 
+from whobroke.contracts.schemas import validator_of
 from whobroke.ingest.selection import satisfies
 from whobroke.measure.payloads import is_empty
-from whobroke.measure.schemas import validator_of
 from whobroke.measure.values import Values, shown
 from whobroke.model.errors import InputError
 from whobroke.model.live_settings import LiveRule

@@ -26,6 +26,8 @@ class Survey:
     unpriced: set[str] = field(default_factory=set)
     components: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     labels: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    model_calls: Counter[str | None] = field(default_factory=Counter)
+    """By agent."""
     _edges: Counter[tuple[str, str]] = field(default_factory=Counter)
     _use: defaultdict[str, list[tuple[float, float | None]]] = field(default_factory=lambda: defaultdict(list))
 
@@ -70,6 +72,7 @@ class Survey:
             seconds[turn.agent] += own
         for call in run.calls:
             if call.kind == "model" and (call.usage or not call.error):
+                self.model_calls[run.agent_of(call)] += 1
                 costs[run.agent_of(call)].append(cost := call_cost(call, self.settings.prices))
                 if cost is None and call.usage:
                     self.unpriced.add(call.served_by or call.name)

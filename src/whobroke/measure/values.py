@@ -8,6 +8,8 @@ from collections import defaultdict
 from math import exp, expm1, log, log1p
 from typing import Final
 
+from whobroke.contracts.deliveries import fidelity
+from whobroke.contracts.files import declared
 from whobroke.measure import payloads
 from whobroke.measure.cost import call_cost
 from whobroke.model.metric import Key, Metric
@@ -58,6 +60,9 @@ def measure(run: Run, settings: Settings) -> Values:
         values["cost", "run", "", "", ""] = log(total)
     if run.facts or settings.facts:
         _declared_facts(run, settings, values)
+    if contracts := declared(settings.contracts):
+        for (sender, consumer), kept in fidelity(run, contracts).items():
+            values["fidelity", "agent", sender, consumer, ""] = kept
     return values
 
 

@@ -29,6 +29,12 @@ Happening: TypeAlias = Literal[
     "acknowledged",
     "silenced",
     "accepted",
+    "fix_started",
+    "fix_validated",
+    "fix_failed",
+    "fix_rolled_back",
+    "rollback_hook",
+    "replayed",
     "test",
 ]
 CLOSING: Final = ("resolved", "withdrawn", "accepted")
@@ -75,6 +81,8 @@ class Case(Struct, kw_only=True):
     """Those that were told, and so must hear of its end."""
     kept: list[str] = []
     """The example runs that its history rests on."""
+    noted: list[str] = []
+    """The steps of fixes, and the replays, that its history has."""
 
 
 class Entry(NamedTuple):
@@ -106,6 +114,7 @@ class Alert(Struct, kw_only=True):
     next_step: str | None
     runs: list[str]
     link: str | None
+    fix: str | None = None
 
 
 class RuleState(Struct):

@@ -73,3 +73,9 @@ def parse_duration(text: str) -> int:
     if not found:
         raise ValueError(f"{text!r:.60} is not a length of time. Write 30m, 4h or 2d.")
     return int(float(found[1]) * {"s": SECOND, "m": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}[found[2][0]])
+
+
+def decision_time(end_of_runs: int | None, clock: int) -> int:
+    """When "now" is for a decision: by the clock if the runs are recent, and else where they end."""
+    recent = -DAY < clock - (end_of_runs or clock) < 3 * DAY
+    return (clock if recent or end_of_runs is None else end_of_runs) // SECOND * SECOND

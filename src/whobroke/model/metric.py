@@ -55,6 +55,7 @@ KINDS: Final[Mapping[str, Kind]] = {
     "empty": Kind("quality", "share", 1, 10, "empty answers"),
     "facts_kept": Kind("quality", "share", -1, 13, "numbers, dates and ids passed on"),
     "fact": Kind("quality", "share", -1, 13, "fact {} is intact"),
+    "fidelity": Kind("shape", "share", -1, 13, "hand-offs that keep their contract"),
     "verdict": Kind("quality", "share", 1, 14, "unfavourable `{}`"),
     "route": Kind("choice", "share", 0, 15, "hands over to {}"),
     "misroute": Kind("quality", "share", 1, 16, "wrong routes"),
@@ -73,7 +74,20 @@ EXPENSE: Final = ("time", "volume", "count")
 """The families that say what a run takes, and not what its user gets."""
 _LOGARITHMIC: Final = ("seconds", "tokens", "usd", "size")
 _COORDINATION: Final = frozenset(
-    {"type", "filled", "size", "value", "facts_kept", "fact", "route", "delegates", "misroute", "rework", "hops"}
+    {
+        "type",
+        "filled",
+        "size",
+        "value",
+        "facts_kept",
+        "fact",
+        "fidelity",
+        "route",
+        "delegates",
+        "misroute",
+        "rework",
+        "hops",
+    }
 )
 
 

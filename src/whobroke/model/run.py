@@ -61,6 +61,8 @@ class Turn(Struct, gc=False):
     setup: Setup | None = None
     earlier: tuple[Any, ...] = ()
     """Where the agent was given the same input several times in a row, what it gave before `output`."""
+    reads: tuple[str, ...] = ()
+    """The fields of its input that it asked for, if it recorded them. "" says that it did."""
 
 
 class Handoff(Struct, gc=False):

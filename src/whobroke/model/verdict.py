@@ -111,6 +111,15 @@ class FixReport(Struct, kw_only=True):
     rechecked: list[str] = []
     undoes: list[str] = []
 
+    @property
+    def title(self) -> str:
+        what = f"{self.kind} fix" if self.recorded else f"unrecorded {self.kind} change"
+        return f"The {what} {self.id} to {self.component}{f' ({self.note})' if self.note else ''}."
+
+    @property
+    def caveats(self) -> list[str]:
+        return [f"The gate was overridden: {self.override}. It had said:", *self.overridden] if self.override else []
+
 
 class ReplaySeen(Struct):
     at: str

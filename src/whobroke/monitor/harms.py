@@ -42,7 +42,7 @@ def least(metric: Metric, mean: float, sd: float, span: float) -> float:
     match metric.kind:
         case "score":
             return max(0.01 * min(span, 10 * sd or span), 0.1 * sd)
-        case "filled" | "type" | "slow" | "slow_calls" | "costly" | "verdict" | "facts_kept":
+        case "filled" | "type" | "slow" | "slow_calls" | "costly" | "verdict" | "facts_kept" | "fidelity":
             return 0.06
         case "fact" | "misroute" | "asked_again":
             return 0.03

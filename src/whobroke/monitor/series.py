@@ -97,7 +97,7 @@ class Watch:
         for metric, column in columns.items():
             if metric not in norms and (borrowed := self._borrowed(metric, norms)):
                 series = self._series(borrowed, column, borrowed.mean[0])
-                if len(appeared := series.known[(series.values > 0) & (series.hour >= 0)]):
+                if len(appeared := series.known[((series.values > 0) != (borrowed.worse < 0)) & (series.hour >= 0)]):
                     yield series._replace(first_hour=int(appeared.min()))
 
     def _expected(self, norms: list[Norm], columns: dict[Metric, Column]) -> list[Floats]:
@@ -125,6 +125,9 @@ class Watch:
             usual = max([0.02, *(norm.mean[0] for other, norm in norms.items() if other.kind == metric.kind)])
             n = [100] + [0] * (count - 1)
             return Norm(metric=metric, worse=1, noise=noise, n=n, mean=[usual] * count, sd=[], weights=[], least=0.1)
+        if metric.kind == "fidelity":  # A contract that is newer than the thresholds.
+            n = [100] + [0] * (count - 1)
+            return Norm(metric=metric, worse=-1, noise=noise, n=n, mean=[0.95] * count, sd=[], weights=[], least=0.1)
         parent = given(metric)
         sibling = parent and next((norm for other, norm in norms.items() if parent in (other, given(other))), None)
         if not sibling:

@@ -12,8 +12,8 @@ _VERBS: Final = {"opened": "", "test": "", "revised": "Cause revised"}
 
 
 def headline(alert: Alert) -> str:
-    verb = _VERBS.get(alert.event, alert.event.capitalize())
-    words = [verb] if alert.event in CLOSING else [alert.severity.capitalize(), verb.lower()]
+    verb = _VERBS.get(alert.event, alert.event.replace("_", " ").capitalize())
+    words = [verb] if alert.event in (*CLOSING, "fix_validated") else [alert.severity.capitalize(), verb.lower()]
     return f"[{', '.join(filter(None, words))}] {alert.title}"
 
 

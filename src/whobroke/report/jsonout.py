@@ -18,5 +18,5 @@ def to_json(value: Any, *, indent: bool = True) -> str:
     return encoded.decode()
 
 
-def report_json(report: Report) -> str:
-    return to_json({key: value for key, value in msgspec.structs.asdict(report).items() if key != "charts"})
+def report_json(report: Report, **more: object) -> str:
+    return to_json({key: value for key, value in msgspec.structs.asdict(report).items() if key != "charts"} | more)

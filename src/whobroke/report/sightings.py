@@ -1,10 +1,12 @@
 """A report's incidents as what an alert says of them."""
 
-from whobroke.model.case import Sighting
+from msgspec.structs import replace
+
+from whobroke.model.case import Entry, Sighting
 from whobroke.model.change import Acceptance
 from whobroke.model.clock import parse_time
 from whobroke.model.metric import EXPENSE, kind_of
-from whobroke.model.verdict import Evidence, IncidentReport
+from whobroke.model.verdict import Evidence, FixReport, IncidentReport
 from whobroke.report import words
 
 
@@ -38,6 +40,22 @@ def incident_sighting(incident: IncidentReport, acceptance: Acceptance) -> Sight
         accepted=incident.accepted_because,
         acceptance=acceptance,
     )
+
+
+def fix_sighting(incident: Sighting, fix: FixReport, entry: Entry, bad: bool) -> Sighting:
+    verdict = {"validated": "is validated", "rolled_back": "has failed, and is rolled back"}.get(
+        fix.state, "has failed"
+    )
+    step = f"Roll it back: `whobroke fix rollback {fix.id}`." if bad else None
+    evidence = [
+        entry.text if entry.event == "rollback_hook" else fix.reason,
+        *map(words.fix_evidence, fix.evidence[:6]),
+        *fix.rechecked,
+        *(f"Confounder: {words.change(change)}" for change in fix.confounders[:3]),
+        f"The incident: {incident.title}",
+    ]
+    title = f"{fix.title.removesuffix('.')} {verdict}"
+    return replace(incident, title=title, evidence=evidence, next_step=step, pages=bad and incident.pages)
 
 
 def _far_slower(evidence: Evidence) -> bool:

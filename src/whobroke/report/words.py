@@ -3,7 +3,16 @@
 from datetime import datetime
 
 from whobroke.model.text import plural
-from whobroke.model.verdict import Cause, ChangeSeen, Estimate, Evidence, IncidentReport, ScoreSeen
+from whobroke.model.verdict import (
+    Cause,
+    ChangeSeen,
+    Estimate,
+    Evidence,
+    FixEvidence,
+    FixReport,
+    IncidentReport,
+    ScoreSeen,
+)
 
 
 def amount(value: float | None, unit: str) -> str:
@@ -35,9 +44,29 @@ def estimate(figure: Estimate | None, unit: str) -> tuple[str, str]:
     return level, f"{low.removesuffix('%').removesuffix(' s')}\u2013{high}"
 
 
+def level(value: Estimate | None, unit: str) -> str:
+    return amount(value.value if value else None, unit)
+
+
+def figure(value: Estimate | None, unit: str = "share") -> str:
+    """An estimate on one line."""
+    size, likely = estimate(value, unit) if value else ("no runs", "")
+    return f"{size} ({likely})" if likely else size
+
+
 def difference(evidence: Evidence) -> str:
-    before = amount(evidence.before.value if evidence.before else None, evidence.unit)
+    before = level(evidence.before, evidence.unit)
     return f"{evidence.where}: {evidence.what}, {before} → {amount(evidence.after.value, evidence.unit)}"
+
+
+def fix_evidence(row: FixEvidence) -> str:
+    normal, before = (level(each, row.unit) for each in (row.normal, row.before))
+    since = figure(row.after, row.unit)
+    return f"{row.where}: {row.what}, {before} → {since}, normally {normal}: {row.state}"
+
+
+def fix_state(fix: FixReport) -> str:
+    return f"{fix.title.removesuffix('.')}, at {moment(fix.at)}: {fix.state.replace('_', ' ')}. {fix.reason}"
 
 
 def score(seen: ScoreSeen) -> str:
@@ -66,7 +95,7 @@ def since(incident: IncidentReport) -> str:
     onset, detected = datetime.fromisoformat(incident.onset), datetime.fromisoformat(incident.detected_at)
     spread = (datetime.fromisoformat(high) - datetime.fromisoformat(low)).total_seconds() / 7200
     delay = (detected - onset).total_seconds() / 3600
-    text = f"{moment(incident.onset)}, give or take {_hours(spread)}; detected {_hours(delay)} later"
+    text = f"{moment(incident.onset)}, give or take {duration(spread)}; detected {duration(delay)} later"
     if incident.closed_at:
         text += f"; {'accepted' if incident.accepted_because else 'recovered'} at {moment(incident.closed_at)}"
     return text
@@ -83,10 +112,10 @@ def change(seen: ChangeSeen) -> str:
         if hours is None
         else " (at the onset)"
         if abs(hours) <= 2
-        else f" ({_hours(abs(hours))} {'after' if hours > 0 else 'before'} the onset)"
+        else f" ({duration(abs(hours))} {'after' if hours > 0 else 'before'} the onset)"
     )
     return f"{moment(seen.time)}{when}  {seen.component or 'whole workflow'}: {seen.summary}"
 
 
-def _hours(hours: float) -> str:
+def duration(hours: float) -> str:
     return f"{max(1, round(hours))} h" if hours < 72 else f"{hours / 24:.0f} days"

@@ -112,7 +112,7 @@ def schema(json_schema: Mapping[str, Any], *, field: str | None = None, name: st
     """Text is read as JSON, unless the schema takes it as it is."""
     from jsonschema.exceptions import best_match
 
-    from whobroke.measure.schemas import validator_of
+    from whobroke.contracts.schemas import validator_of
 
     validator = validator_of(dict(json_schema), "schema()")
 

@@ -90,6 +90,7 @@ FIELDS: Final[Mapping[str, tuple[str, ...]]] = {
     "agent": ("gen_ai.agent.name", "agent.name", "agent_name", "ai.telemetry.functionId", *_metadata("lc_agent_name")),
     "entity": ("graph.node.id", "traceloop.entity.name", "entity.1.name"),
     "node": _metadata("langgraph_node"),
+    "reads": ("whobroke.reads",),
     "graph_nodes": ("gen_ai.workflow.nodes",),
     "tool": ("gen_ai.tool.name", "tool.name", "ai.toolCall.name"),
     "call_id": ("gen_ai.tool.call.id", "ai.toolCall.id", "tool.id", "tool_call.id"),

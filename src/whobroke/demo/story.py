@@ -1,0 +1,60 @@
+"""The demo's story, through the ordinary loop: an incident, a fix that is refused, and one that is validated."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Final, NamedTuple
+
+from msgspec.structs import replace
+
+from whobroke.demo.travel_desk import DAYS, record
+from whobroke.ingest.files import Progress
+from whobroke.ingest.selection import Selection
+from whobroke.loop import decisions
+from whobroke.loop.check import Plan, build_report, replay_all
+from whobroke.loop.histories import gather_records
+from whobroke.loop.judging import Judgement
+from whobroke.loop.proposals import Ruling, find_incident, propose
+from whobroke.measure.record import Record, record_of
+from whobroke.model.errors import Skipped
+from whobroke.model.settings import Settings
+from whobroke.model.verdict import FixReport, Report
+
+_STRONGER: Final = "claude-opus-4-5"
+
+
+class Story(NamedTuple):
+    report: Report
+    rulings: list[Ruling]
+    fixes: list[FixReport]
+    later: Path
+    decisions: Path
+
+
+def tell(traces: Path, progress: Progress) -> Story:
+    later, kept = traces.with_name("after-the-fix.jsonl.gz"), traces.with_name("decisions.toml")
+    kept.unlink(missing_ok=True)
+    records = _measured(traces, progress)
+    judged = _judged(records, kept, progress)
+    incident = judged.report.incidents[0]
+    found, now = find_incident(judged, incident.id, None), judged.histories.now or 0
+    rulings = [
+        propose(judged, found, incident.victims[0], "model", now, _STRONGER),
+        propose(judged, found, incident.causes[0].component, "prompt", now),
+    ]
+    rulings[1].fix = replace(rulings[1].fix, note="the old prompt again")
+    for ruling in (each for each in rulings if each.started):
+        decisions.record(kept, ruling.fix)
+    record(later, progress, range(DAYS, DAYS + 2))
+    fixes = _judged([*records, *_measured(later, progress)], kept, progress).report.fixes
+    return Story(judged.report, rulings, fixes, later, kept)
+
+
+def _measured(traces: Path, progress: Progress) -> list[Record]:
+    return [record_of(run, Settings()) for run, _ in Selection([traces], Settings(), progress=progress).runs()]
+
+
+def _judged(records: Iterable[Record], kept: Path, progress: Progress) -> Judgement:
+    histories = gather_records(((each, False) for each in records), Settings())
+    plan = Plan(decisions=decisions.read_decisions(kept))
+    replays = replay_all(histories, Settings(), plan, progress)
+    return Judgement(build_report(histories, replays, plan, Skipped(), charts=True), histories, replays, 0, 0, set())

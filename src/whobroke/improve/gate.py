@@ -1,0 +1,77 @@
+"""What speaks against a fix before it is made."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from whobroke.debug.agent_fault import AgentFault
+from whobroke.debug.plausible import Structure
+from whobroke.model.change import FixRecord
+from whobroke.model.clock import HOUR, parse_time
+from whobroke.model.metric import Component
+from whobroke.model.verdict import FixReport, IncidentReport
+
+
+class Refusal(Struct):
+    code: Literal["low_confidence", "not_diagnosed", "path_busy", "not_own_fault", "own_change"]
+    text: str
+
+
+def against_target(fix: FixRecord, incident: IncidentReport, gate: float) -> Iterator[Refusal]:
+    cause = incident.causes[0]
+    if cause.confidence < gate:
+        wanted = " ".join(incident.would_settle)
+        text = f"The confidence in {cause.component} is {cause.confidence:.2f}, under the gate of {gate:g}. {wanted}"
+        yield Refusal("low_confidence", text.strip())
+    if fix.component != cause.component:
+        why = next(
+            (f" It was cleared: {each.why}." for each in incident.cleared if each.component == fix.component), ""
+        )
+        yield Refusal("not_diagnosed", f"The diagnosis names {cause.component}, and not {fix.component}.{why}")
+
+
+def against_timing(
+    fix: FixRecord,
+    incident: IncidentReport,
+    watched: Sequence[tuple[FixReport, IncidentReport]],
+    structure: Structure,
+    kinds: dict[str, str],
+) -> Iterator[Refusal]:
+    """Two fixes are on one path if either's component can affect the other's, or one metric judges both."""
+
+    def reach(name: str) -> set[str]:
+        return structure.reach(Component(kinds.get(name, "agent"), name))
+
+    def breached(report: IncidentReport) -> set[str]:
+        return {each.metric for each in report.evidence if each.breached}
+
+    for other, theirs in watched:
+        ours, others = reach(fix.component), reach(other.component)
+        linked = ours <= others or others <= ours or breached(incident) & breached(theirs)
+        if other.component == fix.component or (other.workflow == fix.workflow and linked):
+            yield Refusal(
+                "path_busy",
+                f"The fix {other.id} to {other.component} is on the same path and still being watched, so neither "
+                f"could be judged. Wait for its verdict, or run `whobroke fix rollback {other.id}`.",
+            )
+
+
+def against_model(fix: FixRecord, incident: IncidentReport, fault: AgentFault) -> Iterator[Refusal]:
+    """A stronger model hides a broken input or prompt a little, at a price that is paid for ever."""
+    if fault.verdict != "own":
+        verdict = f"`input`, from {fault.sender}" if fault.sender else "`unknown`"
+        text = f"Another model needs the verdict `own`, and for {fix.component} it is {verdict}. {fault.reason}"
+        yield Refusal("not_own_fault", text)
+    low, high = map(parse_time, incident.onset_interval)
+    at_onset = {
+        change.kind: change
+        for change in incident.changes
+        if change.component == fix.component and change.kind != "fix"
+        if change.hours_from_onset is None or low - 3 * HOUR <= parse_time(change.time) <= high + HOUR
+    }
+    # A new version may be a new prompt that the traces do not show. If the model changed with it, that is likelier.
+    suspects = ("prompt",) if "model" in at_onset else ("prompt", "version", "deploy")
+    for change in [at_onset[kind] for kind in suspects if kind in at_onset][:1]:
+        text = f"The fault began with a change to {fix.component} itself ({change.summary}, at {change.time})."
+        yield Refusal("own_change", f"{text} Undo or mend that first.")
