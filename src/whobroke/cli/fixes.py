@@ -100,8 +100,8 @@ def _name_or_file(command: Command) -> Command:
 
     @wraps(command)
     def wrapper(name: str | None, files: tuple[Path, ...], **rest: Any) -> None:
-        if name and not (files or rest["store"]) and (name == "-" or Path(name).exists()):
-            files, name = (Path(name),), None
+        if name and not rest["store"] and (name == "-" or Path(name).exists()):
+            files, name = (Path(name), *files), None
         command(name=name, files=files, **rest)
 
     return wrapper

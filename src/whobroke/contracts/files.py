@@ -16,7 +16,7 @@ MAX_BYTES: Final = 16 * 2**20
 def stem(*names: str) -> str:
     """Names come from traces. Those that a file system might change or confuse get a digest."""
     parts = [re.sub(r"[^a-z0-9_]+", "-", name.lower()).strip("-")[:60] for name in names]
-    return "--".join(parts if parts == list(names) else [*filter(None, parts), short_id(*names)])
+    return "--".join(parts if parts == list(names) and all(names) else [*filter(None, parts), short_id(*names)])
 
 
 def inputs_path(folder: Path, sender: str) -> Path:

@@ -25,8 +25,8 @@ def monthly_costs(
     """Its model of now, and then the wanted one, or else the others of this workflow. No caching is assumed."""
     last = int(table.end.max())
     recent = table.end > last - 14 * DAY
-    runs_a_month = recent.sum() * 30 * DAY / max(last - int(table.start[recent].min()), DAY)
-    calls = float(runs_a_month) * survey.model_calls[agent] / max(survey.runs, 1)
+    runs_a_month = 30 * int(recent.sum()) / max((last - int(table.start[recent].min())) / DAY, 1)
+    calls = runs_a_month * survey.model_calls[agent] / max(survey.runs, 1)
     tokens = [table.columns.get(Metric(kind, "agent", agent, agent, "")) for kind in ("tokens_in", "tokens_out")]
     means = [round(float(np.expm1(column.values[-1000:]).mean())) for column in tokens if column]
     used = {

@@ -19,10 +19,13 @@ from whobroke.stats.shift import Comparison, z_score
 
 # The z that each claim needs. They allow for a look every hour; benchmarks/fixes.py measures what comes of them.
 _GONE: Final = 3.0
-_WITHIN: Final = 1.28
+_WITHIN: Final = 1.45
+_ABOUT: Final = 0.7
+_NO_SERIOUS_HARM: Final = 2.3
 _STILL_THERE: Final = 3.3
 _WORSE: Final = 3.0
 _SURELY_WORSE: Final = 4.5
+_FEWEST_RUNS: Final = 100
 _SHORTEST: Final = 6
 _SHORTEST_TO_FAIL: Final = 12
 _ROLLOUTS: Final = (24, 6, 2)
@@ -63,7 +66,8 @@ class Proof:
         self._onset = max(0, min([self._fixed, *(clock.hour(each.diagnosis.onset) for each in breaches)]))
         first = {each.finding.metric: each for each in reversed(breaches)}
         known = (each for each in reversed(first.values()) if each.finding[:2] in self._rollup.index)
-        self.breaches = [each for each in known if each.opened <= since or self._fault(each) > self._bound(each)]
+        meant = (each for each in known if each.opened <= since or self._fault(each) > self._bound(each))
+        self.breaches = list(map(self._widened, meant))
         self.start += self._rollout()
 
     @property
@@ -75,8 +79,10 @@ class Proof:
 
     def lasted(self, standings: Sequence[Standing]) -> bool:
         """A day, or less if the fault had shown at those very hours. It may come only with the daily peak."""
-        if self.hours >= 24 or self.hours < _SHORTEST:
-            return self.hours >= 24
+        if self.runs < _FEWEST_RUNS or self.hours < _SHORTEST:
+            return False
+        if self.hours >= 24:
+            return True
         for breach in (each for each, standing in zip(self.breaches, standings, strict=True) if standing.gone):
             line, hours = self._line(breach), np.arange(self._onset, self._fixed)
             alike = (hours - self.start) % 24 < self.hours
@@ -116,14 +122,14 @@ class Proof:
         """What users get, and the component's own metrics, where a serious harm is not yet ruled out."""
         lines, serious = self._guards(component, references)
         sums = self._rollup.since(np.array([self.start]), self._now)[:, 0, lines.at]
-        lacking = self._over(lines, self._as_if_well(lines, sums, 0), self.hours, serious) > -_WITHIN
+        lacking = self._over(lines, self._as_if_well(lines, sums, 0), self.hours, serious) > -_NO_SERIOUS_HARM
         return [self._rollup.lines[index][0] for index in lines.at[lacking]]
 
     def runs_needed(self, component: Component, references: Mapping[Metric, Reference]) -> int | None:
         """If the runs to come are as in the baseline. None if half a year of them would not do."""
         pace = self._watch.baseline.runs / max(self._watch.baseline.hours, 1)
         hours, more = self.hours + _HORIZON, pace * _HORIZON.astype(np.float64)
-        enough: Mask = hours >= 24
+        enough: Mask = (hours >= 24) & (self.runs + more >= _FEWEST_RUNS)
         gone = np.zeros(len(hours), np.bool_)
         for breach in self.breaches:
             line = self._line(breach)
@@ -135,9 +141,21 @@ class Proof:
         for number, index in enumerate(lines.at):
             line = _picked(lines, number)
             enough &= (
-                self._over(line, self._as_if_well(line, after[:, index], more), hours, serious[number]) <= -_WITHIN
+                self._over(line, self._as_if_well(line, after[:, index], more), hours, serious[number])
+                <= -_NO_SERIOUS_HARM
             )
         return ceil(more[(enough & gone).argmax()]) if (enough & gone).any() else None
+
+    def _widened(self, breach: Breach) -> Breach:
+        """A general fault often shows in some segment first. All runs then prove a fix sooner than that segment's."""
+        whole = breach._replace(finding=breach.finding._replace(segment=None))
+        if breach.finding.segment is None or whole.finding[:2] not in self._rollup.index:
+            return breach
+        lines, start = (self._line(breach), self._line(whole)), max(self._onset, self._fixed - _BEFORE)
+        inside, everywhere = (self._hourly(line, start, self._fixed).sum(axis=1) for line in lines)
+        outside = everywhere - inside
+        alike = outside[N] >= MIN_WINDOW_RUNS and self._harm(lines[1], outside) >= self._harm(lines[0], inside) / 2 > 0
+        return whole if alike else breach
 
     def _standing(self, breach: Breach) -> Standing:
         line, bound, fault = self._line(breach), self._bound(breach), self._fault(breach)
@@ -155,9 +173,9 @@ class Proof:
         return Standing(*breach.finding[:2], state, bool(gone and back), bool(improved))
 
     def _is_back(self, breach: Breach, line: _Line, sums: Floats, hours: Ints | int) -> tuple[Mask, Mask]:
-        """Within its bound, and unlikely to be twice as far out. And whether half the fault is surely gone."""
+        """About within its bound, and unlikely to be far out. And whether half the fault is surely gone."""
         bound, fault = self._bound(breach), self._fault(breach)
-        within = (sums[N] >= MIN_WINDOW_RUNS) & (self._harm(line, sums) <= bound)
+        within = (sums[N] >= MIN_WINDOW_RUNS) & (self._over(line, sums, hours, bound) < _ABOUT)
         within &= self._over(line, sums, hours, max(2 * bound, fault / 3)) < -_WITHIN
         return within, self._over(line, sums, hours, max(bound, (fault + bound) / 2)) < -_GONE
 

@@ -31,7 +31,8 @@ class Trial:
     def __post_init__(self) -> None:
         fix, breaches = self.fix, self.incident.breaches
         ongoing = [each for each in breaches if (each.recovered or fix.at) >= fix.at - 12 * HOUR] or breaches
-        self.proof = Proof(self.scanner, ongoing, fix.since, self.now)
+        ongoing = [each for each in ongoing if each.opened <= fix.since or not self._was_announced(each.finding.metric)]
+        self.proof = Proof(self.scanner, ongoing or breaches, fix.since, self.now)
         self._pairs = list(zip(self.proof.breaches, self.proof.standings(), strict=True))
         self.shared = {s.metric: other.id for _, s in self._pairs if s.state != "back" and (other := self._harmer(s))}
         """Metrics that are not back, and that another incident's fault may be harming, with its id."""
@@ -72,8 +73,10 @@ class Trial:
         return any(s.state == "not back" and not (s.improved and s.metric in self.shared) for _, s in self._judged)
 
     def _is_expected(self, metric: Metric) -> bool:
-        meant = any(standing.metric == metric for _, standing in self._pairs)
-        return not meant and any(covers(each, metric) for each in (self.fix.record.expect if self.fix.record else ()))
+        return self._was_announced(metric) and all(standing.metric != metric for _, standing in self._pairs)
+
+    def _was_announced(self, metric: Metric) -> bool:
+        return any(covers(each, metric) for each in (self.fix.record.expect if self.fix.record else ()))
 
     @cached_property
     def _worse(self) -> list[Metric]:

@@ -143,7 +143,8 @@ def _evidence(fix: Fix, incident: Incident, data: Data, end: int) -> Iterator[Fi
         (watch.hour > fixed) & (watch.hour < data.hour(end)),
     )
     for metric, (segment, state) in rows.items():
-        if metric in watch.series:
+        said = metric.is_handoff and rows.get(metric._replace(agent=metric.owner), (None, ""))[1] == state
+        if metric in watch.series and not said:
             normal, before, after = (figures.estimate(watch, metric, each & watch.members(segment)) for each in periods)
             where = figures.where(metric) + (f", {'='.join(segment)}" if segment else "")
             yield FixEvidence(

@@ -29,7 +29,7 @@ class Arm(Struct):
     name: str
     whole: Contrast
     receivers: dict[str, Contrast]
-    sent_again: list[Item]
+    new_items: list[Item]
     unscored: int
 
 

@@ -16,7 +16,10 @@ def verification_blocks(found: Verification) -> list[Block]:
         senders, consumers = (
             [*dict.fromkeys(getattr(b, side) for b in found.broken)] for side in ("sender", "consumer")
         )
-        text = f"{counts['broken']} of {total}: {listing(senders)} no longer gives {listing(consumers)} what is needed"
+        text = f"{counts['broken']} of {total}: "
+        text += (
+            f"{listing(senders)} {'does' if len(senders) == 1 else 'do'} not give {listing(consumers)} what is needed"
+        )
         headline = Headline("BROKEN", text, "bold red")
     elif counts["holds"]:
         headline = Headline("HOLDS", f"{counts['holds']} of {total}, and none is broken", "bold green")

@@ -1,9 +1,8 @@
 """A replay's decision record, for people."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 
 from whobroke.model.text import plural
-from whobroke.model.verdict import Estimate
 from whobroke.replay.contrasts import Contrast, Sum
 from whobroke.replay.record import Record, points
 from whobroke.report import words
@@ -12,8 +11,8 @@ from whobroke.stats.intervals import rate_in_words
 
 _SUMS = {
     "add": "they add up",
-    "overlap": "they do not add up: both mend the same cases",
-    "reinforce": "they more than add up: some cases need both",
+    "overlap": "they overlap",
+    "reinforce": "some cases need both",
     "unclear": "too few cases to tell",
 }
 
@@ -24,10 +23,10 @@ def replay_blocks(record: Record) -> list[Block]:
     cases = f"{len(record.cases):,} of the {drawn.eligible:,} {kind} of {drawn.workflow}"
     cases += f", with {plural(record.trials, 'trial')} in each arm."
     caveat = "They were chosen because they failed, so the rates say how many recover, and are no measure of quality."
-    rows = [_row("whole run", arm.name, arm.whole) for arm in found.arms]
-    rows += [_row(name, arm.name, arm.receivers[name]) for name in found.arms[0].receivers for arm in found.arms]
+    rows = [("whole run", arm.name, arm.whole) for arm in found.arms]
+    rows += [(name, arm.name, arm.receivers[name]) for name in found.arms[0].receivers for arm in found.arms]
     shown = next((arm for arm in found.arms if arm.name == found.answer), None) or max(
-        found.arms, key=lambda a: len(a.sent_again)
+        found.arms, key=lambda a: len(a.new_items)
     )
     items = [
         (
@@ -35,8 +34,8 @@ def replay_blocks(record: Record) -> list[Block]:
             f"{i.path or '(text)'} {'#' + i.digest if i.digest else '(any)'}",
             *(rate_in_words(r, "case") for r in (i.flipped, i.others)),
         )
-        for receiver in dict.fromkeys(item.receiver for item in shown.sent_again)
-        for i in [item for item in shown.sent_again if item.receiver == receiver][:4]
+        for receiver in dict.fromkeys(item.receiver for item in shown.new_items)
+        for i in [item for item in shown.new_items if item.receiver == receiver][:4]
     ]
     return [
         Headline("ANSWER", f"{found.answer} ({record.name})", "bold green")
@@ -51,7 +50,11 @@ def replay_blocks(record: Record) -> list[Block]:
                 ("Warnings", found.warnings),
             ]
         ),
-        Grid(["Where", "Arm", rate, "Gain, paired", "Tokens (paired change)", "Cost (paired change)"], rows),
+        Grid(["Where", "Arm", rate, "Gain, paired"], [(*names, *_recovered(each)) for *names, each in rows]),
+        Grid(
+            ["Where", "Arm", "Tokens (paired change)", "Cost (paired change)"],
+            [(*names, *_spent(each)) for *names, each in rows],
+        ),
         Grid(
             ["Receiver", f"Handed in “{shown.name}” only", "In cases that flipped", "In those that still fail"], items
         ),
@@ -59,17 +62,16 @@ def replay_blocks(record: Record) -> list[Block]:
 
 
 def _sum(receiver: str, found: Sum) -> str:
-    return f"{receiver or 'whole run'}: {_SUMS[found.verdict]}; together less their sum is {points(found.excess)}"
+    return f"{receiver or 'whole run'}: {_SUMS[found.verdict]}; {points(found.excess)} against their sum"
 
 
-def _row(where: str, arm: str, each: Contrast) -> Sequence[str]:
-    recovery = rate_in_words(each.recovery).replace(" trials", "")
-    spent = _spent(each.tokens, each.more_tokens, "tokens"), _spent(each.cost_usd, each.more_cost_usd, "usd")
-    return where, arm, recovery, points(each.gain).replace(" points", "") if each.gain else "", *spent
+def _recovered(each: Contrast) -> tuple[str, str]:
+    return rate_in_words(each.recovery), points(each.gain) if each.gain else ""
 
 
-def _spent(mean: Estimate | None, more: Estimate | None, unit: str) -> str:
-    level = words.level(mean, unit)
-    if not (mean and more and more.interval and (base := mean.value - more.value) > 0):
-        return level
-    return f"{level} ({more.interval[0] / base:+.0%} to {more.interval[1] / base:+.0%})"
+def _spent(each: Contrast) -> Iterator[str]:
+    for mean, more, unit in ((each.tokens, each.more_tokens, "tokens"), (each.cost_usd, each.more_cost_usd, "usd")):
+        level = words.level(mean, unit)
+        if mean and more and more.interval and (base := mean.value - more.value) > 0:
+            level += f" ({more.interval[0] / base:+.1%} to {more.interval[1] / base:+.1%})"
+        yield level

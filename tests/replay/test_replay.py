@@ -1,0 +1,184 @@
+"""The real command, on the example and on small experiments."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from benchmarks.simulation.systems import Fault
+from benchmarks.simulation.traffic import play
+from tests.worlds import SETTINGS, at, system
+from whobroke.model.errors import InputError
+from whobroke.replay import Experiment
+from whobroke.replay.recordings import Failing, draw
+
+EXAMPLE = Path(__file__).parents[2] / "examples/four_arms.py"
+APP = """
+import asyncio, threading
+from opentelemetry import trace
+from whobroke import agent, score, tool
+from whobroke.replay import Experiment
+
+def real(what):
+    open("touched", "a").write(what)
+
+@tool
+def price(item) -> str:
+    real("price")
+    return str(len(item))
+
+@tool
+async def stock(item):
+    real("stock")
+    return {"left": 3}
+
+@agent
+def shop(item, ask=price):
+    answer = ask(item) + str(asyncio.run(stock(item=item))["left"])
+    score("good", 0)
+    return answer
+
+def careless(item):
+    try:
+        return price("other")
+    except Exception:
+        return "caught"
+
+def threaded(item):
+    thread = threading.Thread(target=careless, args=[item])
+    thread.start(), thread.join()
+    return price(item)
+
+def block(item):
+    with tool("price", input=item):
+        real("block")
+
+def framework(item):
+    with trace.get_tracer("x").start_as_current_span("pay", attributes={"gen_ai.tool.name": "pay"}):
+        return "1"
+
+def as_recorded(input, output):
+    return output == f"{len(input)}3"
+
+def arms(**more):
+    return {"now": shop, **{name: lambda item, ask=ask: shop(item, ask) for name, ask in more.items()}}
+
+closed = Experiment("closed", arms=arms(careless=careless, threaded=threaded, block=block), checks=[as_recorded])
+boxed = Experiment("boxed", arms=arms(careless=careless), checks=[as_recorded], sandbox={"price": lambda item: "9"})
+live = Experiment("live", arms=arms(careless=careless), checks=[as_recorded], live_tools=["price"])
+leaky = Experiment("leaky", arms=arms(framework=framework), checks=[as_recorded], concurrency=1)
+
+if __name__ == "__main__":
+    from opentelemetry.sdk.trace import TracerProvider, export
+    trace.set_tracer_provider(provider := TracerProvider())
+    provider.add_span_processor(export.SimpleSpanProcessor(export.ConsoleSpanExporter()))
+    for size in range(1, 7):
+        shop("x" * size)
+"""
+
+
+@pytest.fixture(scope="module")
+def stories(tmp_path_factory):
+    subprocess.run([sys.executable, EXAMPLE], cwd=(folder := tmp_path_factory.mktemp("stories")), check=True)
+    return folder
+
+
+@pytest.fixture
+def shop(tmp_path):
+    (tmp_path / "app.py").write_text(APP)
+    done = subprocess.run([sys.executable, "app.py"], cwd=tmp_path, capture_output=True, check=True)
+    (tmp_path / "t.json").write_bytes(done.stdout)
+    (tmp_path / "touched").unlink()
+
+
+def test_the_old_sender_beats_a_stronger_model_and_the_record_runs_again(whobroke, stories, tmp_path):
+    shutil.copy(EXAMPLE, tmp_path)
+    found = whobroke("replay", "four_arms.py:rewritten", stories / "rewritten.jsonl", "--limit", 100, "--json").json
+    now, sender, model, _ = (arm["whole"] for arm in found["arms"])
+    assert (found["answer"], found["gains"][""]["verdict"], now["recovery"]["value"]) == ("old sender", "overlap", 0)
+    assert 0 < model["gain"]["interval"][0] < model["gain"]["interval"][1] < sender["gain"]["interval"][0]
+    assert model["cost_usd"]["value"] > 4 * sender["cost_usd"]["value"]
+    assert list(found["arms"][1]["receivers"]) == ["eligibility", "document", "correspondence"]
+    item = found["arms"][1]["new_items"][0]
+    assert (item["path"], item["flipped"]["value"]) == ("constraints[]", 1)
+    text = (tmp_path / found["record"]).with_suffix(".md").read_text()
+    assert ("Recovery rate" in text, "Pass rate" in text) == (True, False)
+    again = whobroke("replay", found["record"], "--json").json
+    assert (again["arms"], again["record"] != found["record"]) == (found["arms"], True)
+    assert "with the same code, the answer was: old sender" in again["warnings"][0]
+
+
+def test_the_stronger_model_can_be_the_answer(whobroke, stories):
+    done = whobroke("replay", f"{EXAMPLE}:harder", stories / "harder.jsonl", "--limit", 40, "--all")
+    assert done.stdout.startswith("ANSWER  stronger model")
+    assert ("Pass rate" in done.stdout, "Recovery" in done.stdout) == (True, False)
+
+
+def test_the_cap_stops_all_arms_alike_and_gives_no_answer(whobroke, stories):
+    done = whobroke(
+        "replay", f"{EXAMPLE}:harder", stories / "harder.jsonl", "--max-usd", 0.1, "--json", "--require-evidence"
+    )
+    counts = [arm["whole"]["recovery"]["trials"] for arm in done.json["arms"]]
+    assert (done.returncode, "cap" in done.json["stopped"], max(counts) - min(counts) <= 2) == (1, True, True)
+
+
+@pytest.mark.usefixtures("shop")
+def test_an_unrecorded_call_reaches_no_real_tool_and_counts_for_nothing(whobroke, tmp_path):
+    found = whobroke("replay", "app.py:closed", "t.json", "--json").json
+    assert [(arm["whole"]["recovery"]["value"], arm["unscored"]) for arm in found["arms"]] == [
+        (1, 0),
+        (None, 6),
+        (1, 0),
+        (None, 6),
+    ]
+    assert 'no answer to price({"item": "other"})' in found["warnings"][1]
+    assert whobroke("replay", "app.py:boxed", "t.json", "--json").json["arms"][1]["whole"]["recovery"]["trials"] == 6
+    assert not (tmp_path / "touched").exists()
+    whobroke("replay", "app.py:live", "t.json")
+    assert (tmp_path / "touched").read_text() == "price" * 6
+
+
+@pytest.mark.usefixtures("shop")
+def test_a_tool_that_cannot_be_stood_in_for_stops_the_replay(whobroke, tmp_path):
+    assert "an arm has reached the real pay" in whobroke("replay", "app.py:leaky", "t.json").stderr
+    (tmp_path / "app.py").write_text(APP.replace("@tool\nasync", "async"))
+    assert "an arm would reach the real stock" in whobroke("replay", "app.py:closed", "t.json").stderr
+    assert not (tmp_path / "touched").exists()
+
+
+def test_the_result_is_attached_to_its_incident(whobroke, broken_history, tmp_path):
+    arms = '{"now": lambda _: 0, "new": lambda _: 1}, checks=[lambda output: output], live_tools=["search"]'
+    (tmp_path / "e.py").write_text(f'from whobroke.replay import Experiment\ne = Experiment("e", arms={arms})')
+    whobroke("import", broken_history)
+    name = whobroke("check", "--json").json["incidents"][0]["id"]
+    found = whobroke("replay", "e.py", "--incident", name, "--limit", 20, "--json").json
+    (attached,) = whobroke("check", "--json").json["incidents"][0]["replays"]
+    assert (attached["summary"], attached["record"]) == (found["decision"], found["record"])
+    assert whobroke("incident", "list", "--json").json["incidents"][0]["history"][-1]["event"] == "replayed"
+    assert json.loads((tmp_path / found["record"]).read_text())["incident"] == name
+
+
+def test_cases_are_failing_runs_of_the_last_fourteen_days():
+    runs = {run.id: run for run in play(system(Fault("drops", "finder", 1, 1), days=20, runs_per_day=60))}
+    cases, drawn = draw(runs.values(), SETTINGS, Failing(SETTINGS), 300, latest=True)
+    chosen = [runs[each.id] for each in cases]
+    assert (len(chosen), 300 < drawn.eligible < drawn.runs < len(runs)) == (300, True)
+    assert at(6) <= min(run.start for run in chosen) < at(7)
+    assert all(run.error or any(score.value == 0 for score in run.scores) for run in chosen)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"arms": {"now": str}}, "2 to 20"),
+        ({"arms": {"now": str, "both": str}}, "must follow"),
+        ({"checks": []}, "needs checks"),
+        ({"live_tools": "search"}, "a list of names"),
+    ],
+)
+def test_an_experiment_that_is_wrong(options, message):
+    with pytest.raises(InputError, match=message):
+        Experiment("e", **{"arms": {"a": str, "b": str}, "checks": [lambda output: True]} | options)
