@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from tests.reference import reference
-from whobroke.model.settings import Settings, load_settings
+from whobroke.contracts import verify_sender
+from whobroke.model.settings import load_settings
 
 ROOT = Path(__file__).parents[1]
 
@@ -23,12 +24,14 @@ def test_the_command_reference_is_current():
     ("page", "number"),
     [
         ("docs/thresholds.md", 1),
-        *((f"docs/{name}.md", 0) for name in ("settings", "rules", "alerts", "store", "privacy", "evals")),
+        *((f"docs/{name}.md", 0) for name in ("settings", "rules", "alerts", "store", "privacy", "evals", "fixes")),
     ],
 )
 def test_the_example_settings_load(tmp_path, page, number):
-    (path := tmp_path / "whobroke.toml").write_text(block(page, "toml", number))
-    assert load_settings(path) != Settings()
+    (path := tmp_path / "whobroke.toml").write_text("")
+    defaults = load_settings(path)
+    path.write_text(block(page, "toml", number))
+    assert load_settings(path) != defaults
 
 
 def test_the_recording_example_gives_its_run(whobroke):
@@ -47,3 +50,11 @@ def test_the_example_suite_passes_also_from_pytest(whobroke, tmp_path):
         [sys.executable, "-m", "pytest", "-k", "not last"], cwd=tmp_path, capture_output=True, text=True
     )
     assert "3 passed" in done.stdout
+
+
+def test_the_example_contract_names_what_breaks_it(tmp_path):
+    (tmp_path / "one.json").write_text(block("docs/contracts.md", "json"))
+    good = {"constraints": ["a"], "checked": True, "evidence": [{"as_of": "May"}]}
+    verify_sender("assembly", lambda _: good, inputs=range(50), contracts=tmp_path)
+    with pytest.raises(AssertionError, match=r"eligibility: evidence\[\]\.as_of: expected present"):
+        verify_sender("assembly", lambda _: good | {"evidence": [{}]}, inputs=range(50), contracts=tmp_path)

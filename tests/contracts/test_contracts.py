@@ -6,6 +6,7 @@ import random
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -19,7 +20,7 @@ from tests.worlds import SETTINGS, at, check, system
 from whobroke.contracts import reading, verify_sender
 from whobroke.contracts.contract import Contract
 from whobroke.contracts.drafts import Drafts
-from whobroke.contracts.files import read_contracts, stem
+from whobroke.contracts.files import read_contracts, read_inputs, stem
 from whobroke.contracts.tally import at_least, verify_runs
 from whobroke.contracts.usage import usage
 from whobroke.ingest.handoffs import credit_fields, link_turns
@@ -259,3 +260,14 @@ def test_the_commands(whobroke, tmp_path):
     edited.write_text(text := edited.read_text().replace("What", "All that"))
     assert "kept as it was" in whobroke("contract", "learn", "t").stdout
     assert edited.read_text() == text
+
+
+def test_contracts_and_inputs_of_format_version_1_still_open():
+    def sender(claim, constraints=("a rule",)):
+        return {"claim": claim, "constraints": list(constraints), "summary": "A claim."}
+
+    folder = Path(__file__).parents[1] / "data/version-1/contracts"
+    claims = [claim for claim, _ in read_inputs(folder / "assembly.inputs.jsonl")]
+    verify_sender("assembly", sender, inputs=claims * 20, consumer="eligibility", contracts=folder)
+    with pytest.raises(AssertionError, match="eligibility: constraints: expected filled"):
+        verify_sender("assembly", lambda c: sender(c, ()), inputs=claims * 20, consumer="eligibility", contracts=folder)

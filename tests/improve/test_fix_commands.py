@@ -1,7 +1,9 @@
 """The real commands and service, on a store and on files."""
 
 import json
+import re
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +14,7 @@ from tests.live import eventually
 from tests.worlds import at, system
 from whobroke.model.clock import iso
 
+DATA = Path(__file__).parents[1] / "data"
 HOSTILE = "$(touch x); <b>@all</b> | \x1b[2J"
 
 
@@ -103,3 +106,15 @@ def test_on_files_a_fix_is_kept_in_the_decisions_file(whobroke, weeks, tmp_path)
     assert whobroke("fix", "rollback", *files[:2], "--json").json["fixes"][0]["state"] == "rolled_back"
     assert whobroke("import", *files, "whobroke-decisions.toml", "--json").json["decisions"] == 2
     assert states(whobroke) == [("finder", "rolled_back")]
+
+
+def test_fixes_of_format_version_1_still_open(whobroke, weeks):
+    words = [*(weeks / name for name in ("broken", "still", "well")), "--decisions", DATA / "version-1/fixes.toml"]
+    (incident,) = whobroke("check", *words, "--json").json["incidents"]
+    found = [(each["component"], each["state"], each["override"]) for each in incident["fixes"]]
+    assert found == [("checker", "rolled_back", "worth a try"), ("finder", "validated", None)]
+    assert [each["summary"] for each in incident["replays"]] == ["The old sender gains the most."]
+    timeline = whobroke("incident", "postmortem", incident["id"], *words).stdout
+    assert re.search(
+        r"d24bbe34 has failed.*d24bbe34 is rolled back: no use.*fix 62e60272 to finder", timeline, re.DOTALL
+    )

@@ -123,7 +123,7 @@ def test_fixes_that_undo_each_other_are_flagged():
 
 def test_a_change_in_the_culprit_is_judged_unasked_and_one_elsewhere_is_a_confounder():
     deploys = [Deploy(9, "finder"), Deploy(11, "finder"), Deploy(11.2, "writer")]
-    useless, real = judged(drops(3), decisions=[], deploys=deploys, days=14).fixes
+    useless, real = judged(drops(3), decisions=[], deploys=deploys, days=16).fixes
     assert [(each.state, each.recorded) for each in (useless, real)] == [("failed", False), ("validated", False)]
     assert [each.component for each in real.confounders] == ["writer"]
 

@@ -182,3 +182,10 @@ def test_cases_are_failing_runs_of_the_last_fourteen_days():
 def test_an_experiment_that_is_wrong(options, message):
     with pytest.raises(InputError, match=message):
         Experiment("e", **{"arms": {"a": str, "b": str}, "checks": [lambda output: True]} | options)
+
+
+def test_a_record_of_format_version_1_still_runs(whobroke, tmp_path):
+    shutil.copy(EXAMPLE, tmp_path)
+    again = whobroke("replay", Path(__file__).parents[1] / "data/version-1/replay.json", "--json").json
+    assert (again["answer"], again["cases"]) == ("old sender", 12)
+    assert again["warnings"][-1].endswith("the answer was: old sender.")

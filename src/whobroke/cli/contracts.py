@@ -59,9 +59,8 @@ def learn(
     lines += ["--replace writes over those that were kept."] * any(
         each.state.startswith("kept") for each in found.contracts
     )
-    lines += [
-        f"Recorded inputs, less secrets, are in {path}. Read them before you commit them." for path in found.inputs
-    ]
+    if found.inputs:
+        lines += ["Recorded inputs, less secrets; read them before you commit them:", *(f"  {p}" for p in found.inputs)]
     lines.append("Delete from each contract what its consumer does not need. `check` now watches them.")
     say(asdict(found), lines, as_json)
 

@@ -148,7 +148,7 @@ def rollback(
     moment = to_datetime(at or max(parse_time(chosen.at), decision_time(judged.histories.now, time.time_ns())))
     kept = choice.keep(selection, Rollback(chosen.id, moment, reason))
     chosen.state, chosen.reason, chosen.runs_needed = "rolled_back", f"Rolled back: {reason}.", None
-    chosen.rolled_back_at = f"{moment:%Y-%m-%dT%H:%M:%SZ}"
+    chosen.rolled_back_at, chosen.rolled_back_because = f"{moment:%Y-%m-%dT%H:%M:%SZ}", reason
     undone = (
         "The hook has undone it." if selection.settings.fixes.rollback and not no_hook else "Undo it, if you have not."
     )

@@ -32,6 +32,8 @@ def estimate(watch: Watch, metric: Metric, among: Mask) -> Estimate | None:
 
 def _estimate(metric: Metric, mean: float, sd: float, n: int, independent: float, binary: bool) -> Estimate:
     interval = wilson(mean, independent) if binary else of_mean(mean, sd, independent)
+    if interval and metric.spec.unit == "share" and 0 <= mean <= 1:
+        interval = max(0.0, float(interval[0])), min(1.0, float(interval[1]))
     return Estimate(shown(metric, mean), n, interval and (shown(metric, interval[0]), shown(metric, interval[1])))
 
 

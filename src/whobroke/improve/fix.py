@@ -23,6 +23,7 @@ class Fix(NamedTuple):
     """None for a change that no one recorded as a fix."""
     state: FixState = "watching"
     decided: int | None = None
+    verdict: FixState | None = None
     reason: str = ""
     standings: tuple[Standing, ...] = ()
     worse: tuple[Metric, ...] = ()

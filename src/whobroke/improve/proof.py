@@ -105,7 +105,8 @@ class Proof:
             sums = self._steady(line, metric)
             earlier = self._harm(line, before[:, index]) * (before[N, index] >= MIN_WINDOW_RUNS)
             new = metric in meant or self._harm(line, sums) - earlier > max(least[index], earlier) / 2
-            if new and self._over(line, sums, self.hours, least[index] / 2) > bar - 1:
+            margin = max(least[index] / 2, 0 if metric in meant else earlier)
+            if new and self._over(line, sums, self.hours, margin) > bar - 1:
                 metrics[metric] = None
         return list(metrics)
 

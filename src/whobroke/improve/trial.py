@@ -122,7 +122,17 @@ class Trial:
             for metric in self._worse
             if not self._is_expected(metric) and (metric in meant or metric not in settled)
             if metric.component == self.fix.component or (not self.others and metric.agent in ("", *reach))
+            if not self._comes_from_below(metric)
         ]
+
+    def _comes_from_below(self, metric: Metric) -> bool:
+        """Whether a tool or model that the agent uses has an open incident, with harm of this very kind."""
+        return any(
+            other.culprit in self.debugger.structure.used_by(metric.agent, other.culprit.kind)
+            and any(breach.finding.metric.family == metric.family for breach in other.breaches)
+            for other in self.others
+            if other.closed is None and other.culprit.kind in ("tool", "model") and other.culprit != self.fix.component
+        )
 
     @property
     def is_proven(self) -> bool:
@@ -140,6 +150,7 @@ class Trial:
         return self.fix._replace(
             state=state,
             decided=time,
+            verdict=state if time else None,
             reason=self._reason(state),
             standings=tuple(standing for _, standing in self._judged),
             worse=tuple(dict.fromkeys([*self.regressions, *(each for each in self.doubts if each not in still)])),

@@ -75,7 +75,7 @@ def _homeless(record: FixRecord, replay: Replay) -> FixReport:
     report.reason = "It cannot be judged: with these runs and this baseline, its incident does not show."
     for rollback in (each for each in replay.decisions.rollback if each.fix == record.id):
         report.state, report.rolled_back_at = "rolled_back", iso(from_datetime(rollback.at))
-        report.reason = f"Rolled back: {rollback.reason}."
+        report.reason, report.rolled_back_because = f"Rolled back: {rollback.reason}.", rollback.reason
     return report
 
 
@@ -97,8 +97,9 @@ def _report(fix: Fix, incident: Incident, state: State, replay: Replay) -> FixRe
     report = _described(fix.record, incident.id) if fix.record else _unrecorded(fix, incident.id, replay)
     report.state, report.reason, report.runs_needed = fix.state, fix.reason, needed
     report.decided_at, report.rechecked = iso(fix.decided) if fix.decided else None, list(fix.rechecked)
+    report.verdict = fix.verdict
     if fix.rollback:
-        report.rolled_back_at = iso(undone)
+        report.rolled_back_at, report.rolled_back_because = iso(undone), fix.rollback.reason
         report.reason = f"Rolled back: {fix.rollback.reason}. {fix.reason if fix.decided else ''}".strip()
     hours = data.watch.hour
     report.runs = int(((hours > data.hour(fix.since - 1)) & (hours < data.hour(end))).sum())

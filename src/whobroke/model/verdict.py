@@ -100,7 +100,10 @@ class FixReport(Struct, kw_only=True):
     """False for a change that was only seen in the traces, or reported as a deploy."""
     at: str
     decided_at: str | None = None
+    verdict: FixState | None = None
+    """What was decided, which a rollback does not change."""
     rolled_back_at: str | None = None
+    rolled_back_because: str | None = None
     runs: int = 0
     runs_needed: int | None = None
     note: str = ""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from whobroke.model.case import Entry
 from whobroke.model.clock import iso
-from whobroke.model.verdict import IncidentReport
+from whobroke.model.verdict import FixReport, IncidentReport
 from whobroke.report import words
 from whobroke.report.blocks import Block, Facts, Grid, escaped, markdown
 from whobroke.report.fix_text import fix_blocks
@@ -57,10 +57,16 @@ def _timeline(incident: IncidentReport, history: Sequence[Entry]) -> list[tuple[
         (incident.detected_at, "Detected."),
         (incident.diagnosed_at, f"Diagnosed: {words.component(incident.causes[0])}."),
         *((each.at, f"Replay: {each.summary} See {each.record}.") for each in incident.replays),
-        *((fix.at, " ".join([fix.title, *fix.caveats])) for fix in incident.fixes),
-        *((fix.decided_at, f"Verdict on {fix.id}: {fix.reason}") for fix in incident.fixes),
-        *((fix.rolled_back_at, f"The fix {fix.id} is rolled back.") for fix in incident.fixes),
+        *(event for fix in incident.fixes for event in _events(fix)),
         (incident.closed_at, closed),
         *((iso(e.time), f"{e.event.replace('_', ' ').capitalize()}: {e.text}") for e in history if e.event in _PEOPLE),
     ]
     return sorted(((at, text) for at, text in events if at), key=lambda event: event[0])
+
+
+def _events(fix: FixReport) -> list[tuple[str | None, str]]:
+    return [
+        (fix.at, fix.title + (f" The gate was overridden: {fix.override}." if fix.override else "")),
+        (fix.decided_at, f"The fix {fix.id} {'has failed' if fix.verdict == 'failed' else 'is validated'}."),
+        (fix.rolled_back_at, f"The fix {fix.id} is rolled back: {fix.rolled_back_because}."),
+    ]
