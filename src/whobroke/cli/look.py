@@ -2,18 +2,15 @@
 
 import sys
 from collections import deque
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import click
 
 from whobroke.cli.options import json_option, reads_runs
 from whobroke.cli.output import show
-from whobroke.model.errors import InputError
 
 if TYPE_CHECKING:
     from whobroke.ingest.selection import Selection
-    from whobroke.model.run import Run
 
 
 @click.command()
@@ -22,20 +19,25 @@ if TYPE_CHECKING:
 @click.option(
     "--limit", type=click.IntRange(1), help="Only the latest so many runs.  [default: 50, or all with --json]"
 )
+@click.option("--finding", metavar="KIND", help="Only runs with this finding, or with `any`.")
 @json_option
-def runs(selection: "Selection", wanted: str | None, limit: int | None, as_json: bool) -> None:
+def runs(selection: "Selection", wanted: str | None, limit: int | None, finding: str | None, as_json: bool) -> None:
     """List the runs in FILES or in a store, in order of their start."""
+    from whobroke.measure.findings import findings_of
+    from whobroke.model.findings import known_kind
     from whobroke.report.jsonout import to_json
     from whobroke.report.runs_json import run_json
 
-    prices = selection.settings.prices
-    selection.detail = "all" if wanted else "hand-offs" if as_json else "outline"
-    passed_over = 0 if wanted or (as_json and not limit) else selection.keep_latest(limit or 50)
-    found = _with_id(selection, wanted) if wanted else (run for run, _ in selection.runs())
+    settings, prices = selection.settings, selection.settings.prices
+    passed_over = 0 if wanted or finding or (as_json and not limit) else selection.keep_latest(limit or 50)
+    found = selection.with_id(wanted) if wanted else (run for run, _ in selection.runs())
+    if finding:
+        kind = known_kind(finding, ["any", *settings.findings.kinds], "--finding")
+        found = (run for run in found if any(kind in ("any", each.kind) for each in findings_of(run, settings)))
     if as_json:
         opening = '{"schema_version": 1, "runs": ['
         for number, run in enumerate(deque(found, limit) if limit else found):
-            sys.stdout.write(f"{',' if number else opening}\n{to_json(run_json(run, prices), indent=False)}")
+            sys.stdout.write(f"{',' if number else opening}\n{to_json(run_json(run, settings), indent=False)}")
             opening = ""
         print(f'{opening}\n], "skipped": {to_json(selection.reading.skipped, indent=False)}}}')
         return
@@ -43,25 +45,23 @@ def runs(selection: "Selection", wanted: str | None, limit: int | None, as_json:
 
     latest = deque(enumerate(found, passed_over + 1), limit or 50)
     selection.progress("", 0, 0)
+    for _, run in latest:
+        findings_of(run, settings)
+    if finding and not latest:
+        show([f"No run has {'a finding' if kind == 'any' else f'the finding {kind}'}."])
+        return
     if wanted and len(latest) == 1:
         show(run_detail(latest[0][1], prices))
         return
     total = latest[-1][0] if latest else 0
     count = f"The latest {len(latest)} of {total:,} runs; --limit shows more." if total > len(latest) else ""
-    show([run_table([run for _, run in latest], prices), "", f"{count} --id ID shows one run in full.".strip()])
-
-
-def _with_id(selection: "Selection", wanted: str) -> "Iterator[Run]":
-    from whobroke.ingest.formats.ids import normal_id
-
-    start, found = normal_id(wanted.strip()) or wanted, False
-    selection.id_prefix = "" if selection.score_files else start
-    for run, _ in selection.runs():
-        if any(trace.startswith(start) for trace in run.trace_ids):
-            found = True
-            yield run
-    if not found:
-        raise InputError(selection.place, f"no run has the trace id {wanted!r}", "List the runs by leaving out --id.")
+    show(
+        [
+            run_table([run for _, run in latest], prices),
+            "",
+            f"{count} --id ID shows one run in full, and `whobroke explain` its likely cause.".strip(),
+        ]
+    )
 
 
 @click.command()

@@ -29,7 +29,7 @@ _BEST_FIRST: Final = (True, False, None)
 
 class Grader:
     def __init__(self, suite: Suite, settings: Settings) -> None:
-        self._suite, self.prices = suite, settings.prices
+        self._suite, self._settings, self.prices = suite, settings, settings.prices
         self._judges = {judge.id: judge for _, judge in suite.all_judges()}
         self.redactor = Redactor(settings.privacy or PrivacySettings())
 
@@ -64,7 +64,7 @@ class Grader:
         return trial
 
     async def recorded(self, run: Run, *, judges: bool = True) -> Trial:
-        attempt = Attempt(Case(run.input, id=run.id), run.output, run, self.prices, recorded=True)
+        attempt = Attempt(Case(run.input, id=run.id), run.output, run, self._settings, recorded=True)
         trial = await self.trial(self._suite, 0, attempt, (run.error or "error") if run.status == "error" else None)
         for verdict in () if judges else list(trial.for_judges()):
             verdict.material = None
@@ -82,7 +82,7 @@ class Grader:
             step.error = step.error and self.kept(step.error)
             if part is self._suite and (component := self._suite.components.get(step.agent)) and not step.error:
                 expected = case.expected_of.get(step.agent, self._known[step.agent].get(step.given))
-                attempt = Attempt(Case(given, expected, id=case.id), output, run, self.prices, recorded=True)
+                attempt = Attempt(Case(given, expected, id=case.id), output, run, self._settings, recorded=True)
                 step.verdicts = await self.verdicts(component, attempt, layer="outcome")
             steps.append(step)
         return steps

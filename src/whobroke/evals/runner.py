@@ -130,7 +130,7 @@ class Runner:
         with self._capture.trial() as catch:
             output, error = await call(target, given, *more, seconds=self.suite.timeout)
         run = self._assembled(list(map(from_sdk, catch.spans))) if catch.spans else None
-        return Attempt(case, output, run, self.settings.prices), None if error is None else described(error)
+        return Attempt(case, output, run, self.settings), None if error is None else described(error)
 
     def _assembled(self, spans: list[Span]) -> Run | None:
         first = min(spans, key=lambda span: span.start).trace_id

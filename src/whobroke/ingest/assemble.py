@@ -21,8 +21,8 @@ from whobroke.model.telemetry import Event, Telemetry
 _REPR: Final = re.compile(r"[A-Z]\w+\(\w+=")
 
 
-Detail: TypeAlias = Literal["outline", "hand-offs", "all"]
-"""How much content to decode: none, that of agents and hand-offs, or also that of tools and the whole run."""
+Detail: TypeAlias = Literal["outline", "all"]
+"""Whether to decode content."""
 
 
 def assemble(items: list[Telemetry], settings: Settings, detail: Detail = "all") -> Run | None:
@@ -37,17 +37,18 @@ def assemble(items: list[Telemetry], settings: Settings, detail: Detail = "all")
     call_nodes = [node for node in nodes if node.kind == "model" or node.kind == "tool"]
     call_nodes.sort(key=by_start)
     turns, works = build_turns(nodes, call_nodes)
-    if detail != "outline":
+    if detail == "all":
         describe_turns(turns, works)
     handoffs = link_turns(turns)
     if transfers := read_transfers(handoffs, turns, works):
         call_nodes = [node for node in call_nodes if node not in transfers]
-    if detail != "outline":
+    if detail == "all":
         credit_fields(handoffs, turns, settings.agents.field_senders)
     calls = [call_reader.read_call(node) for node in call_nodes]
     call_reader.mark_retries(calls)
     if detail == "all":
         call_reader.add_tool_content(calls, call_nodes)
+        call_reader.add_results_from_messages(calls, call_nodes, nodes)
     calls += call_reader.usage_left_over(nodes, calls, call_nodes)
 
     outer = _outer_nodes(works[0].first if works else call_nodes[0] if call_nodes else nodes[0], nodes[0])

@@ -3,7 +3,7 @@
 import re
 from typing import Final
 
-from whobroke.ingest.dialects.content import reply, span_input, span_output
+from whobroke.ingest.dialects.content import reply, span_input, span_output, tool_answers
 from whobroke.ingest.dialects.node import Node
 from whobroke.ingest.dialects.setup import finish, model_name
 from whobroke.ingest.dialects.usage import read_usage, reported_cost
@@ -128,6 +128,21 @@ def add_tool_content(calls: list[Call], nodes: list[Node]) -> None:
         for request in answer.requests if answer else ():
             if isinstance(request.id, str) and request.id in lacking:
                 lacking[request.id].arguments = request.arguments
+
+
+def add_results_from_messages(calls: list[Call], call_nodes: list[Node], nodes: list[Node]) -> None:
+    """Where a tool's span has no result, a later message that answers its call id has."""
+    lacking = {
+        node.text("call_id"): call
+        for call, node in zip(calls, call_nodes, strict=True)
+        if call.kind == "tool" and call.result is None and not call.error and "call_id" in node.fields
+    }
+    for node in nodes:
+        if not lacking:
+            break
+        for call_id, result in tool_answers(node):
+            if call := lacking.pop(call_id, None):
+                call.result = result
 
 
 def usage_left_over(nodes: list[Node], calls: list[Call], call_nodes: list[Node]) -> list[Call]:

@@ -44,8 +44,12 @@ def read_runs(
     reading: Reading,
     progress: Progress = lambda *_: None,
     detail: Detail = "all",
+    in_full: int | None = None,
 ) -> Iterator[Run]:
-    """Yield the runs in `paths` in order of their start, whatever the order of the input."""
+    """Yield the runs in `paths` in order of their start, whatever the order of the input.
+
+    With `in_full`, runs long before the last so many come in outline. Traces that are no runs may lie between them.
+    """
     with Grouper() as grouper:
         for items, size in read_telemetry(paths, reading, progress):
             grouper.add(items, size)
@@ -57,7 +61,8 @@ def read_runs(
         for done, group in enumerate(groups):
             if not done % 256:
                 progress("Rebuilding runs", done, len(groups))
-            run = assemble(grouper.take(group), settings, detail)
+            early = in_full is not None and len(groups) - done > 10 * in_full + 100
+            run = assemble(grouper.take(group), settings, "outline" if early else detail)
             if run is None:
                 reading.setup_traces += 1
                 continue

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from whobroke.ingest.assemble import Detail
 from whobroke.ingest.files import Progress, Reading, read_runs
+from whobroke.ingest.formats.ids import normal_id
 from whobroke.ingest.scorefile import ScoreFile
 from whobroke.model.clock import LATEST, iso
 from whobroke.model.errors import InputError
@@ -18,6 +19,14 @@ def satisfies(run: Run, conditions: Sequence[tuple[str, str]]) -> bool:
     """Different labels must all match; one label given twice may match either value."""
     matched = {name for name, value in conditions if (run.label(name) or "").lower() == value.lower()}
     return len(matched) == len({name for name, _ in conditions})
+
+
+def has_id(run: Run, start: str) -> bool:
+    return any(trace.startswith(start) for trace in run.trace_ids)
+
+
+def no_such_run(place: object, wanted: str) -> InputError:
+    return InputError(place, f"no run has the trace id {wanted!r:.80}", "`whobroke runs` lists the runs.")
 
 
 @dataclass
@@ -33,6 +42,7 @@ class Selection:
     reading: Reading = field(default_factory=Reading)
     id_prefix: str = ""
     """A hint to sources with an index: only runs with such a trace id are wanted."""
+    _in_full: int | None = None
 
     @property
     def place(self) -> object:
@@ -43,15 +53,31 @@ class Selection:
         return bool(self.since or self.until != LATEST or self.where)
 
     def keep_latest(self, count: int) -> int:
-        """A source with an index may pass over all but so many runs. Returns how many it will."""
+        """Only so many runs are wanted, so the others may come in outline. Returns how many will not come at all."""
+        self._in_full = None if self.filtered else count
         return 0
+
+    def with_id(self, wanted: str) -> Iterator[Run]:
+        """By any of their trace ids, or the start of one."""
+        start, found = normal_id(wanted.strip()) or wanted, False
+        self.id_prefix = "" if self.score_files else start
+        for run, _ in self.runs():
+            if has_id(run, start):
+                found = True
+                yield run
+        if not found:
+            raise no_such_run(self.place, wanted)
 
     def source(self) -> Iterator[Run]:
         """The runs to choose from, in order of their start."""
         return self._read(self.files)
 
     def _read(self, files: Sequence[Path]) -> Iterator[Run]:
-        return read_runs(files, self.settings, self.reading, self.progress, self.detail) if files else iter(())
+        return (
+            read_runs(files, self.settings, self.reading, self.progress, self.detail, self._in_full)
+            if files
+            else iter(())
+        )
 
     def runs(self, *, before: Sequence[Path] = (), also: Sequence[tuple[str, str]] = ()) -> Iterator[tuple[Run, bool]]:
         """Each run, and whether it is one to compare with: those in `before` first, or those that match `also`."""

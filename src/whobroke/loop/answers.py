@@ -122,7 +122,7 @@ class Answers:
             run = record.run
             earlier = runs.earlier_turns(self.store, run.conversation, place) if run.conversation else 0
             run.conversation_turn = run.conversation_turn or earlier + 1
-            fields = run_json(run, self.settings.prices)
+            fields = run_json(run, self.settings)
             del fields["handoffs"]
             items.append((f"{place[0]}-{place[1]}", fields))
         return _page(items, limit)

@@ -8,6 +8,7 @@ from typing import Final
 from whobroke.contracts.files import declared
 from whobroke.ingest.assemble import assemble
 from whobroke.ingest.files import Progress
+from whobroke.measure.findings import own
 from whobroke.measure.readings import Reader
 from whobroke.measure.record import Pulse, drop_payloads, record_of, tallies_of
 from whobroke.model.clock import DAY, LATEST, MINUTE
@@ -17,7 +18,7 @@ from whobroke.store import runs, traces
 from whobroke.store.database import Store
 
 AT_A_TIME: Final = 256
-_METHOD: Final = 1
+_METHOD: Final = 2
 """Raise it when reading or measuring changes, and every store is measured again."""
 _log: Final = logging.getLogger("whobroke")
 
@@ -32,8 +33,11 @@ class Measurer:
         self._store, self._settings, self._reader = store, settings, Reader(settings.rules)
         method = _METHOD, version("whobroke"), settings.runs, settings.agents, settings.prices, settings.facts
         contracts = [each.schema for each in declared(settings.contracts)]
+        findings = settings.findings, own.prepare(settings.findings)
         rules = settings.rules, self._reader.schemas
-        self._method, self._rules = (hashlib.sha256(pack(each)).hexdigest() for each in ((*method, *contracts), rules))
+        self._method, self._rules = (
+            hashlib.sha256(pack(each)).hexdigest() for each in ((*method, *findings, *contracts), rules)
+        )
 
     @property
     def fits(self) -> bool:

@@ -26,6 +26,7 @@ _NOT_OF_ONE_RUN: Final = frozenset(
         "delegates",
         "uses_model",
         "uses_tool",
+        "finding",
     }  # and these are never 0, only absent.
 )
 
@@ -53,6 +54,9 @@ class Reader:
     def _values(self, rule: LiveRule, run: Run, values: Values) -> list[float]:
         if rule.metric:
             return [shown(Metric(*key), value) for key, value in values.items() if _named(rule.metric, key)]
+        if rule.finding:
+            found = (each for each in run.findings or () if each.kind == rule.finding)
+            return [any(rule.agent in (None, *each.agents) for each in found)]
         if rule.documents:
             calls = [call for call in run.calls if call.kind == "tool" and fnmatchcase(call.name, rule.documents)]
             if any(call.result is None and not call.error for call in calls) or not (run.turns or run.calls):
@@ -74,7 +78,9 @@ def _refuse_unreadable(name: str, pattern: str) -> None:
     if not set(given) & set(known):
         close = [] if given[-1] in KINDS else get_close_matches(given[-1].lower(), known, n=1)
         remedy = (
-            f"Did you mean {close[0]!r}?" if close else f"For a payload use `field`. Rules read: {', '.join(known)}."
+            f"Did you mean {close[0]!r}?"
+            if close
+            else f"For a payload use `field`, and for a finding `finding`. Rules read: {', '.join(known)}."
         )
         raise InputError(f"[rules.{name}] in the settings", f"a rule cannot read the metric {pattern!r}", remedy)
 

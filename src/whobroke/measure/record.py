@@ -5,6 +5,7 @@ from collections import defaultdict
 
 from msgspec import Struct
 
+from whobroke.measure.findings import findings_of
 from whobroke.measure.payloads import text_of
 from whobroke.measure.values import measure
 from whobroke.model.metric import Key
@@ -44,7 +45,12 @@ class Pulse(Struct, array_like=True, gc=False):
 
 def record_of(run: Run, settings: Settings) -> Record:
     words = re.findall(r"\w+", text_of(run.input or "")[:1000].lower())[:60] if run.conversation else ()
-    return Record(run, measure(run, settings), frozenset(words))
+    values = measure(run, settings)
+    for finding in findings_of(run, settings):
+        values["finding", "run", "", "", finding.kind] = 1
+        for agent in finding.agents if finding.kind == "loop" else finding.agents[:1]:
+            values["finding", "agent", agent, agent, finding.kind] = 1
+    return Record(run, values, frozenset(words))
 
 
 def drop_payloads(run: Run) -> None:

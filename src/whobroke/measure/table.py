@@ -205,7 +205,7 @@ def _path(run: Run) -> Itinerary:
 
 def given(metric: Metric) -> Metric | None:
     """For an indicator, the metric on whose runs it is defined. Kind "type" with no detail is any payload."""
-    if metric.kind in ("route", "delegates", "uses_model", "uses_tool"):
+    if metric.kind in ("route", "delegates", "uses_model", "uses_tool", "finding"):
         return metric._replace(kind="error", detail="")
     if metric.kind not in ("filled", "type", "value"):
         return None

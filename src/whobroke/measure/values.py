@@ -200,13 +200,17 @@ def score_key(name: str, agent: str | None) -> Key:
     return "score", "agent" if agent else "run", agent or "", agent or "", name
 
 
-def _declared_facts(run: Run, settings: Settings, values: Values) -> None:
-    """Whether each agent that was given a fact passed it on, and whether it lasted its number of hand-offs."""
+def planted_facts(run: Run, settings: Settings) -> dict[str, str]:
     facts = dict(run.facts)
     for name, fact in settings.facts.items():
         if fact.pattern and (found := re.search(fact.pattern, payloads.text_of(run.input))):
             facts.setdefault(name, found[found.lastindex or 0])
-    for name, value in facts.items():
+    return facts
+
+
+def _declared_facts(run: Run, settings: Settings, values: Values) -> None:
+    """Whether each agent that was given a fact passed it on, and whether it lasted its number of hand-offs."""
+    for name, value in planted_facts(run, settings).items():
         hops = settings.facts[name].hops if name in settings.facts else None
         for turn in run.turns:
             if turn.output is not None and _holds(turn, value):

@@ -9,7 +9,7 @@ from whobroke.model.verdict import Severity
 Service = Literal["slack", "pagerduty", "webhook", "apprise"]
 Limit = Annotated[float, Meta(ge=-1e15, le=1e15)]
 Text = Annotated[str, Meta(min_length=1)]
-_SUBJECTS: Final = ("metric", "field", "schema", "documents", "gauge")
+_SUBJECTS: Final = ("metric", "field", "schema", "documents", "finding", "gauge")
 
 
 class PrivacySettings(Struct, frozen=True):
@@ -43,15 +43,20 @@ class LiveRule(Struct, frozen=True):
     min_runs: Annotated[int, Meta(ge=1, le=10_000)] | None = None
     where: dict[str, str | bool | int] = {}
     severity: Severity = "degraded"
+    finding: Text | None = None
 
     def __post_init__(self) -> None:
         limited = self.above is not None or self.below is not None
+        either = self.schema or self.finding
         problems = {
             f"a rule needs exactly one of {', '.join(_SUBJECTS)}": sum(bool(getattr(self, s)) for s in _SUBJECTS) != 1,
-            "this rule needs 'above' or 'below'": not (limited or self.schema),
-            "'schema' takes no 'above', 'below' or 'statistic'": self.schema and (limited or self.statistic != "each"),
-            "'agent' and 'receiver' go with 'field' or 'schema'": (self.agent or self.receiver)
-            and not (self.field or self.schema),
+            "this rule needs 'above' or 'below'": not (limited or either),
+            "'schema' and 'finding' take no 'above', 'below' or 'statistic'": either
+            and (limited or self.statistic != "each"),
+            "'agent' and 'receiver' go with 'field' or 'schema', and 'agent' with 'finding'": not (
+                self.field or self.schema
+            )
+            and (self.receiver or (self.agent and not self.finding)),
             "'share' needs statistic = 'each'": self.share and self.statistic != "each",
             "'gauge' takes no 'where', 'share', 'statistic' or 'min_runs'": self.gauge
             and (self.where or self.share or self.min_runs or self.statistic != "each"),

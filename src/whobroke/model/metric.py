@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Final, Literal, NamedTuple, TypeAlias
 
+from whobroke.model.findings import CATALOGUE
+
 Family: TypeAlias = Literal["quality", "failure", "time", "volume", "count", "shape", "choice", "input"]
 Level: TypeAlias = Literal["agent", "coordination", "outcome"]
 Key: TypeAlias = tuple[str, str, str, str, str]
@@ -60,6 +62,7 @@ KINDS: Final[Mapping[str, Kind]] = {
     "route": Kind("choice", "share", 0, 15, "hands over to {}"),
     "misroute": Kind("quality", "share", 1, 16, "wrong routes"),
     "rework": Kind("count", "count", 1, 16, "times it sends work back or again"),
+    "finding": Kind("quality", "share", 1, 16, "runs with {}"),
     "hops": Kind("count", "count", 1, 5, "hand-offs"),
     "score": Kind("quality", "score", -1, 17, "score `{}`"),
     "asked_again": Kind("quality", "share", 1, 18, "users who ask the same again"),
@@ -68,6 +71,12 @@ KINDS: Final[Mapping[str, Kind]] = {
     "slow": Kind("time", "share", 1, 20, "unusually slow runs"),
     "costly": Kind("volume", "share", 1, 20, "unusually costly runs"),
 }
+_FINDINGS: Final = {
+    **dict.fromkeys(("thrash", "fan_out"), KINDS["finding"]._replace(family="count", stage=4)),
+    **dict.fromkeys(("growing_context", "over_estimate"), KINDS["finding"]._replace(family="volume", stage=20)),
+    "unusable_trace": KINDS["finding"]._replace(family="shape", worse=0),
+}
+"""Those that are no loss of quality."""
 TAILS: Final = {"call_latency": "slow_calls", "latency": "slow", "cost": "costly"}
 """Each of these also has the share of runs far above what is expected, which shows a second mode."""
 EXPENSE: Final = ("time", "volume", "count")
@@ -87,6 +96,7 @@ _COORDINATION: Final = frozenset(
         "misroute",
         "rework",
         "hops",
+        "finding",
     }
 )
 
@@ -102,7 +112,7 @@ class Metric(NamedTuple):
 
     @property
     def spec(self) -> Kind:
-        return KINDS[self.kind]
+        return _spec(self.kind, self.detail)
 
     @property
     def component(self) -> Component | None:
@@ -139,7 +149,14 @@ class Metric(NamedTuple):
         if self.kind in ("type", "value"):
             path, _, what = self.detail.partition("=")
             return f"{_field(path)} is {what}"
+        if self.kind == "finding":
+            entry = CATALOGUE.get(self.detail)
+            return self.spec.words.format(entry.words if entry else f"the finding `{self.detail}`")
         return self.spec.words.format(_field(self.detail) if self.kind == "size" else self.detail)
+
+
+def _spec(kind: str, detail: str) -> Kind:
+    return _FINDINGS.get(detail, KINDS[kind]) if kind == "finding" else KINDS[kind]
 
 
 def _field(path: str) -> str:
@@ -148,5 +165,5 @@ def _field(path: str) -> str:
 
 def kind_of(name: str) -> Kind | None:
     """The kind of the metric that has this name. Components' names and details may hold slashes too."""
-    kinds = (part.partition(":")[0] for part in name.split("/")[1:])
-    return next((KINDS[kind] for kind in kinds if kind in KINDS), None)
+    parts = (part.partition(":") for part in name.split("/")[1:])
+    return next((_spec(kind, detail) for kind, _, detail in parts if kind in KINDS), None)

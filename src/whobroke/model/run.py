@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from whobroke.model.findings import Finding
+
 
 class Usage(Struct, gc=False):
     """Tokens as invoiced: `input` includes both cache counts, and `output` includes reasoning."""
@@ -116,6 +118,8 @@ class Run(Struct, gc=False, kw_only=True):
     """What is missing from, or wrong with, the recording."""
     recognised: frozenset[tuple[str, str]] = frozenset()
     """Pairs such as ("dialect", "OpenInference"), for `doctor`."""
+    findings: list[Finding] | None = None
+    """None until they have been looked for."""
 
     @property
     def workflow_key(self) -> str:

@@ -6,6 +6,7 @@ from typing import Annotated, Final, Literal
 
 from msgspec import Meta, Struct, field, structs
 
+from whobroke.model.findings import CATALOGUE, FindingSettings, known_kind
 from whobroke.model.live_settings import AlertSettings, LiveEval, LiveRule, PrivacySettings, Retention
 from whobroke.model.tomlfile import read_toml
 
@@ -110,6 +111,7 @@ class Settings(Struct, frozen=True):
     changes: ChangeSettings = field(default_factory=ChangeSettings)
     monitor: MonitorSettings = field(default_factory=MonitorSettings)
     fixes: FixSettings = field(default_factory=FixSettings)
+    findings: FindingSettings = field(default_factory=FindingSettings)
     contracts: str | None = None
     """The folder that holds them."""
     prices: dict[str, Price] = {}
@@ -129,7 +131,15 @@ def load_settings(path: Path | None) -> Settings:
         return Settings(contracts=str(CONTRACTS_FOLDER.absolute()))
     path = path or SETTINGS_FILE
     settings = read_toml(path, Settings, version=1, remedy="See docs/settings.md.")
+    findings = settings.findings
+    findings.off[:] = [known_kind(kind, [*CATALOGUE, *findings.own], f"{path}, [findings]") for kind in findings.off]
+    for name, own in findings.own.items():
+        if own.function:
+            findings.own[name] = structs.replace(own, function=str(path.parent / own.function))
     for name, rule in settings.rules.items():
+        if rule.finding:
+            kind = known_kind(rule.finding, findings.kinds, f"{path}, [rules.{name}]")
+            settings.rules[name] = structs.replace(rule, finding=kind)
         if rule.schema:
             settings.rules[name] = structs.replace(rule, schema=str(path.parent / rule.schema))
     for name, live in settings.evals.items():

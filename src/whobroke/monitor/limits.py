@@ -7,6 +7,7 @@ from typing import Final, NamedTuple
 from whobroke.measure.record import Pulse
 from whobroke.model.case import Gauge, RuleState, Sighting
 from whobroke.model.clock import MINUTE, iso
+from whobroke.model.findings import CATALOGUE
 from whobroke.model.live_settings import LiveRule
 from whobroke.model.metric import kind_of
 from whobroke.model.text import plural
@@ -63,8 +64,10 @@ def _of_runs(name: str, rule: LiveRule, recent: list[tuple[Pulse, float]]) -> Ou
         return Outcome(RuleState(name, "ok", text))
     outcome = _firing(name, rule, text, past[0][0].end)
     assert outcome.sighting
-    if not rule.schema:
+    if not (rule.schema or rule.finding):
         outcome.sighting.evidence.append(f"values from {values[0]:.4g} to {values[-1]:.4g}")
+    if rule.finding in CATALOGUE:
+        outcome.sighting.next_step = f"`whobroke explain --id {past[-1][0].id}`. {CATALOGUE[rule.finding].control}"
     outcome.sighting.workflows = list(dict.fromkeys(pulse.workflow for pulse, _ in past))
     outcome.sighting.runs = [pulse.id for pulse, _ in past[-3:]]
     return outcome
@@ -80,14 +83,14 @@ def _of_gauge(name: str, rule: LiveRule, gauge: Gauge | None, oldest: int, *, pa
 
 
 def _breaks(rule: LiveRule, value: float) -> bool:
-    if rule.schema:
+    if rule.schema or rule.finding:
         return bool(value)
     value = round(value, 9)  # Times and sizes have been through a logarithm.
     return (rule.above is not None and value > rule.above) or (rule.below is not None and value < rule.below)
 
 
 def _firing(name: str, rule: LiveRule, text: str, since: int) -> Outcome:
-    metric = rule.metric or ""
+    metric = f"run/finding:{rule.finding}" if rule.finding else rule.metric or ""
     kind = kind_of(metric if "/" in metric else f"run/{metric}")
     owner = metric.rpartition("/")[0].partition(":")[2].partition("@")[0]
     statistic = "" if rule.statistic == "each" else f"the {rule.statistic} of "
@@ -114,6 +117,8 @@ def _broken(name: str, why: str, *, tell: bool) -> Outcome:
 def _subject(rule: LiveRule) -> str:
     if rule.metric or rule.gauge:
         return rule.metric or f"the gauge {rule.gauge}"
+    if rule.finding:
+        return f"the finding {rule.finding}{f' with {rule.agent}' if rule.agent else ''}"
     if rule.documents:
         return f"the number of documents from {rule.documents}"
     handed = f"the hand-off from {rule.agent or 'any agent'} to {rule.receiver}"
@@ -123,4 +128,4 @@ def _subject(rule: LiveRule) -> str:
 
 def _limit(rule: LiveRule) -> str:
     sides = [f"{side} {limit:g}" for side, limit in (("above", rule.above), ("below", rule.below)) if limit is not None]
-    return f"fails {rule.schema}" if rule.schema else f"is {' or '.join(sides)}"
+    return f"fails {rule.schema}" if rule.schema else f"is {' or '.join(sides) or 'raised'}"

@@ -1,10 +1,13 @@
 """One run in words, for the terminal and for its page."""
 
 import json
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from whobroke.measure.cost import Totals, call_cost, totals
 from whobroke.model.clock import iso
+from whobroke.model.findings import Finding
+from whobroke.model.path import Path, Step
 from whobroke.model.run import Call, Handoff, Run
 from whobroke.model.settings import Price
 from whobroke.model.text import shorten
@@ -13,7 +16,8 @@ from whobroke.report import words
 _VERBS = {"pass": "hands to", "delegate": "delegates to", "return": "returns to"}
 
 
-class Step(NamedTuple):
+class Line(NamedTuple):
+    number: int
     at: str
     agent: str
     action: str
@@ -38,36 +42,52 @@ def facts_of(run: Run, prices: dict[str, Price]) -> list[tuple[str, str | None]]
         ("Labels", ", ".join(f"{name} = {value}" for name, value in run.labels.items())),
         ("Scores", ", ".join(scores)),
         ("Gaps", "; ".join(run.gaps)),
+        *(("Finding", f"{finding_words(each)} {each.control}") for each in (run.findings or [])[:20]),
     ]
 
 
-def steps_of(run: Run, prices: dict[str, Price]) -> list[Step]:
-    steps = [
-        (
-            call.start,
-            run.agent_of(call) or "",
-            f"{'retries' if call.retry else 'calls'} {call.name}",
-            _outcome(call, prices),
-        )
-        for call in run.calls
-    ]
-    for handoff in run.handoffs:
-        sender, receiver = run.turns[handoff.sender], run.turns[handoff.receiver]
-        time = sender.end if handoff.kind == "return" else receiver.start - 1
-        detail = _passed_on(handoff, sender.agent) + _shown(handoff.payload)
-        steps.append((time, sender.agent, f"{_VERBS[handoff.kind]} {receiver.agent}", detail))
-    steps.sort(key=lambda step: step[0])
+def steps_of(path: Path, prices: dict[str, Price], chosen: Iterable[Step] | None = None) -> list[Line]:
     return [
-        Step(f"{max(0, at - run.start) / 1e9:.1f} s", agent, does, shorten(text, 2000))
-        for at, agent, does, text in steps
+        Line(
+            step.number,
+            "" if path.is_transcript else f"{max(0, step.time - path.run.start) / 1e9:.1f} s",
+            step.agent,
+            action(step),
+            shorten(_detail(step, prices), 2000),
+        )
+        for step in (path.steps if chosen is None else chosen)
     ]
+
+
+def action(step: Step) -> str:
+    if step.kind in ("tool", "model"):
+        return f"{'retries' if step.call and step.call.retry else 'calls'} {step.name}"
+    if step.handoff:
+        return f"{_VERBS[step.handoff.kind]} {step.name}"
+    return {"system": "instructs", "request": "says", "failure": "fails"}.get(
+        step.kind, "says" if step.name else "answers"
+    )
+
+
+def _detail(step: Step, prices: dict[str, Price]) -> str:
+    if step.kind in ("tool", "model") and step.call:
+        return _outcome(step.call, prices)
+    if step.handoff:
+        return _passed_on(step.handoff, step.agent) + _shown(step.handoff.payload)
+    return step.error or _shown(step.content)
 
 
 def _outcome(call: Call, prices: dict[str, Price]) -> str:
-    took = words.amount((call.end - call.start) / 1e9, "seconds")
-    if call.error:
-        return f"{took}, failed: {call.error}"
-    return f"{took}, {_shown(call.arguments) if call.kind == 'tool' else words.amount(call_cost(call, prices), 'usd')}"
+    took = words.amount((call.end - call.start) / 1e9, "seconds") + ", " if call.end > call.start else ""
+    if call.kind == "model":
+        return took + (f"failed: {call.error}" if call.error else words.amount(call_cost(call, prices), "usd"))
+    given = "" if call.arguments is None else shorten(_shown(call.arguments), 200) + " → "
+    return took + given + (f"failed: {call.error}" if call.error else _shown(call.result))
+
+
+def finding_words(finding: Finding) -> str:
+    steps = f" ({'step' + 's' * (len(finding.steps) > 1)} {', '.join(map(str, finding.steps))})" * bool(finding.steps)
+    return f"{finding.kind}{steps}: {finding.text}"
 
 
 def _passed_on(handoff: Handoff, sender: str) -> str:

@@ -3,12 +3,13 @@
 from typing import Any
 
 from whobroke.measure.cost import totals
+from whobroke.measure.findings import findings_of
 from whobroke.model.clock import iso
 from whobroke.model.run import Run
-from whobroke.model.settings import Price
+from whobroke.model.settings import Settings
 
 
-def run_json(run: Run, prices: dict[str, Price]) -> dict[str, Any]:
+def run_json(run: Run, settings: Settings) -> dict[str, Any]:
     names = [turn.agent for turn in run.turns]
     return {
         "id": run.id,
@@ -21,7 +22,7 @@ def run_json(run: Run, prices: dict[str, Price]) -> dict[str, Any]:
         "status": run.status,
         "error": run.error,
         "agents": run.agents,
-        **totals(run, prices)._asdict(),
+        **totals(run, settings.prices)._asdict(),
         "models": list({call.name: None for call in run.calls if call.kind == "model"}),
         "tool_calls": [
             {"agent": run.agent_of(call), "tool": call.name, "error": call.error is not None, "retry": call.retry}
@@ -48,6 +49,7 @@ def run_json(run: Run, prices: dict[str, Price]) -> dict[str, Any]:
         "scores": [
             {"name": each.name, "value": each.value, "label": each.label, "agent": each.agent} for each in run.scores
         ],
+        "findings": findings_of(run, settings),
         "spans": run.spans,
         "gaps": run.gaps,
     }

@@ -6,6 +6,7 @@ from rich.console import RenderableType
 
 from whobroke.measure.cost import totals
 from whobroke.model.clock import iso
+from whobroke.model.path import path_of
 from whobroke.model.run import Run
 from whobroke.model.settings import Price
 from whobroke.model.text import plural, shorten
@@ -15,6 +16,8 @@ from whobroke.report.terminal import fields, safe, table
 
 
 def run_table(runs: Sequence[Run], prices: dict[str, Price]) -> RenderableType:
+    found = any(run.findings for run in runs)
+
     def row(run: Run) -> tuple[object, ...]:
         used = totals(run, prices)
         status = safe(run.status + " (gap)" * bool(run.gaps), {"error": "red", "paused": "yellow"}.get(run.status, ""))
@@ -26,16 +29,22 @@ def run_table(runs: Sequence[Run], prices: dict[str, Price]) -> RenderableType:
             path,
             tokens(used),
             words.amount(used.cost_usd, "usd"),
+            *[", ".join(dict.fromkeys(each.kind for each in run.findings or ()))] * found,
         )
 
-    return table(["=Run", "=Start (UTC)", "=Status", "Agents", ">Tokens in / out", ">Cost"], map(row, runs))
+    return table(
+        ["=Run", "=Start (UTC)", "=Status", "Agents", ">Tokens in / out", ">Cost", *["Findings"] * found],
+        map(row, runs),
+    )
 
 
 def run_detail(run: Run, prices: dict[str, Price]) -> Iterator[RenderableType]:
-    steps = steps_of(run, prices)
+    path = path_of(run)
+    steps = path.steps
     yield safe(f"Run {run.id}", "bold")
     yield fields(facts_of(run, prices))
     yield ""
-    yield table([">At", "Agent", "Step", "Detail"], ((*step[:3], safe(step.detail, width=400)) for step in steps[:200]))
+    rows = ((*line[:4], safe(line.detail, width=400)) for line in steps_of(path, prices, steps[:200]))
+    yield table([">#", ">At", "Agent", "Step", "Detail"], rows)
     if len(steps) > 200:
         yield safe(f"  and {plural(len(steps) - 200, 'more step')}")

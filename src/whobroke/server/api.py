@@ -112,7 +112,7 @@ class Api:
             "stats": lambda _: asked.stats(),
             "rules": lambda _: asked.rules(),
             "runs": lambda r: asked.runs(**query(r, "workflow", "status", "since", "until")),
-            "runs/{id}": lambda r: run_json(asked.run(r.path_params["id"]), asked.settings.prices),
+            "runs/{id}": lambda r: run_json(asked.run(r.path_params["id"]), asked.settings),
             "incidents": lambda r: asked.cases(incidents=True, **query(r, "state")),
             "notices": lambda r: asked.cases(incidents=False, **query(r, "state")),
             "incidents/{id}": lambda r: asked.describe(asked.case(r.path_params["id"])),

@@ -99,7 +99,7 @@ def serve_tools(answers: Answers, decisions: Path) -> None:
     @tool
     def get_run(id: str) -> Json:
         """One run with what each agent handed to the next, by its trace id. Long texts and lists are shortened."""
-        return {key: _clipped(value) for key, value in run_json(answers.run(id), answers.settings.prices).items()}
+        return {key: _clipped(value) for key, value in run_json(answers.run(id), answers.settings).items()}
 
     @tool
     def list_metrics(workflow: str | None = None, cursor: str | None = None, limit: int = 50) -> Json:

@@ -9,7 +9,9 @@ from starlette.responses import HTMLResponse
 from starlette.routing import Route
 
 from whobroke.loop.answers import Answers
+from whobroke.measure.findings import findings_of
 from whobroke.model.case import CaseKind
+from whobroke.model.path import path_of
 from whobroke.report.html import render_page
 from whobroke.report.run_steps import facts_of, steps_of
 from whobroke.server.api import query
@@ -44,7 +46,8 @@ def routes(answers: Answers) -> list[Route]:
 
     def run(request: Request) -> HTMLResponse:
         found, prices = answers.run(request.path_params["id"]), answers.settings.prices
-        steps = steps_of(found, prices)
+        findings_of(found, answers.settings)
+        steps = steps_of(path_of(found), prices)
         return page("run.html", run=found, facts=facts_of(found, prices), steps=steps[:_STEPS], more=steps[_STEPS:])
 
     return [Route("/", overview), Route("/incidents/{id}", incident), Route("/runs", runs), Route("/runs/{id}", run)]

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from whobroke.evals.cases import Case
 from whobroke.model.run import Run
-from whobroke.model.settings import Price
+from whobroke.model.settings import Settings
 
 Layer = Literal["outcome", "trajectory"]
 
@@ -15,7 +15,7 @@ class Attempt(NamedTuple):
     case: Case
     output: Any
     run: Run | None
-    prices: dict[str, Price]
+    settings: Settings
     recorded: bool = False
     """The input and output come from a trace, where None means that they were not recorded."""
 

@@ -8,8 +8,10 @@ from whobroke.evals.checks.outcome import NO_SPANS, alike
 from whobroke.evals.data import ABSENT, as_text, pick, plain, quoted
 from whobroke.ingest.handoffs import letters, target_of
 from whobroke.measure.cost import totals
+from whobroke.measure.findings import findings_of
 from whobroke.measure.payloads import filled
 from whobroke.model.errors import InputError
+from whobroke.model.findings import known_kind
 from whobroke.model.run import Call, Handoff, Run
 from whobroke.model.text import listing
 
@@ -212,7 +214,7 @@ def budget(
         raise InputError("budget()", "no limit is given", f"Give any of {listing(list(limits))}.")
 
     def test(attempt: Attempt, run: Run) -> Finding:
-        total = totals(run, attempt.prices)
+        total = totals(run, attempt.settings.prices)
         read, written = total.input_tokens, total.output_tokens
         used = {
             "steps": sum(1 + len(turn.earlier) for turn in run.turns) + len(run.calls),
@@ -227,3 +229,17 @@ def budget(
         return Finding(None, f"the spans do not give the {unknown[0].replace('usd', 'cost')}") if unknown else PASSED
 
     return _on_run("budget", name, test)
+
+
+def no_findings(*kinds: str, name: str | None = None) -> Check:
+    """The run has none of these findings, or else none at all."""
+
+    def test(attempt: Attempt, run: Run) -> Finding:
+        known, found = attempt.settings.findings.kinds, findings_of(run, attempt.settings)
+        banned = [known_kind(kind, known, "no_findings()") for kind in kinds] or known
+        unusable = next((each for each in found if each.kind == "unusable_trace"), None)
+        if first := next((each for each in found if each.kind in banned and (kinds or each is not unusable)), None):
+            return Finding(False, f"{first.kind}: {first.text}")
+        return Finding(None, unusable.text) if unusable else PASSED
+
+    return _on_run("no_findings", name, test)

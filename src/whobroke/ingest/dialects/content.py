@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any, Final
 
 from whobroke.ingest.dialects.messages import Message, ToolRequest, as_message, message_list, plain_text
@@ -28,6 +29,7 @@ _FLAT: Final = re.compile(
     r"(llm\.input_messages|llm\.output_messages|gen_ai\.prompt|gen_ai\.completion)\.(\d{1,6})\.(.+)"
 )
 _FLAT_CALL: Final = re.compile(r"tool_calls\.(\d+)\.(?:tool_call\.)?(?:function\.)?(\w+)")
+_ANSWER: Final = re.compile(r"call_id|tool_call_response|tool_use_id")
 _MESSAGE_EVENTS: Final = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
 
 
@@ -122,6 +124,36 @@ def reply(node: Node) -> Message | None:
         return None
     text = "\n".join(message.text for message in messages if message.text)
     return Message("assistant", text, tuple(request for message in messages for request in message.requests))
+
+
+def tool_answers(node: Node) -> Iterator[tuple[str, Any]]:
+    """Call ids with their results, from a prompt, a tool message's event, or a message between agents."""
+    attributes = node.span.attributes
+    for raw in (node.fields.get("input") if node.kind == "model" else None, attributes.get("message")):
+        if isinstance(raw, list) or (isinstance(raw, str) and _ANSWER.search(raw)):
+            yield from _answers(parsed(raw), 0)
+    for event in node.span.events:
+        if event.name == "gen_ai.tool.message":
+            yield from _answers({"role": "tool"} | event.attributes, 0)
+    for key, call_id in attributes.items() if "flat_input" in node.fields else ():
+        if key.endswith(".tool_call_id") and (text := attributes.get(key.removesuffix("tool_call_id") + "content")):
+            yield str(call_id), parsed(text)
+
+
+def _answers(data: Any, depth: int) -> Iterator[tuple[str, Any]]:
+    if isinstance(data, dict):
+        answers = data.get("role") == "tool" or data.get("type") == "tool_call_response"
+        call_id = (
+            data.get("tool_call_id") or data.get("call_id") or data.get("tool_use_id") or (answers and data.get("id"))
+        )
+        key = next((key for key in ("content", "response", "result", "output") if data.get(key) is not None), None)
+        if key and isinstance(call_id, str):
+            yield call_id, parsed(data[key])
+            return
+    for item in (
+        (data.values() if isinstance(data, dict) else data) if isinstance(data, dict | list) and depth < 6 else ()
+    ):
+        yield from _answers(item, depth + 1)
 
 
 def _event_message(event: Event, role: str) -> Message:
