@@ -47,6 +47,8 @@ def record_of(run: Run, settings: Settings) -> Record:
     words = re.findall(r"\w+", text_of(run.input or "")[:1000].lower())[:60] if run.conversation else ()
     values = measure(run, settings)
     for finding in findings_of(run, settings):
+        if finding.kind == "stopped_at_cap" and any(values.get(("cut_off", "agent", a, a, "")) for a in finding.agents):
+            continue  # That has a metric already, and would count twice as evidence.
         values["finding", "run", "", "", finding.kind] = 1
         for agent in finding.agents if finding.kind == "loop" else finding.agents[:1]:
             values["finding", "agent", agent, agent, finding.kind] = 1

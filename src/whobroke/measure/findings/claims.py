@@ -23,7 +23,7 @@ _DONE: Final = vocabulary(
 _LOOKED: Final = vocabulary("searched queried looked ran executed checked according returned shows confirms")
 _VERB: Final = "|".join(sorted(_DONE))
 _FIRST_PERSON: Final = re.compile(rf"\b(?:I|we)(?: have|.ve)?(?: (?:just|now|already|successfully))* ({_VERB})\b", re.I)
-_PASSIVE: Final = re.compile(rf"\b(?:(?:has|have) (?:now )?been|(?:is|are) now)(?: successfully)? ({_VERB})\b", re.I)
+_PASSIVE: Final = re.compile(rf"\b(?<!you )(?:(?:has|have) (?:now )?been|(?:is|are) now)(?: successfully)? ({_VERB})\b", re.I)
 _LOOKUP: Final = re.compile(
     r"\b(?:I|we)(?: have|.ve)?(?: just)? (?:searched (?:the|our|online)|queried|looked (?:it |this )?up"
     r"|(?:ran|executed) the (?:tests?|code|script|query)|checked (?:the|our) (?:database|system|records|logs))"
@@ -66,7 +66,7 @@ def _ignored(path: Path, settings: Settings) -> Iterator[Finding]:
                     del own[name]
         elif own and step.kind in ("message", "failure") and not _goes_on(step):
             used, failed = language.words(step), next(iter(pending.pop(step.agent).values()))
-            readable = not ENGLISH.isdisjoint(used) and "?" not in language.text(step)
+            readable = len(ENGLISH & used) > 1 and "?" not in language.text(step)
             if readable and _ADMITTING.isdisjoint(used):
                 text = f"{failed.name} failed ({quote(error_of(failed) or '', 100)}), and {step.agent or 'the run'} "
                 text += f"went on without a word of it: {quote(language.text(step), 120)}"
@@ -100,7 +100,7 @@ def _unbacked(path: Path, settings: Settings) -> Iterator[Finding]:
             heard |= stems(language.words(step)) if len(heard) < 50_000 else set()
         elif step.kind == "request":
             heard |= language.words(step) & _DONE
-        elif step.kind == "message":
+        elif step.kind == "message" and not (step.handoff and step.handoff.kind == "delegate"):
             for sentence in language.sentences(language.text(step)):
                 claim = _FIRST_PERSON.search(sentence) or (None if earlier_unseen else _PASSIVE.search(sentence))
                 verb = claim[1].lower() if claim and not _INSIDE.search(sentence) else ""

@@ -12,7 +12,7 @@ from whobroke.measure.findings.writes import effect
 from whobroke.model.findings import Finding
 from whobroke.model.path import Path, Step
 from whobroke.model.settings import Settings
-from whobroke.model.text import listing
+from whobroke.model.text import listing, plural
 
 _ROUNDS: Final = 3
 _BLIND_ROUNDS: Final = 6
@@ -160,13 +160,18 @@ def _thrash(path: Path, settings: Settings) -> Iterator[Finding]:
                 ended.append(series.pop(key))
         series.setdefault(key, []).append(step)
         epochs[key] = epoch = epoch + acts
-    for calls in sorted((each for each in (*ended, *series.values()) if len(each) > 1), key=lambda c: c[0].number):
-        first, acts = calls[0], bool(effect(calls[0], settings))
-        if acts or len(calls) >= _SAME_CALLS:
-            given = language.flat(first.arguments)
-            text = f"{first.agent or 'The run'} called {first.name} {len(calls)} times with "
-            text += (quote(given, 100) if given else "no arguments") + ", and that tool changes things" * acts
-            yield Finding("thrash", (first.agent,) * bool(first.agent), numbers(calls), calls[1].number, f"{text}.")
+    by_agent: dict[str, list[list[Step]]] = {}
+    for calls in (*ended, *series.values()):
+        if len(calls) >= _SAME_CALLS or (len(calls) > 1 and effect(calls[0], settings)):
+            by_agent.setdefault(calls[0].agent, []).append(calls)
+    for agent, repeated in by_agent.items():
+        calls = max(repeated, key=lambda each: (bool(effect(each[0], settings)), len(each), -each[0].number))
+        given = language.flat(calls[0].arguments)
+        text = f"{agent or 'The run'} called {calls[0].name} {len(calls):,} times with "
+        text += quote(given, 100) if given else "no arguments"
+        text += ", and that tool changes things." if effect(calls[0], settings) else "."
+        text += f" It repeated {plural(len(repeated) - 1, 'other call')} too." * (len(repeated) > 1)
+        yield Finding("thrash", (agent,) * bool(agent), numbers(calls), calls[1].number, text)
 
 
 def _result(step: Step) -> str:
