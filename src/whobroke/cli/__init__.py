@@ -15,6 +15,7 @@ from whobroke.cli.demo import demo
 from whobroke.cli.evals import eval_group
 from whobroke.cli.explain import explain
 from whobroke.cli.fixes import fix
+from whobroke.cli.hypotheses import hypothesis
 from whobroke.cli.look import doctor, runs
 from whobroke.cli.replay import replay
 from whobroke.cli.serve import alert, mcp, serve
@@ -31,6 +32,7 @@ from whobroke.model.text import printable
         doctor,
         baseline,
         explain,
+        hypothesis,
         incident,
         fix,
         contract,

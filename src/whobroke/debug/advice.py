@@ -33,6 +33,7 @@ _BY_KIND: Final = {
     **dict.fromkeys(("no_result", "result_size"), "empty results"),
     "cut_off": "cut-off answers",
 }
+_BY_FINDING: Final = {"loop": "loop", "lost_context": "broken hand-off", "changed_value": "broken hand-off"}
 _BY_FAMILY: Final = {
     **dict.fromkeys(("volume", "count"), "cost growth"),
     "shape": "broken hand-off",
@@ -57,6 +58,8 @@ def fault_kind(suspect: Suspect, breached: Sequence[Metric]) -> str:
         )
     first = next((metric for metric in own if metric in breached), own[0])
     first = own[0] if own[0].kind in ("route", "delegates") else first
+    if first.kind == "finding":
+        return _BY_FINDING.get(first.detail) or _BY_FAMILY[first.family]
     return _BY_KIND.get(first.kind) or _BY_FAMILY[first.family]
 
 

@@ -55,7 +55,7 @@ def incident_of(agent: str, incidents: Sequence[IncidentReport]) -> IncidentRepo
 
 
 def examine(scene: Scene, agent: str, incident: IncidentReport | None) -> AgentFault:
-    before, since = _periods(scene, incident)
+    before, since = periods(scene, incident)
     boundary = Boundary(scene.table, scene.settings, agent, before, since)
     senders, blamed = boundary.senders(agent), _blamed_sender(scene, agent, incident)
     senders = list(dict.fromkeys([*filter(None, [blamed]), *senders]))
@@ -88,7 +88,7 @@ def examine(scene: Scene, agent: str, incident: IncidentReport | None) -> AgentF
     return found
 
 
-def _periods(scene: Scene, incident: IncidentReport | None) -> tuple[Mask, Mask]:
+def periods(scene: Scene, incident: IncidentReport | None) -> tuple[Mask, Mask]:
     end = scene.table.end
     if scene.debugger is None:
         return np.zeros(len(end), np.bool_), np.ones(len(end), np.bool_)

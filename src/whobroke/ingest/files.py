@@ -1,6 +1,7 @@
 """Reads files, folders and standard input into runs."""
 
 import io
+import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -112,5 +113,8 @@ def _files(path: Path) -> list[Path]:
 
 def _open(file: Path) -> io.BufferedReader:
     if str(file) == "-":
-        return io.BufferedReader(sys.stdin.buffer, 2**20)  # type: ignore[arg-type]
+        raw = io.FileIO(sys.stdin.fileno(), closefd=False)
+        if raw.seekable() and raw.tell() == os.fstat(raw.fileno()).st_size:
+            raw.seek(0)  # It has been read once.
+        return io.BufferedReader(raw, 2**20)
     return io.BufferedReader(io.FileIO(file), 2**20)

@@ -1,6 +1,7 @@
 """One question to a chat model, through the makers' own clients. Whatever goes wrong is a reply with a `problem`."""
 
 import os
+import re
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -131,6 +132,10 @@ class Model:
         now = time.time_ns()
         call = Call("model", self.model, -1, now, now, usage=reply.usage, provider=self.provider or None)
         return call_cost(call, prices)
+
+
+def without_thinking(answer: str) -> str:
+    return re.sub(r"(?s)\A\s*<think>.*?(?:</think>|\Z)", "", answer)
 
 
 def _usage(read: object, written: object) -> Usage:

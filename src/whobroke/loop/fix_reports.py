@@ -7,6 +7,7 @@ from whobroke.debug import figures
 from whobroke.debug.incident import Incident
 from whobroke.improve.fix import Fix
 from whobroke.loop import fixing
+from whobroke.loop.hypotheses import seen
 from whobroke.loop.replay import Replay
 from whobroke.loop.state import Data, State
 from whobroke.model.change import FixRecord
@@ -32,6 +33,11 @@ def add_fixes(replay: Replay, incidents: Sequence[IncidentReport]) -> list[FixRe
             ReplaySeen(iso(from_datetime(each.at)), each.summary, each.record)
             for each in replay.decisions.replay
             if incident.is_called(each.incident, each.culprit, from_datetime(each.since))
+        ]
+        report.hypotheses = [
+            seen(each, replay.decisions)
+            for each in replay.decisions.hypothesis
+            if each.since and incident.is_called(each.incident, each.culprit, from_datetime(each.since))
         ]
         _conclude(report)
     return found

@@ -62,7 +62,7 @@ def named(name: str, known: Collection[str], option: str, noun: str) -> str:
     raise InputError(option, f"no {noun} is named {name!r:.80} in these runs", remedy)
 
 
-def _scene(replay: Replay, incident: IncidentReport | None) -> Scene:
+def scene_of(replay: Replay, incident: IncidentReport | None) -> Scene:
     found = next((each for each in replay.state.incidents if incident and each.id == incident.id), None)
     data = replay.data_of(found) if found else replay.data
     return Scene(replay.table, replay.settings, replay.changes, data.debugger if data else None)
@@ -75,7 +75,7 @@ def explain_agent(judged: Judgement, name: str) -> AgentFault:
     incident = incident_of(agent, judged.report.incidents)
     replays = [each for each, own in zip(judged.replays, agents, strict=True) if agent in own]
     replay = next((each for each in replays if incident and each.table.workflow == incident.workflow), replays[0])
-    return examine(_scene(replay, incident), agent, incident)
+    return examine(scene_of(replay, incident), agent, incident)
 
 
 def propose(
@@ -97,7 +97,7 @@ def propose(
         to_datetime(at),
         expect=("cost", "latency") if kind == "model" else (),
     )
-    scene, costs = _scene(replay, incident), []
+    scene, costs = scene_of(replay, incident), []
     assert scene.debugger
     watched = [
         (other, each)
@@ -114,6 +114,11 @@ def propose(
         involved = incident if component in (*incident.victims, fix.culprit) else None
         refusals += gate.against_model(fix, incident, examine(scene, component, involved))
         costs = monthly_costs(replay.table, history.survey, replay.settings.prices, component, model)
+    accepted = [each for each in incident.hypotheses if each.state == "accepted" and each.component == component]
+    if accepted and (waived := [each for each in refusals if each.code in ("low_confidence", "not_diagnosed")]):
+        because = f"the hypothesis {accepted[-1].id} was accepted: {accepted[-1].reason}"
+        fix = replace(fix, override=because, overridden=tuple(each.text for each in waived))
+        refusals = [each for each in refusals if each not in waived]
     return Ruling(started=not refusals, fix=fix, refusals=refusals, monthly_cost=costs)
 
 
@@ -123,6 +128,7 @@ def _watched_until(fix: FixReport) -> int:
 
 def overridden(ruling: Ruling, reason: str) -> Ruling:
     said = tuple(each.text for each in ruling.refusals)
+    said += ruling.fix.overridden if said else ()
     return replace(ruling, started=True, fix=replace(ruling.fix, override=reason, overridden=said)) if said else ruling
 
 

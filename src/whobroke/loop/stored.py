@@ -1,7 +1,7 @@
 """A store's runs, read from its telemetry exactly as a file's are."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from whobroke.ingest.assemble import assemble
@@ -16,6 +16,8 @@ from whobroke.store.database import Store
 @dataclass(kw_only=True)
 class StoredSelection(Selection):
     store: Store
+    only: Collection[str] | None = None
+    """If given, just the runs with these trace ids."""
 
     @property
     def place(self) -> object:
@@ -38,7 +40,9 @@ class StoredSelection(Selection):
 
     def source(self) -> Iterator[Run]:
         store = self.store
-        if self.id_prefix:
+        if self.only is not None:
+            chosen = iter(sorted(traces.named(store, self.only)))
+        elif self.id_prefix:
             chosen = iter(traces.starting_with(store, self.id_prefix))
         else:
             chosen = traces.in_order(store, self.since, self.until)

@@ -81,13 +81,43 @@ class Attachment(Struct, frozen=True):
     record: str
 
 
-Decision: TypeAlias = Announcement | Acceptance | FixRecord | Rollback | Attachment
+class Hypothesis(Struct, frozen=True, omit_defaults=True):
+    """A model's suggestion about one run, or else about an incident. It counts for nothing until it is accepted."""
+
+    id: str
+    model: str
+    at: datetime
+    component: str
+    text: str
+    test: str = ""
+    run: str = ""
+    step: int | None = None
+    incident: str = ""
+    workflow: str = ""
+    culprit: str = ""
+    since: datetime | None = None
+    runs: tuple[str, ...] = ()
+    """Those that it cites."""
+
+
+class Opinion(Struct, frozen=True):
+    """A person's, of a hypothesis. The latest holds."""
+
+    hypothesis: str
+    at: datetime
+    accepted: bool
+    reason: str
+
+
+Decision: TypeAlias = Announcement | Acceptance | FixRecord | Rollback | Attachment | Hypothesis | Opinion
 TABLES: Final[dict[type, str]] = {
     Announcement: "change",
     Acceptance: "accepted",
     FixRecord: "fix",
     Rollback: "rollback",
     Attachment: "replay",
+    Hypothesis: "hypothesis",
+    Opinion: "opinion",
 }
 
 
@@ -98,6 +128,8 @@ class Decisions(Struct, frozen=True):
     fix: list[FixRecord] = []
     rollback: list[Rollback] = []
     replay: list[Attachment] = []
+    hypothesis: list[Hypothesis] = []
+    opinion: list[Opinion] = []
 
     def __iter__(self) -> Iterator[Decision]:
         return (decision for table in TABLES.values() for decision in getattr(self, table))

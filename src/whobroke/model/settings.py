@@ -104,6 +104,16 @@ class FixSettings(Struct, frozen=True):
     rollback_seconds: Annotated[float, Meta(gt=0, le=1800)] = 120.0
 
 
+class LlmSettings(Struct, frozen=True):
+    """The model of `explain --llm`."""
+
+    model: Annotated[str, Meta(min_length=1)] | None = None
+    base_url: Annotated[str, Meta(pattern=r"^https?://")] | None = None
+    api_key_env: str | None = None
+    context_tokens: Annotated[int, Meta(ge=2000, le=10_000_000)] = 32_000
+    timeout: Annotated[float, Meta(gt=0, le=3600)] = 120.0
+
+
 class Settings(Struct, frozen=True):
     version: int = 1
     runs: RunSettings = field(default_factory=RunSettings)
@@ -112,6 +122,7 @@ class Settings(Struct, frozen=True):
     monitor: MonitorSettings = field(default_factory=MonitorSettings)
     fixes: FixSettings = field(default_factory=FixSettings)
     findings: FindingSettings = field(default_factory=FindingSettings)
+    llm: LlmSettings = field(default_factory=LlmSettings)
     contracts: str | None = None
     """The folder that holds them."""
     prices: dict[str, Price] = {}

@@ -130,6 +130,24 @@ class ReplaySeen(Struct):
     record: str
 
 
+class HypothesisSeen(Struct):
+    id: str
+    model: str
+    component: str
+    text: str
+    test: str
+    step: int | None
+    runs: list[str]
+    state: Literal["suggested", "accepted", "rejected"]
+    reason: str | None
+    """The person's."""
+
+    @property
+    def words(self) -> str:
+        by = f"{self.id}, by {self.model}" + (f" and {self.state} by a person ({self.reason})" if self.reason else "")
+        return f"{self.component}{'' if self.step is None else f', step {self.step}'}: {self.text} [{by}]"
+
+
 class IncidentReport(Struct, kw_only=True):
     id: str
     workflow: str
@@ -160,6 +178,7 @@ class IncidentReport(Struct, kw_only=True):
     """From the onset: to `detect`, to `diagnose` and to `fix`."""
     fixes: list[FixReport] = []
     replays: list[ReplaySeen] = []
+    hypotheses: list[HypothesisSeen] = []
 
     @property
     def is_open(self) -> bool:

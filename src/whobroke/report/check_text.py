@@ -66,6 +66,7 @@ def _incident(incident: IncidentReport) -> Iterator[RenderableType]:
             ("Affects", words.affected(cause.segment) if cause.segment else None),
             ("Victims", ", ".join(incident.victims)),
             ("Accepted", incident.accepted_because),
+            ("Accepted", lines(safe(each.words) for each in incident.hypotheses if each.state == "accepted")),
             ("Replays", lines(safe(f"{each.summary} See {each.record}.") for each in incident.replays[-3:])),
             ("Fixes", lines(safe(words.fix_state(each), width=900) for each in incident.fixes[-6:])),
         ]

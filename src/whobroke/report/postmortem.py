@@ -29,6 +29,7 @@ def postmortem(incident: IncidentReport, history: Sequence[Entry]) -> str:
                     ("State", [f"{incident.state}, {incident.severity}"]),
                     ("Cause", [f"{words.component(cause)}, {words.sureness(cause)}"]),
                     ("Affected", [words.affected(cause.segment)] if cause.segment else []),
+                    ("Accepted", [each.words for each in incident.hypotheses if each.state == "accepted"]),
                     *times,
                     ("Next step", [incident.next_step]),
                 ]

@@ -52,7 +52,7 @@ def steps_of(path: Path, prices: dict[str, Price], chosen: Iterable[Step] | None
             step.number,
             "" if path.is_transcript else f"{max(0, step.time - path.run.start) / 1e9:.1f} s",
             step.agent,
-            action(step),
+            "says" if path.is_transcript and step.kind == "message" else action(step),
             shorten(_detail(step, prices), 2000),
         )
         for step in (path.steps if chosen is None else chosen)
@@ -64,9 +64,7 @@ def action(step: Step) -> str:
         return f"{'retries' if step.call and step.call.retry else 'calls'} {step.name}"
     if step.handoff:
         return f"{_VERBS[step.handoff.kind]} {step.name}"
-    return {"system": "instructs", "request": "says", "failure": "fails"}.get(
-        step.kind, "says" if step.name else "answers"
-    )
+    return {"system": "instructs", "request": "says", "failure": "fails"}.get(step.kind, "answers")
 
 
 def _detail(step: Step, prices: dict[str, Price]) -> str:

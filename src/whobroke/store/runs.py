@@ -163,3 +163,16 @@ def endings(store: Store, workflow: str, until: int, most: int) -> list[tuple[in
     """When the workflow's latest runs ended and whether each came live, the latest first."""
     asked = "SELECT end, live FROM runs WHERE workflow = ? AND end <= ? ORDER BY end DESC LIMIT ?"
     return store.rows(asked, workflow, until, most)
+
+
+def turns_before(store: Store, conversation: str, start: int, most: int) -> list[str]:
+    """The first trace ids of a conversation's latest runs before that time."""
+    asked = "SELECT first FROM runs WHERE conversation = ? AND start < ? ORDER BY start DESC LIMIT ?"
+    return [first for (first,) in store.rows(asked, ascii(conversation), start, most)]
+
+
+def sample(store: Store, workflow: str, since: int, until: int, most: int) -> list[str]:
+    """The first trace ids of some runs that did not fail, chosen by their ids alone."""
+    asked = """SELECT first FROM runs WHERE workflow = ? AND end BETWEEN ? AND ? AND status = 'ok'
+        ORDER BY substr(first, -6) LIMIT ?"""
+    return [first for (first,) in store.rows(asked, workflow.encode(errors="replace").decode(), since, until, most)]

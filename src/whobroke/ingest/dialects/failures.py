@@ -23,7 +23,7 @@ def read_failure(node: Node) -> None:
         if "error_type" in fields or ("level" in fields and (node.text("level") or "").lower() == "error"):
             message = ""
         elif node.kind == "tool" and "output" in fields:
-            message = _error_in_result(fields["output"])
+            message = error_in_result(fields["output"])
     raised = None
     for event in span.events:
         raised = raised or (event.attributes if event.name == "exception" else None)
@@ -39,7 +39,7 @@ def read_failure(node: Node) -> None:
         node.error = (line if kind in line else ": ".join(filter(None, (kind, line)))) or "error with no message"
 
 
-def _error_in_result(raw: Any) -> str | None:
+def error_in_result(raw: Any) -> str | None:
     """MCP and many wrappers return a failure as an ordinary result."""
     if isinstance(raw, str) and "rror" not in raw:
         return None

@@ -23,7 +23,9 @@ _DONE: Final = vocabulary(
 _LOOKED: Final = vocabulary("searched queried looked ran executed checked according returned shows confirms")
 _VERB: Final = "|".join(sorted(_DONE))
 _FIRST_PERSON: Final = re.compile(rf"\b(?:I|we)(?: have|.ve)?(?: (?:just|now|already|successfully))* ({_VERB})\b", re.I)
-_PASSIVE: Final = re.compile(rf"\b(?<!you )(?:(?:has|have) (?:now )?been|(?:is|are) now)(?: successfully)? ({_VERB})\b", re.I)
+_PASSIVE: Final = re.compile(
+    rf"\b(?<!you )(?:(?:has|have) (?:now )?been|(?:is|are) now)(?: successfully)? ({_VERB})\b", re.I
+)
 _LOOKUP: Final = re.compile(
     r"\b(?:I|we)(?: have|.ve)?(?: just)? (?:searched (?:the|our|online)|queried|looked (?:it |this )?up"
     r"|(?:ran|executed) the (?:tests?|code|script|query)|checked (?:the|our) (?:database|system|records|logs))"

@@ -1,0 +1,1 @@
+"""Blame within one run, where there may be no baseline."""

@@ -1,0 +1,130 @@
+"""What healthy runs of a workflow do, and where one run first does otherwise."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from math import exp
+from typing import Final
+
+from msgspec import Struct
+
+from whobroke.measure import payloads
+from whobroke.measure.findings.claims import error_of
+from whobroke.model.metric import Key
+from whobroke.model.path import Path, Step
+from whobroke.model.verdict import Estimate
+from whobroke.stats.intervals import wilson
+
+MIN_HEALTHY: Final = 5
+_RARE: Final = 0.03
+_MOST_TOOLS: Final = 50
+_FAR: Final = 1.1
+"""A logarithm: three times as large or small as any healthy one."""
+Place = tuple[str, str, str]
+"""Kind, agent and name."""
+
+
+class Departure(Struct):
+    step: int
+    agent: str
+    text: str
+    healthy: Estimate
+    """The share of healthy runs that do as this one did, among those that came to the same point."""
+    recent: bool = False
+    """Only the older of them were compared with, since it has become common."""
+
+
+def place(step: Step) -> Place:
+    return step.kind, step.agent, "" if step.kind == "model" else step.name
+
+
+def _shape(step: Step) -> dict[Key, float]:
+    found: dict[Key, float] = {}
+    content = step.handoff.payload if step.handoff else step.content
+    if content is not None and not error_of(step):
+        payloads.describe(content, found, "", "", "")
+    return found
+
+
+def _firsts(path: Path) -> Iterator[tuple[Step, Place, set[str]]]:
+    """Each thing that an agent does, the first time that it does, with the tools that it had called by then."""
+    seen, called = set[Place](), defaultdict[str, set[str]](set)
+    for step in (each for each in path.steps if each.kind in ("tool", "message", "failure")):
+        if (at := place(step)) not in seen:
+            seen.add(at)
+            yield step, at, called[step.agent]
+        if step.kind == "tool" and len(called[step.agent]) < _MOST_TOOLS:
+            called[step.agent].add(step.name)
+
+
+class Habits:
+    def __init__(self, paths: Iterable[Path]) -> None:
+        self._agents: Counter[str] = Counter()
+        self._places: Counter[Place] = Counter()
+        self._failed: Counter[Place] = Counter()
+        self._shown: Counter[Place] = Counter()
+        self._filled: defaultdict[Place, Counter[str]] = defaultdict(Counter)
+        self._before: defaultdict[Place, Counter[str]] = defaultdict(Counter)
+        self._sizes: dict[tuple[Place, str], tuple[float, float, int]] = {}
+        for path in paths:
+            self._add(path)
+
+    def _add(self, path: Path) -> None:
+        self._agents.update({turn.agent for turn in path.run.turns} | {""})
+        for step, at, called in _firsts(path):
+            self._places[at] += 1
+            self._failed[at] += bool(error_of(step))
+            self._before[at].update(called)
+            self._shown[at] += bool(shape := _shape(step))
+            self._filled[at].update(filled_fields(step, shape))
+            for key, size in (pair for pair in shape.items() if pair[0][0] == "size"):
+                low, high, n = self._sizes.get((at, key[4]), (size, size, 0))
+                self._sizes[at, key[4]] = min(low, size), max(high, size), n + 1
+
+    def first_departure(self, path: Path) -> Departure | None:
+        for step, at, called in _firsts(path):
+            for text, count, n in self._oddities(step, at, called):
+                if n >= MIN_HEALTHY and count <= _RARE * n:
+                    return Departure(step.number, step.agent, text, Estimate(count / n, n, wilson(count / n, n)))
+        return None
+
+    def _oddities(self, step: Step, at: Place, called: set[str]) -> Iterator[tuple[str, int, int]]:
+        """What the step does, how many healthy runs do so too, and how many could have."""
+        who, usual = step.agent or "The run", self._places[at]
+        does = {"tool": f"calls {step.name}", "failure": "fails"}.get(step.kind)
+        does = does or (f"hands to {step.name}" if step.name else "gives the last answer")
+        yield f"{who} {does}", usual, self._agents[step.agent]
+        if step.kind == "tool" and error_of(step):
+            yield f"{step.name} fails for {who}", self._failed[at], usual
+        for tool, count in sorted(self._before[at].items()):
+            if tool not in called:
+                yield f"{who} {does} without having called {tool}", usual - count, usual
+        if shape := _shape(step):
+            what = f"the result of {step.name}" if step.kind == "tool" else f"what {who} hands on"
+            has, shown = filled_fields(step, shape), self._shown[at]
+            for name, count in sorted(self._filled[at].items(), key=lambda pair: (len(pair[0]), pair[0])):
+                if name not in has:
+                    lack = f"`{name}` is missing or empty in {what}" if name else f"{what} is empty"
+                    yield lack, shown - count, shown
+            for key, size in (pair for pair in shape.items() if pair[0][0] == "size"):
+                low, high, n = self._sizes.get((at, key[4]), (size, size, 0))
+                if not low - _FAR < size < high + _FAR:
+                    part = f"`{key[4]}` in {what}" if key[4] else what
+                    sizes = (f"{exp(each) - 1:,.0f}" for each in (size, low, high))
+                    yield "{} has a length of {}, against {} to {}".format(part, *sizes), 0, n
+
+
+def filled_fields(step: Step, shape: dict[Key, float] | None = None) -> set[str]:
+    """Their paths, and "" if the whole is filled."""
+    shape = _shape(step) if shape is None else shape
+    whole = shape and not payloads.is_empty(step.handoff.payload if step.handoff else step.content)
+    return {key[4] for key in shape if key[0] == "filled"} | ({""} if whole else set())
+
+
+def departure(path: Path, healthy: Sequence[Path]) -> Departure | None:
+    """`healthy` is in order of time. A fault that has lasted also shows in runs that pass for healthy."""
+    if found := Habits(healthy).first_departure(path):
+        return found
+    older = [each for each in healthy[: len(healthy) // 2] if each.run.start < path.run.start]
+    if len(older) >= 6 * MIN_HEALTHY and (found := Habits(older).first_departure(path)):
+        found.recent = True
+    return found

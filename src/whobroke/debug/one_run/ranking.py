@@ -1,0 +1,179 @@
+"""From findings, failures, a departure and weak signs to ranked causes."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from math import exp
+from typing import Final, NamedTuple
+
+from msgspec import Struct
+
+from whobroke.debug.one_run.habits import Departure
+from whobroke.debug.one_run.signs import WEIGHTS, Signs, read_signs
+from whobroke.measure.findings.claims import error_of
+from whobroke.measure.findings.language import quote
+from whobroke.model.path import Path, Step
+from whobroke.model.run import Score
+from whobroke.model.settings import Settings
+from whobroke.monitor.harms import better_low
+
+MOST_SURE: Final = 0.9
+MOST_FOR_A_GUESS: Final = 0.6
+_UNSEEN: Final = 0.2
+"""The odds that the cause is nothing that the steps show. All guesses together have odds of 1."""
+_ODDS: Final = {
+    **dict.fromkeys(("injection_spread", "changed_value"), 12.0),
+    **dict.fromkeys(("lost_context", "ignored_error", "unbacked_claim", "conflicting_writes", "loop"), 6.0),
+    **dict.fromkeys(("stopped_at_cap", "thrash"), 2.0),
+    **dict.fromkeys(("fan_out", "growing_context", "over_estimate"), 1.0),
+}
+_OWN_FINDING, _FAILURE, _BAD_SCORE, _DEPARTURE = 4.0, 6.0, 3.0, 4.0
+_EARLIER_TURN: Final = 0.4
+_OUTAGE: Final = re.compile(
+    r"timed? ?out|unavailable|overloaded|connect|rate.?limit|too many requests|\b(?:429|5\d\d)\b|internal server", re.I
+)
+
+
+class StepCause(Struct):
+    step: int
+    run: str | None
+    """The id of an earlier turn of the conversation, if the step is in one."""
+    confidence: float
+    reasons: list[str]
+
+
+class RunCause(Struct):
+    component: str
+    kind: str
+    """agent, tool, model or person."""
+    confidence: float
+    """In the component. `step`, `run` and `reasons` are those of the first of its `steps`."""
+    is_guess: bool
+    step: int
+    run: str | None
+    reasons: list[str]
+    steps: list[StepCause]
+
+
+class _Evidence(NamedTuple):
+    step: Step
+    odds: float
+    reason: str
+    of_callee: bool = False
+    """It speaks against the tool or model, and not against its caller."""
+
+
+@dataclass
+class _Suspicion:
+    run: str | None
+    number: int
+    odds: float = 0.0
+    firm: float = 0.0
+    reasons: list[str] = field(default_factory=list)
+
+
+def rank(
+    paths: Sequence[Path], settings: Settings, departure: Departure | None, weights: Mapping[str, float] = WEIGHTS
+) -> list[RunCause]:
+    """The last path is the run in question, and the others are earlier turns. Each run must have its findings."""
+    turn_of = {step: path.run.id for path in paths[:-1] for step in path.steps}
+    suspects: dict[tuple[str, str], dict[tuple[str | None, int], _Suspicion]] = {}
+
+    def suspicion(step: Step, of_callee: bool = False) -> _Suspicion:
+        blamed = (step.name, step.kind) if of_callee else (step.agent, "person" if step.kind == "request" else "agent")
+        blamed = blamed if blamed[0] else (paths[-1].run.workflow, "agent")
+        key = turn_of.get(step), step.number
+        return suspects.setdefault(blamed, {}).setdefault(key, _Suspicion(*key))
+
+    found = [each for path in paths for each in _evidence(path, settings, departure if path is paths[-1] else None)]
+    order: dict[Step, int] = {}
+    for step, odds, reason, of_callee in found:  # What comes later may only follow from what came first.
+        odds *= _EARLIER_TURN if step in turn_of else 1 / (1 + order.setdefault(step, len(order))) ** 1.5
+        own = suspicion(step, of_callee)
+        own.odds, own.firm = own.odds + odds, own.firm + odds
+        own.reasons.append(reason)
+    for signs, share in guesses(read_signs([step for path in paths for step in path.steps], settings), weights):
+        own = suspicion(signs.step)
+        own.odds += share * (_EARLIER_TURN if signs.step in turn_of else 1)
+        strongest = sorted(signs.reasons, key=lambda sign: -weights[sign] * min(1, signs.values[sign]))
+        own.reasons += [] if own.firm else [signs.reasons[sign] for sign in strongest[:3]]
+    total = _UNSEEN + sum(each.odds for steps in suspects.values() for each in steps.values())
+    ranked = sorted(suspects.items(), key=lambda pair: -sum(each.odds for each in pair[1].values()))
+    return [_cause(*blamed, list(steps.values()), total) for blamed, steps in ranked[:8]]
+
+
+def guesses(signs: Sequence[Signs], weights: Mapping[str, float]) -> list[tuple[Signs, float]]:
+    odds = [exp(sum(weights[name] * value for name, value in each.values.items())) for each in signs]
+    total = sum(odds)
+    return [(each, own / total) for each, own in zip(signs, odds, strict=True)]
+
+
+def _cause(name: str, kind: str, suspicions: list[_Suspicion], total: float) -> RunCause:
+    odds, firm = sum(each.odds for each in suspicions), sum(each.firm for each in suspicions)
+    is_guess = firm < 1
+    confidence = min(MOST_FOR_A_GUESS if is_guess else MOST_SURE, odds / total)
+    steps = [
+        StepCause(
+            each.number,
+            each.run,
+            round(confidence * each.odds / odds, 2),
+            list(dict.fromkeys(each.reasons))[:5] or ["Nothing marks it but its place in the run."],
+        )
+        for each in sorted(suspicions, key=lambda each: -each.odds)[:3]
+    ]
+    best = steps[0]
+    return RunCause(name, kind, round(confidence, 2), is_guess, best.step, best.run, best.reasons, steps)
+
+
+def _evidence(path: Path, settings: Settings, departure: Departure | None) -> list[_Evidence]:
+    """In the order of the steps."""
+    by_number = {(step.number, step.agent): step for step in reversed(path.steps)}
+    found = [*_failures(path), *_bad_scores(path, settings)]
+    for finding in path.run.findings or ():
+        odds, reason = _ODDS.get(finding.kind, _OWN_FINDING), f"{finding.kind}: {finding.text}"
+        charged = finding.agents if finding.kind == "loop" else finding.agents[:1] or ("",)
+        for agent in charged if finding.at is not None else ():
+            numbers = (number for number in (finding.at, *finding.steps) if (number, agent) in by_number)
+            if (number := next(numbers, None)) is not None:
+                found.append(_Evidence(by_number[number, agent], odds / len(charged) ** 0.5, reason))
+    if departure and departure.healthy.interval:
+        step, sure = path.steps[departure.step], 1 / (1 + 5 * departure.healthy.interval[1])
+        reason = f"It is the first departure from healthy runs: {departure.text}."
+        of_result = step.kind == "tool" and not departure.text.startswith(f"{step.agent} ")
+        found.append(_Evidence(step, _DEPARTURE * sure, reason, of_result))
+    return sorted(found, key=lambda each: each.step.number)
+
+
+def _failures(path: Path) -> Iterator[_Evidence]:
+    """Those that nothing made good: a call that never succeeded later, and an agent that never answered later."""
+    later: set[tuple[bool, str]] = set()
+    found: dict[str, _Evidence] = {}
+    for step in reversed(path.steps):
+        is_call, error = step.kind in ("tool", "model"), error_of(step) if step.kind != "message" else None
+        key = is_call, step.name if is_call else step.agent
+        if not error:
+            later.add(key)
+        elif key not in later and is_call and _OUTAGE.search(error):
+            odds = _FAILURE if path.run.status == "error" else _FAILURE / 3
+            found[error[-60:]] = _Evidence(
+                step, odds, f"{step.name} failed, and never succeeded after: {quote(error)}", True
+            )
+        elif key not in later and (not is_call or path.run.status == "error"):
+            what = f"Its call to {step.name}" if is_call else "It"
+            found[error[-60:]] = _Evidence(step, _FAILURE, f"{what} failed: {quote(error)}")
+    yield from found.values()
+
+
+def _bad_scores(path: Path, settings: Settings) -> Iterator[_Evidence]:
+    last = {
+        step.agent: step for step in reversed(path.messages) if not (step.handoff and step.handoff.kind == "delegate")
+    }
+    for score in (each for each in path.run.scores if each.agent in last and is_bad(each, settings)):
+        yield _Evidence(last[score.agent or ""], _BAD_SCORE, f"Its score `{score.name}` is {score.value:g}.")
+
+
+def is_bad(score: Score, settings: Settings) -> bool:
+    """Only a scale from 0 to 1 is plain from one run."""
+    if score.value is None or not 0 <= score.value <= 1:
+        return False
+    return score.value > 0.5 if better_low(score.name, settings) else score.value < 0.5
