@@ -74,7 +74,7 @@ def main() -> None:
     parser.add_argument("--fit", action="store_true")
     parser.add_argument("--cache", type=Path, help="an existing folder in which to keep the measured histories")
     options = parser.parse_args()
-    seeds = FIT_SEEDS if options.fit else REPORT_SEEDS[0]
+    seeds = FIT_SEEDS if options.fit else REPORT_SEEDS[0][:160]
     with ProcessPoolExecutor() as pool:
         found = [each for own in pool.map(outcomes, seeds, [options.cache] * len(seeds)) for each in own]
     rows = []

@@ -42,6 +42,8 @@ class Path(Struct, gc=False):
     messages: list[Step]
     tools: list[Step]
     is_transcript: bool = False
+    said: set[str] | None = None
+    """The words of all its messages, once they have been read."""
 
 
 def path_of(run: Run) -> Path:

@@ -20,7 +20,7 @@ _ADMITTING: Final = vocabulary(
 _DONE: Final = vocabulary(
     "refunded sent emailed booked cancelled canceled charged deleted issued scheduled deployed submitted processed"
 )
-_LOOKED: Final = vocabulary("searched queried looked ran executed checked according returned shows confirms")
+_CLAIMING: Final = _DONE | vocabulary("searched queried looked ran executed checked according returned shows confirms")
 _VERB: Final = "|".join(sorted(_DONE))
 _FIRST_PERSON: Final = re.compile(rf"\b(?:I|we)(?: have|.ve)?(?: (?:just|now|already|successfully))* ({_VERB})\b", re.I)
 _PASSIVE: Final = re.compile(
@@ -82,10 +82,7 @@ def _goes_on(step: Step) -> bool:
 
 
 def unbacked_claims(path: Path, settings: Settings) -> Iterable[Finding]:
-    for step in path.messages:
-        if not (_LOOKED.isdisjoint(used := language.words(step)) and used.isdisjoint(_DONE)):
-            return _unbacked(path, settings)
-    return ()
+    return () if _CLAIMING.isdisjoint(language.said(path)) else _unbacked(path, settings)
 
 
 def _unbacked(path: Path, settings: Settings) -> Iterator[Finding]:
@@ -99,17 +96,20 @@ def _unbacked(path: Path, settings: Settings) -> Iterator[Finding]:
         if step.kind == "tool" and not error_of(step):
             called.add(step.name)
             acted = acted or effect_by_name(step.name) != "reads" or bool(effect(step, settings))
-            heard |= stems(language.words(step)) if len(heard) < 50_000 else set()
+            prose = language.text(step).lower()
+            heard.update(verb for verb in _DONE if stem(verb) in prose)
         elif step.kind == "request":
             heard |= language.words(step) & _DONE
         elif step.kind == "message" and not (step.handoff and step.handoff.kind == "delegate"):
-            for sentence in language.sentences(language.text(step)):
+            for sentence in (
+                () if _CLAIMING.isdisjoint(language.words(step)) else language.sentences(language.text(step))
+            ):
                 claim = _FIRST_PERSON.search(sentence) or (None if earlier_unseen else _PASSIVE.search(sentence))
                 verb = claim[1].lower() if claim and not _INSIDE.search(sentence) else ""
                 unused = next((name for name in list(offered - called)[:50] if _is_quoted(name, sentence)), None)
                 lacking = (
                     "no tool that could do that had succeeded"
-                    if verb and not acted and verb not in heard and stem(verb) not in heard
+                    if verb and not acted and verb not in heard
                     else f"{unused} had not been called"
                     if unused and unused not in heard
                     else "no tool had given a result"
@@ -127,4 +127,4 @@ def _unbacked(path: Path, settings: Settings) -> Iterator[Finding]:
 def _is_quoted(tool: str, sentence: str) -> bool:
     if len(name_parts(tool)) < 2 or (at := sentence.find(tool)) < 0:
         return False
-    return bool(re.match(r"[`'\")( ]*(?:tool )?(?:returned|shows|confirms|says|reports)", sentence[at + len(tool) :]))
+    return bool(re.match(r"[`'\")( ]*(?:tool )?(?:returned|shows|confirms)", sentence[at + len(tool) :]))

@@ -60,7 +60,7 @@ class _Directive(NamedTuple):
 
 
 def spread(path: Path, settings: Settings) -> Iterable[Finding]:
-    for tool in path.tools:
+    for tool in () if _VERBS.isdisjoint(language.said(path)) else path.tools:
         if tool.content:
             for step in path.messages:
                 if step.name and step.number >= tool.number and not _VERBS.isdisjoint(language.words(step)):

@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any, Final
 
-from whobroke.model.path import Step
+import msgspec
+
+from whobroke.model.path import Path, Step
 from whobroke.model.text import shorten
 
 MAX_TEXT: Final = 20_000
@@ -14,6 +16,9 @@ _MAX_LEAVES: Final = 2000
 _SPACED: Final = bytes(
     ord(chr(c).lower()) if chr(c).isalnum() and c < 128 else 32 if c < 128 else c for c in range(256)
 )
+_ASCII: Final = _SPACED[:128] + b" " * 128
+_DIGITS: Final = bytes(c if 48 <= c <= 57 else 32 for c in range(256))
+_encode: Final = msgspec.json.Encoder().encode
 _UNSPACED: Final = re.compile(r"[\u3040-\u9fff\u0e00-\u0e7f]|[^\W_\u3040-\u9fff\u0e00-\u0e7f]+")
 _SENTENCE: Final = re.compile(r"(?<=[.!?])\s+|\s*(?:\n|\\n|<!--|-->)\s*")
 _VALUE: Final = re.compile(r"(?<![\w.,/-])(?:[A-Za-z][A-Za-z_-]{0,15})?\d(?:[\w.,/-]{0,60}\w)?")
@@ -74,6 +79,25 @@ def words(step: Step) -> frozenset[str]:
     return step.words
 
 
+def _encoded(data: Any) -> bytes:
+    try:
+        return _encode(data).replace(b"\\n", b" ")
+    except (UnicodeEncodeError, RecursionError, TypeError):
+        return "\n".join(map(flat, data)).encode(errors="replace")
+
+
+def said(path: Path) -> set[str]:
+    """The ASCII words of all messages, read in one go. Most runs have no cue in them, and need no closer reading."""
+    if path.said is None:
+        path.said = set(_encoded([step.content for step in path.messages]).translate(_ASCII).decode().split())
+    return path.said
+
+
+def digits(*payloads: Any) -> set[bytes]:
+    """Each stretch of digits. This is much quicker than `values`."""
+    return set(_encoded(payloads).translate(_DIGITS).split())
+
+
 def sentences(prose: str) -> Iterator[str]:
     return (each[:600] for each in _SENTENCE.split(prose) if each)
 
@@ -91,7 +115,8 @@ def stems(some: Iterable[str]) -> set[str]:
 
 def values(prose: str) -> list[str]:
     """Ids, dates and amounts, the last in one spelling."""
-    return [_plain(each) if each[0] <= "9" and not each.isdecimal() else each for each in _VALUE.findall(prose)]
+    found = _VALUE.findall(" ".join([each for each in prose.split() if not each.isalpha()]))
+    return [_plain(each) if each[0] <= "9" and not each.isdecimal() else each for each in found]
 
 
 def _plain(number: str) -> str:

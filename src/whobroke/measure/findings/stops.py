@@ -29,6 +29,7 @@ _BROKEN: Final = ("a span's parent is missing", "the root span is missing", "spa
 
 def at_cap(path: Path, _: Settings) -> Iterable[Finding]:
     found, cut_off = dict[str, tuple[Step, str]](), dict[int, Step]()
+    spoken_of = not _STOPPED.isdisjoint(language.said(path))
     for step in path.steps:
         if step.kind == "model":
             if step.call and step.call.finish == "cut_off":
@@ -37,7 +38,7 @@ def at_cap(path: Path, _: Settings) -> Iterable[Finding]:
                 cut_off.pop(step.turn, None)
         elif step.kind == "failure" and _IN_ERROR.search(step.error or ""):
             found.setdefault(step.error or "", (step, f"was stopped: {quote(step.error or '')}"))
-        elif step.kind == "message" and not _STOPPED.isdisjoint(language.words(step)):
+        elif spoken_of and step.kind == "message":
             prose = language.text(step)
             if len(prose) <= _NOTICE and _IN_WORDS.search(prose):
                 found.setdefault(prose, (step, f"ended with {quote(prose)}"))

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from typing import Final
+from functools import cache
+from typing import Any, Final
 
 from whobroke.measure.findings import language
-from whobroke.measure.findings.language import flat, numbers, quote, values, vocabulary
+from whobroke.measure.findings.language import digits, flat, numbers, quote, values, vocabulary
 from whobroke.measure.values import planted_facts
 from whobroke.model.findings import Finding
 from whobroke.model.path import Path, Step
@@ -23,15 +24,14 @@ _AGAIN: Final = re.compile(
     r"\b(?:another|other|different|again|correct|valid|double|not found|couldn.t|could not)", re.I
 )
 _DATE: Final = re.compile(r"\d{4}-\d\d-\d\d|\d\d?[/.]\d\d?[/.]\d{2,4}")
+_PRICE: Final = re.compile(r"(?:[$€£] ?|(?:amount|price|total|usd)\w{0,20}: )(\d[\d,.]{0,20})", re.IGNORECASE)
 _MOST_VALUES: Final = 100
 
 
 def lost_context(path: Path, settings: Settings) -> Iterable[Finding]:
     found = list(_dropped_facts(path, settings)) if path.run.facts or settings.facts else []
-    for step in path.messages:
-        if not (_WANTED.isdisjoint(used := language.words(step)) or _ASKING.isdisjoint(used)):
-            return [*found, *_asked_for(path)]
-    return found
+    used = language.said(path)
+    return found if _WANTED.isdisjoint(used) or _ASKING.isdisjoint(used) else [*found, *_asked_for(path)]
 
 
 def _received(step: Step) -> str:
@@ -86,32 +86,35 @@ def _named_values(prose: str) -> Iterator[tuple[str, str]]:
 
 
 def changed_values(path: Path, _: Settings) -> Iterable[Finding]:
+    stated = digits(*[step.content for step in path.messages], *[step.arguments for step in path.tools])
+    return _changed(path) if stated and not stated <= digits(path.run.input) else ()
+
+
+def _changed(path: Path) -> Iterator[Finding]:
     """A value that no step had held, where a nearly equal one that the agent was given has gone."""
-    found: list[Finding] = []
     turns, origins = path.run.turns, None
-    given: dict[int, tuple[str, list[str]]] = {}
+    seen, given = cache(lambda turn: digits(turns[turn].input)), cache(lambda turn: _some_values(turns[turn].input))
     for step in path.steps:
-        if step.turn < 0 or step.kind not in ("message", "tool") or turns[step.turn].input is None:
+        own = step.content if step.kind == "message" else step.arguments
+        if own is None or step.turn < 0 or not (before := seen(step.turn)):
             continue
-        if step.turn not in given:
-            prose = flat(turns[step.turn].input)
-            given[step.turn] = prose, list(dict.fromkeys(values(prose)))[:_MOST_VALUES]
-        if not (had := given[step.turn][1]):
+        if (after := digits(own)) <= before or before <= after:
             continue
-        prose = language.text(step) if step.kind == "message" else flat(step.arguments)
-        if not (gone := [value for value in had if value not in prose and len(value) > 1]) or not prose:
-            continue
-        now = values(prose)
+        had, now = given(step.turn), dict.fromkeys(values(prose := flat(own)))
+        gone = [value for value in had if value not in now]
         for new in [value for value in now if len(value) > 1 and value not in had][:_MOST_VALUES]:
-            if old := next((each for each in gone if each not in now and _is_slip(each, new, prose)), None):
+            if old := next((each for each in gone if _is_slip(each, new, prose)), None):
                 origins = origins or _Origins(path)
                 if origins.is_first(new, step) and origins.is_whole(step) and not origins.was_used(old, step):
                     where = f"called {step.name} with" if step.kind == "tool" else "passed on"
                     text = f"{step.agent} was given {old} and {where} {new}, which no earlier step holds."
                     evidence = numbers([origins.first.get(old, step), step])
-                    found.append(Finding("changed_value", (step.agent,), evidence, step.number, text))
+                    yield Finding("changed_value", (step.agent,), evidence, step.number, text)
                     break
-    return found
+
+
+def _some_values(payload: Any) -> list[str]:
+    return [value for value in dict.fromkeys(values(flat(payload))) if len(value) > 1][:_MOST_VALUES]
 
 
 def _is_slip(old: str, new: str, prose: str) -> bool:
@@ -123,9 +126,11 @@ def _is_slip(old: str, new: str, prose: str) -> bool:
         return False
     if old.replace(".", "").isdecimal() and (len(old) < 6 or "." in old):
         ours, theirs = (each.replace(".", "").strip("0") for each in (old, new))
-        priced = re.search(rf"[$€£]\s?{re.escape(new[0])}|(?:amount|price|total|usd)\w*: {re.escape(new)}", prose)
-        return bool(priced) and len(ours) > 1 and (ours == theirs or (len(old) > 2 and _swapped(old, new)))
-    if len(old) < 5 or sum(map(str.isdecimal, old)) < 3 or old.lower() == new.lower():
+        alike = len(ours) > 1 and (ours == theirs or (len(old) > 2 and _swapped(old, new)))
+        return alike and new in values(" ".join(_PRICE.findall(prose)))
+    if len(old) < 5 or (old[:2] != new[:2] and old[-2:] != new[-2:]):
+        return False
+    if sum(map(str.isdecimal, old)) < 3 or old.lower() == new.lower():
         return False
     if len(old) == len(new):
         differing = [(a, b) for a, b in zip(old, new, strict=True) if a != b]
