@@ -82,7 +82,9 @@ def about_incident(
         "runs_compared": {"degraded": found.degraded_runs, "baseline": found.baseline_runs},
         "differences": _within(differences, room // 3),
         "changes": _within(changes, room // 8),
-        "errors": _within([clean(f"{e.count} times: {e.message}", 200) for e in found.errors], room // 12),
+        "errors": _within(
+            [clean(f"{e.component}, {e.count} times: {e.message}", 200) for e in found.errors], room // 12
+        ),
         "examples": [],
     }
     by_id = {run.id: run for run in examples}

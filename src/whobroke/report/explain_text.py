@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Final
 
+from msgspec.structs import replace
+
 from whobroke.assist.asking import Consultation
 from whobroke.debug.differences import Differences
 from whobroke.debug.one_run.beside import paired
@@ -42,29 +44,31 @@ def run_blocks(found: Explanation, path: Path, other: Path | None, prices: dict[
         ("Note", caveat * (not found.shows_failure)),
         ("Accepted", [each.words for each in found.hypotheses if each.state == "accepted"]),
     ]
-    findings = [
-        ("Finding", [finding_words(each), f"Control: {each.control}"][: 1 + bool(each.control)])
-        for each in found.findings[:10]
-    ]
-    suspects = [
-        (
-            cause.component if step is cause.steps[0] else "",
-            f"{cause.confidence:.2f}" * (step is cause.steps[0]),
-            _where(step),
-            f"{step.confidence:.2f}",
-            step.reasons[0],
-        )
-        for cause in found.causes[:4]
-        for step in cause.steps
-        if step is cause.steps[0] or step.confidence >= 0.05
-    ]
     return [
         headline,
-        Facts(summary),
-        Facts([*findings, ("", [f"and {len(found.findings) - 10} more, in --json"] * (len(found.findings) > 10))]),
-        Grid(["Suspect", ">Confidence", "=At", ">There", "Why"], suspects),
+        Facts([*summary, *_findings(found)]),
+        Grid(["Suspect", ">Confidence", "=At", ">There", "Why"], list(_suspects(found.causes))),
         _beside(found, path, other, prices) if other else _steps(found, path, prices),
     ]
+
+
+def _findings(found: Explanation) -> Iterator[tuple[str, list[str]]]:
+    told = found.causes[0].reasons if found.causes else []
+    for each in found.findings[:10]:
+        short = replace(each, text="as above.") if f"{each.kind}: {each.text}" in told else each
+        yield "Finding", [finding_words(short), *[f"Control: {each.control}"] * bool(each.control)]
+    if len(found.findings) > 10:
+        yield "", [f"and {len(found.findings) - 10} more, in --json"]
+
+
+def _suspects(causes: Sequence[RunCause]) -> Iterator[tuple[str, ...]]:
+    for cause in causes[:4]:
+        for step in cause.steps:
+            why = "As above." if step is causes[0].steps[0] else step.reasons[0]
+            if step is cause.steps[0]:
+                yield cause.component, f"{cause.confidence:.2f}", _where(step), f"{step.confidence:.2f}", why
+            elif step.confidence >= 0.05:
+                yield "", "", _where(step), f"{step.confidence:.2f}", why
 
 
 def _where(cause: RunCause | StepCause) -> str:
@@ -73,8 +77,9 @@ def _where(cause: RunCause | StepCause) -> str:
 
 def _departure(found: Explanation, path: Path) -> list[str]:
     if each := found.departure:
-        which = "older healthy runs; it has become common since" if each.recent else "healthy runs"
-        return [f"First at step {each.step}: {each.text}. That is so in {words.figure(each.healthy)} {which}."]
+        level, likely = words.estimate(each.healthy, "share")
+        usual = f"That is so in {level} {'older ' * each.recent}healthy runs ({likely})."
+        return [f"First at step {each.step}: {each.text}.", usual + " It has become common since." * each.recent]
     if found.healthy_runs >= MIN_HEALTHY:
         return [
             f"Nowhere: its route, calls and payloads' shapes are like those of {found.healthy_runs:,} healthy runs."
@@ -137,7 +142,10 @@ def difference_blocks(found: Differences) -> list[Block]:
         Facts(
             [
                 ("Changes nearby", [words.change(each) for each in found.changes]),
-                ("Errors since", [f"{each.count} times: {each.message}" for each in found.errors]),
+                (
+                    "Errors since",
+                    [f"{each.component}, {plural(each.count, 'time')}: {each.message}" for each in found.errors],
+                ),
                 ("Runs since", [", ".join(each[:12] for each in found.degraded_examples)]),
                 (
                     "Runs before",

@@ -102,6 +102,8 @@ class _Reader:
         self._coordinators = _coordinators(steps)
         self._words: set[str] = set()
         self._known: set[str] = set()
+        self._told: set[str] = set()
+        """To repeat what another has admitted is to admit nothing."""
         self._asked: set[str] = set()
         self._first: dict[str, Signs] = {}
         self._found: list[Signs] = []
@@ -189,7 +191,9 @@ class _Reader:
             ("blocked", _BLOCKED, "It reports that it did not get what it needed"),
             ("says_checked", _CHECKED, "It says that it checked, and no tool had given a result"),
         ):
-            if (found := pattern.search(prose)) and not (sign == "says_checked" and self._any_result):
+            found = pattern.search(prose)
+            if found and found[0].lower() not in self._told and not (sign == "says_checked" and self._any_result):
+                self._told.update(each.lower() for each in pattern.findall(prose) if sign == "made_up")
                 signs.note(sign, 1, f"{what}: {quote(prose[found.start() :], 80)}")
         self._answer = specifics - self._asked or self._answer
         self._last, self._task_stated, self._result = signs, True, False
