@@ -10,6 +10,7 @@ from benchmarks.history import write_history
 from benchmarks.simulation.systems import Fault
 from benchmarks.simulation.traffic import play
 from tests.live import Hook, Service
+from tests.model_server import ModelServer
 from tests.worlds import system
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
@@ -63,6 +64,14 @@ def serve(tmp_path):
 @pytest.fixture
 def hook():
     yield (started := Hook())
+    started.server.shutdown()
+    started.server.server_close()
+
+
+@pytest.fixture
+def model():
+    yield (started := ModelServer())
+    started.released.set()
     started.server.shutdown()
     started.server.server_close()
 

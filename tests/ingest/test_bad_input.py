@@ -107,7 +107,7 @@ KIND = st.sampled_from(["AGENT", "LLM", "TOOL", "CHAIN"]).map(lambda kind: {"ope
 def survives(runs):
     """Every run can be printed as strict JSON, and measured."""
     for run in runs:
-        assert json.loads(to_json(run_json(run, {})), parse_constant=pytest.fail)["id"] == run.id
+        assert json.loads(to_json(run_json(run, Settings())), parse_constant=pytest.fail)["id"] == run.id
     assert gather(((run, False) for run in runs), Settings()).runs == len(runs)
 
 

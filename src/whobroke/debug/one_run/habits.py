@@ -25,7 +25,8 @@ Place = tuple[str, str, str]
 
 class Departure(Struct):
     step: int
-    agent: str
+    component: str
+    """The agent, or the tool if it is the result that is odd."""
     text: str
     healthy: Estimate
     """The share of healthy runs that do as this one did, among those that came to the same point."""
@@ -82,22 +83,27 @@ class Habits:
 
     def first_departure(self, path: Path) -> Departure | None:
         for step, at, called in _firsts(path):
-            for text, count, n in self._oddities(step, at, called):
-                if n >= MIN_HEALTHY and count <= _RARE * n:
-                    return Departure(step.number, step.agent, text, Estimate(count / n, n, wilson(count / n, n)))
+            author = step.name if step.kind == "tool" else step.agent
+            for who, odd in ((step.agent, self._odd_acts(step, at, called)), (author, self._odd_content(step, at))):
+                for text, count, n in odd:
+                    if n >= MIN_HEALTHY and count <= _RARE * n:
+                        return Departure(step.number, who, text, Estimate(count / n, n, wilson(count / n, n)))
         return None
 
-    def _oddities(self, step: Step, at: Place, called: set[str]) -> Iterator[tuple[str, int, int]]:
+    def _odd_acts(self, step: Step, at: Place, called: set[str]) -> Iterator[tuple[str, int, int]]:
         """What the step does, how many healthy runs do so too, and how many could have."""
         who, usual = step.agent or "The run", self._places[at]
         does = {"tool": f"calls {step.name}", "failure": "fails"}.get(step.kind)
         does = does or (f"hands to {step.name}" if step.name else "gives the last answer")
         yield f"{who} {does}", usual, self._agents[step.agent]
-        if step.kind == "tool" and error_of(step):
-            yield f"{step.name} fails for {who}", self._failed[at], usual
         for tool, count in sorted(self._before[at].items()):
             if tool not in called:
                 yield f"{who} {does} without having called {tool}", usual - count, usual
+
+    def _odd_content(self, step: Step, at: Place) -> Iterator[tuple[str, int, int]]:
+        who = step.agent or "the run"
+        if step.kind == "tool" and error_of(step):
+            yield f"{step.name} fails for {who}", self._failed[at], self._places[at]
         if shape := _shape(step):
             what = f"the result of {step.name}" if step.kind == "tool" else f"what {who} hands on"
             has, shown = filled_fields(step, shape), self._shown[at]

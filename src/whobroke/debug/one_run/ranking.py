@@ -139,8 +139,7 @@ def _evidence(path: Path, settings: Settings, departure: Departure | None) -> li
     if departure and departure.healthy.interval:
         step, sure = path.steps[departure.step], 1 / (1 + 5 * departure.healthy.interval[1])
         reason = f"It is the first departure from healthy runs: {departure.text}."
-        of_result = step.kind == "tool" and not departure.text.startswith(f"{step.agent} ")
-        found.append(_Evidence(step, _DEPARTURE * sure, reason, of_result))
+        found.append(_Evidence(step, _DEPARTURE * sure, reason, departure.component != step.agent))
     return sorted(found, key=lambda each: each.step.number)
 
 
@@ -154,7 +153,7 @@ def _failures(path: Path) -> Iterator[_Evidence]:
         if not error:
             later.add(key)
         elif key not in later and is_call and _OUTAGE.search(error):
-            odds = _FAILURE if path.run.status == "error" else _FAILURE / 3
+            odds = _FAILURE if path.run.status == "error" or found else _FAILURE / 3
             found[error[-60:]] = _Evidence(
                 step, odds, f"{step.name} failed, and never succeeded after: {quote(error)}", True
             )
