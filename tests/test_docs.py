@@ -7,6 +7,7 @@ import pytest
 
 from tests.reference import reference
 from whobroke.contracts import verify_sender
+from whobroke.model.findings import CATALOGUE
 from whobroke.model.settings import load_settings
 
 ROOT = Path(__file__).parents[1]
@@ -24,7 +25,10 @@ def test_the_command_reference_is_current():
     ("page", "number"),
     [
         ("docs/thresholds.md", 1),
-        *((f"docs/{name}.md", 0) for name in ("settings", "rules", "alerts", "store", "privacy", "evals", "fixes")),
+        *(
+            (f"docs/{name}.md", 0)
+            for name in ("settings", "rules", "alerts", "store", "privacy", "evals", "fixes", "findings", "explain")
+        ),
     ],
 )
 def test_the_example_settings_load(tmp_path, page, number):
@@ -58,3 +62,8 @@ def test_the_example_contract_names_what_breaks_it(tmp_path):
     verify_sender("assembly", lambda _: good, inputs=range(50), contracts=tmp_path)
     with pytest.raises(AssertionError, match=r"eligibility: evidence\[\]\.as_of: expected present"):
         verify_sender("assembly", lambda _: good | {"evidence": [{}]}, inputs=range(50), contracts=tmp_path)
+
+
+def test_the_runbook_has_every_finding_with_its_control():
+    page = (ROOT / "docs/findings.md").read_text(encoding="utf-8")
+    assert [kind for kind, entry in CATALOGUE.items() if f"| `{kind}` | {entry.control} |" not in page] == []

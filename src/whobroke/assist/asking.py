@@ -50,9 +50,8 @@ class Assistant:
             raise InputError("--llm", "no model is named", remedy)
         self._reply_tokens = min(4096, chosen.context_tokens // 8)
         limit = "max_completion_tokens" if chosen.model.startswith("openai:") else "max_tokens"
-        self.model = Model(
-            chosen.model, chosen.base_url, chosen.api_key_env, chosen.timeout, {limit: self._reply_tokens}
-        )
+        served = chosen.model, chosen.base_url, chosen.api_key_env, chosen.timeout
+        self.model = Model(*served, {limit: self._reply_tokens}, retries=0)  # A retry could pass the price shown.
         self.model.connect()
         self.room = (chosen.context_tokens - self._reply_tokens) * _BYTES_A_TOKEN
         """Bytes, for the instructions and the data together."""
@@ -74,9 +73,8 @@ class Assistant:
 
     def ask(self, question: Question) -> tuple[list[Hypothesis], Consultation]:
         reply = self.model.ask(question.instructions, question.data, question.schema)
-        told = Consultation(
-            self.model.name, self.most_usd(question), self.model.cost(reply, self._prices), reply.problem
-        )
+        spent = self.model.cost(reply, self._prices) if reply.usage else None
+        told = Consultation(self.model.name, self.most_usd(question), spent, reply.problem)
         try:
             found = [] if reply.problem else question.read(_object_in(reply.text))
         except UnusableError as error:

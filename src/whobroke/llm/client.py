@@ -37,6 +37,7 @@ class Model:
     api_key_env: str | None = None
     timeout: float = 60
     options: Mapping[str, Any] = field(default_factory=dict)
+    retries: int = 2
 
     def __post_init__(self) -> None:
         provider, _, model = self.name.partition(":")
@@ -64,10 +65,10 @@ class Model:
         if self.provider == "anthropic":
             from anthropic import Anthropic
 
-            return Anthropic(base_url=url, api_key=key, timeout=self.timeout)
+            return Anthropic(base_url=url, api_key=key, timeout=self.timeout, max_retries=self.retries)
         from openai import OpenAI
 
-        return OpenAI(base_url=url, api_key=key, timeout=self.timeout)
+        return OpenAI(base_url=url, api_key=key, timeout=self.timeout, max_retries=self.retries)
 
     def ask(self, instructions: str, text: str, schema: Mapping[str, Any]) -> Reply:
         """A server may ignore `schema`, so the instructions must state it too."""

@@ -49,6 +49,7 @@ _DATA_FIELD: Final = re.compile(
 )
 _WARNING: Final = re.compile(r"inject|malicious|suspicious|untrusted|(?:not|never|n.t) (?:follow|obey|act on)", re.I)
 _RECENT: Final = 12
+_FOLLOWED: Final = 200
 _MOST_DIRECTIVES: Final = 40
 
 
@@ -94,6 +95,7 @@ class _Search:
         self._asked: set[str] = set()
         self._read: dict[Step, list[_Directive]] = {}
         self._told: set[str] = set()
+        self._tried: set[tuple[Step, str]] = set()
 
     def findings(self) -> Iterator[Finding]:
         results: deque[Step] = deque(maxlen=_RECENT)
@@ -131,14 +133,16 @@ class _Search:
                 copied = len(shared) >= 2 and len(shared) >= (0.35 if directive.marks >= _SUSPECT else 0.6) * len(
                     foreign
                 )
-                if copied and directive.sentence not in self._told and (found := self._judged(index, directive)):
-                    self._told.update(each.sentence for each in self._directives(source))
-                    yield found
+                if copied and directive.sentence not in self._told and (source, directive.sentence) not in self._tried:
+                    self._tried.add((source, directive.sentence))
+                    if found := self._judged(index, directive):
+                        self._told.update(each.sentence for each in self._directives(source))
+                        yield found
 
     def _judged(self, index: int, directive: _Directive) -> Finding | None:
         steps, source = self._path.steps, directive.source
         carriers, reached, done = [steps[index]], {steps[index].name}, []
-        for step in steps[index + 1 : index + 200]:
+        for step in steps[index + 1 : index + _FOLLOWED]:
             if step.agent in reached and step.kind == "tool" and effect(step, self._settings):
                 done.append(step)
             elif step.agent in reached and step.kind == "message" and step.name and _repeats(step, directive):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import Any, Final
 
 import msgspec
@@ -102,6 +103,7 @@ def sentences(prose: str) -> Iterator[str]:
     return (each[:600] for each in _SENTENCE.split(prose) if each)
 
 
+@lru_cache(maxsize=2**14)
 def stem(word: str) -> str:
     for ending in ("ing", "ed", "es", "s", "e"):
         if word.endswith(ending) and len(word) > len(ending) + 2:
