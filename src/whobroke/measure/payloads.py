@@ -13,6 +13,7 @@ MAX_DEPTH: Final = 3
 _MAX_TEXT: Final = 8000
 _TYPES: Final = {dict: "an object", list: "a list", str: "text", bool: "a flag", int: "a number", float: "a number"}
 _FACT: Final = re.compile(r"\d(?:[\d,./:-]*\d)")
+_OF_FACTS: Final = bytes(c if c in b"0123456789,./:-" else 32 for c in range(256))
 _REFUSAL: Final = re.compile(
     r"(?:sorry|apolog\w+|unfortunately).{0,30}\b(?:can.?t|cannot|unable|not able)\b"
     r"|\bI(?: a|.)m (?:unable|not able) to|\bI (?:can.?t|cannot|won.t) (?:help|assist|provide|answer|comply|do that)",
@@ -73,7 +74,10 @@ def text_of(payload: Any) -> str:
 
 def facts_in(payload: Any) -> set[str]:
     """Numbers, dates and the digits of ids. Single digits are too common to follow."""
-    return {fact.replace(",", "") for fact in _FACT.findall(text_of(payload))}
+    text = text_of(payload)
+    if text.isascii():  # To drop the letters first is several times quicker than to search through them.
+        text = b" ".join(text.encode().translate(_OF_FACTS).split()).decode()
+    return {fact.replace(",", "") for fact in _FACT.findall(text)}
 
 
 def is_refusal(payload: Any) -> bool:

@@ -39,11 +39,11 @@ def findings_of(run: Run, settings: Settings) -> list[Finding]:
 
 def find(path: Path, settings: Settings) -> list[Finding]:
     found: list[Finding] = []
-    chosen = settings.findings
+    off = settings.findings.off
     for kind, search in _SEARCHES.items():
-        if kind not in chosen.off and (some := search(path, settings)):
+        if kind not in off and (some := search(path, settings)):
             found += (replace(each, control=CATALOGUE[kind].control) for each in islice(some, MOST_OF_A_KIND))
-    for kind, finding in chosen.own.items():
-        if kind not in chosen.off:
+    for kind, finding in settings.findings.own.items():
+        if kind not in off:
             found += own.search(kind, finding, path)
     return found

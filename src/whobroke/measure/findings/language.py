@@ -84,7 +84,7 @@ def _encoded(data: Any) -> bytes:
     try:
         return _encode(data).replace(b"\\n", b" ")
     except (UnicodeEncodeError, RecursionError, TypeError):
-        return "\n".join(map(flat, data)).encode(errors="replace")
+        return "\n".join(map(flat, data if type(data) is list else [data])).encode(errors="replace")
 
 
 def said(path: Path) -> set[str]:
@@ -94,9 +94,9 @@ def said(path: Path) -> set[str]:
     return path.said
 
 
-def digits(*payloads: Any) -> set[bytes]:
+def digits(payload: Any) -> set[bytes]:
     """Each stretch of digits. This is much quicker than `values`."""
-    return set(_encoded(payloads).translate(_DIGITS).split())
+    return set(_encoded(payload).translate(_DIGITS).split())
 
 
 def sentences(prose: str) -> Iterator[str]:

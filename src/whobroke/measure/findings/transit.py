@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from functools import cache
 from typing import Any, Final
 
 from whobroke.measure.findings import language
@@ -86,21 +85,37 @@ def _named_values(prose: str) -> Iterator[tuple[str, str]]:
 
 
 def changed_values(path: Path, _: Settings) -> Iterable[Finding]:
-    stated = digits(*[step.content for step in path.messages], *[step.arguments for step in path.tools])
-    return _changed(path) if stated and not stated <= digits(path.run.input) else ()
-
-
-def _changed(path: Path) -> Iterator[Finding]:
     """A value that no step had held, where a nearly equal one that the agent was given has gone."""
-    turns, origins = path.run.turns, None
-    seen, given = cache(lambda turn: digits(turns[turn].input)), cache(lambda turn: _some_values(turns[turn].input))
-    for step in path.steps:
+    seen = [turn.input and digits(turn.input) for turn in path.run.turns]
+    suspects = []
+    for step in (*path.tools, *path.messages):
         own = step.content if step.kind == "message" else step.arguments
-        if own is None or step.turn < 0 or not (before := seen(step.turn)):
-            continue
-        if (after := digits(own)) <= before or before <= after:
-            continue
-        had, now = given(step.turn), dict.fromkeys(values(prose := flat(own)))
+        if own is not None and step.turn >= 0 and (before := seen[step.turn]):
+            after = digits(own)
+            if _may_have_slipped(before - after, after - before):
+                suspects.append((step, own))
+    return _changed(path, sorted(suspects, key=lambda pair: pair[0].number)) if suspects else ()
+
+
+def _may_have_slipped(gone: set[bytes], new: set[bytes]) -> bool:
+    """A slip leaves a stretch of digits with all of them, or a long one with all but one."""
+    if len(gone) * len(new) > _MOST_VALUES:
+        return True
+    for old in gone:
+        for one in new:
+            if len(old) > 3 and abs(len(one) - len(old)) < 2 and len(old.translate(None, one)) < 2:
+                return True
+            if not (old.translate(None, one + b"0") or one.translate(None, old + b"0")):
+                return True
+    return False
+
+
+def _changed(path: Path, suspects: list[tuple[Step, Any]]) -> Iterator[Finding]:
+    origins, given = None, dict[int, list[str]]()
+    for step, own in suspects:
+        if step.turn not in given:
+            given[step.turn] = _some_values(path.run.turns[step.turn].input)
+        had, now = given[step.turn], dict.fromkeys(values(prose := flat(own)))
         gone = [value for value in had if value not in now]
         for new in [value for value in now if len(value) > 1 and value not in had][:_MOST_VALUES]:
             if old := next((each for each in gone if _is_slip(each, new, prose)), None):

@@ -67,7 +67,7 @@ def effect(step: Step, settings: Settings) -> Effect:
     if type(given) is dict and given:
         if (statement := _statement(given)) is not None:
             return "changes" if statement[1] else "adds"
-        for key in _ACTION_KEYS if found != "reads" else ():
+        for key in () if found == "reads" or given.keys().isdisjoint(_ACTION_KEYS) else _ACTION_KEYS:
             if type(asked := given.get(key)) is str and len(asked) < 24 and " " not in asked:
                 found = effect_by_name(asked.lower()) or found
     return None if found == "reads" else found
@@ -97,7 +97,7 @@ def _record(step: Step, settings: Settings) -> dict[str, str]:
 
 
 def conflicts(path: Path, settings: Settings) -> Iterable[Finding]:
-    if len(path.tools) < 2:
+    if len(path.tools) < 2 or len(path.run.turns) < 2:
         return ()
     writes = [step for step in path.tools if step.agent and not step.error and effect(step, settings) == "changes"]
     return _conflicts(writes, settings) if len(writes) > 1 else ()
