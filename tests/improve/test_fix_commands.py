@@ -114,6 +114,7 @@ def test_fixes_of_format_version_1_still_open(whobroke, weeks):
     found = [(each["component"], each["state"], each["override"]) for each in incident["fixes"]]
     assert found == [("checker", "rolled_back", "worth a try"), ("finder", "validated", None)]
     assert [each["summary"] for each in incident["replays"]] == ["The old sender gains the most."]
+    assert [each["state"] for each in incident["hypotheses"]] == ["accepted"]
     timeline = whobroke("incident", "postmortem", incident["id"], *words).stdout
     assert re.search(
         r"d24bbe34 has failed.*d24bbe34 is rolled back: no use.*fix 62e60272 to finder", timeline, re.DOTALL

@@ -60,9 +60,9 @@ class Redactor:
             )
 
         self._is_secret = is_secret
-        self._own = [_compiled(pattern) for pattern in settings.patterns]
-        self._common = [_compiled(pattern) for pattern in _PATTERNS * common]
-        self._pair = _compiled(rf"""([\w.-]*(?i:{words}))\\*["']?[ \t]*[:=][ \t]*({_VALUE})""") if words else None
+        self._own = [compiled(pattern) for pattern in settings.patterns]
+        self._common = [compiled(pattern) for pattern in _PATTERNS * common]
+        self._pair = compiled(rf"""([\w.-]*(?i:{words}))\\*["']?[ \t]*[:=][ \t]*({_VALUE})""") if words else None
         self._look_at_all = bool(settings.patterns) or not words.isascii()
         signs = [rf"(?i:{words})(?:[^a-z_]|$)", _ESCAPED] if words else []
         signs += [*_PATTERNS, f"{_PACKED_START}(?:{_TOKENS})"] * common
@@ -168,11 +168,12 @@ def _spellings(key: str) -> str:
     return "[-_. ]?".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z0-9])(?=[A-Z])", " ", key)))
 
 
-def _compiled(pattern: str) -> Any:
+def compiled(pattern: str, table: str = "privacy") -> Any:
+    """RE2 is linear on any pattern and any text."""
     options = re2.Options()
     options.log_errors = False
     try:
         return re2.compile(pattern, options)
     except re2.error:
-        remedy = "Patterns are RE2's, which has no look-around or back-references. See docs/privacy.md."
-        raise InputError("[privacy] in the settings", "one of the patterns cannot be read", remedy) from None
+        remedy = "Patterns are RE2's, which has no look-around or back-references."
+        raise InputError(f"[{table}] in the settings", "one of the patterns cannot be read", remedy) from None

@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import re
+import unicodedata
 import zlib
 from collections import deque
 from collections.abc import Iterator
@@ -79,6 +80,10 @@ def _rows(text: io.TextIOWrapper, source: Source) -> list[dict[str, Any]] | None
     return rows
 
 
+def _name(value: Any) -> str:
+    return unicodedata.normalize("NFKC", as_name(value) or "").strip()
+
+
 def _lowered(row: Any) -> dict[str, Any]:
     return {key.strip().lower(): value for key, value in row.items()} if isinstance(row, dict) else {}
 
@@ -92,7 +97,7 @@ class _Reader:
 
     def read(self, rows: list[dict[str, Any]]) -> Path:
         messages = [_message(row) for row in rows]
-        speakers = [(as_name(row.get("name")) or "").strip() or m.role for row, m in zip(rows, messages, strict=True)]
+        speakers = [_name(row.get("name")) or m.role for row, m in zip(rows, messages, strict=True)]
         people = _people(speakers, messages)
         for number, (row, message, speaker) in enumerate(zip(rows, messages, speakers, strict=True)):
             if answers := list(_answers(row, message)):
@@ -155,7 +160,7 @@ def _message(row: dict[str, Any]) -> Message:
     if not isinstance(content, str | list):
         content = row.get("refusal") or "" if content is None else json.dumps(content)
     calls = row.get("tool_calls") or ([legacy] if legacy else [])
-    message = as_message({"role": row["role"].strip(), "content": content, "tool_calls": calls})
+    message = as_message({"role": _name(row["role"]), "content": content, "tool_calls": calls})
     assert message
     return message
 

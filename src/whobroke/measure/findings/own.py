@@ -25,15 +25,9 @@ def prepare(settings: FindingSettings) -> list[bytes]:
 
 @cache
 def _pattern(pattern: str) -> Any:
-    import re2  # Linear on any pattern, and the text is untrusted.
+    from whobroke.ingest.redaction import compiled
 
-    options = re2.Options()
-    options.log_errors = False
-    try:
-        return re2.compile(pattern, options)
-    except re2.error:
-        remedy = "Write it in RE2's syntax, which has no look-around and no back-references."
-        raise InputError("[findings.own] in the settings", f"{pattern!r} is no regular expression", remedy) from None
+    return compiled(pattern, "findings.own")
 
 
 @cache
