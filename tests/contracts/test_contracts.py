@@ -271,3 +271,10 @@ def test_contracts_and_inputs_of_format_version_1_still_open():
     verify_sender("assembly", sender, inputs=claims * 20, consumer="eligibility", contracts=folder)
     with pytest.raises(AssertionError, match="eligibility: constraints: expected filled"):
         verify_sender("assembly", lambda c: sender(c, ()), inputs=claims * 20, consumer="eligibility", contracts=folder)
+
+
+def test_names_as_people_type_them():
+    contract = Contract({"x-whobroke": TERMS | {"sender": "A ", "consumer": "B"}, "required": ["region"]}, "c")
+    assert [(each.sender, each.path) for each in verify_runs(handing([GOOD] * 5), [contract]).broken] == [
+        ("a", "region")
+    ]

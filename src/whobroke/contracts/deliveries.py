@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from whobroke.contracts.contract import Contract, Outcome, Rule
 from whobroke.model.run import Handoff, Run, Turn
+from whobroke.model.text import same_name
 
 _RARELY_EMPTY = 0.1
 
@@ -23,12 +24,12 @@ class Delivery(NamedTuple):
 
     def falls_under(self, contract: Contract) -> bool:
         terms = contract.terms
-        between = (terms.sender, terms.consumer) == (self.sender.agent, self.consumer.agent)
+        between = same_name(terms.sender, self.sender.agent) and same_name(terms.consumer, self.consumer.agent)
         return between and terms.workflow in (None, self.run.workflow, self.run.workflow_key)
 
     def charged(self, contract: Contract, rule: Rule) -> str:
         """Who broke the rule: the first whose own output did, and else the one who handed it over."""
-        for agent in (each for each in contract.senders_of(rule.path) if each != self.sender.agent):
+        for agent in (each for each in contract.senders_of(rule.path) if not same_name(each, self.sender.agent)):
             earlier = (self.run.turns[index] for index in range(self.handoff.receiver - 1, -1, -1))
             turn = next((each for each in earlier if each.agent == agent), None)
             if turn and (turn.output is None or rule in contract.check(turn.output).broken):
@@ -58,6 +59,6 @@ def fidelity(run: Run, contracts: Sequence[Contract]) -> dict[tuple[str, str], b
         strict = (rule for rule in outcome.broken if not rule.is_fill or rule.tolerance <= _RARELY_EMPTY + 1e-9)
         blamed = {delivery.charged(contract, rule) for rule in strict}
         for sender in (each for each in contract.senders if each != contract.terms.consumer):
-            key = sender, contract.terms.consumer
-            kept[key] = kept.get(key, True) and sender not in blamed
+            key = delivery.sender.agent if sender == contract.terms.sender else sender, delivery.consumer.agent
+            kept[key] = kept.get(key, True) and key[0] not in blamed
     return kept

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from whobroke.model.errors import InputError
-from whobroke.model.text import listing, printable
+from whobroke.model.text import listing, printable, same_name
 
 if TYPE_CHECKING:
     from whobroke.contracts.tally import Verification
@@ -50,7 +50,8 @@ def verification(
     tallies = [
         Tally(each)
         for each in known
-        if sender in each.senders and (each.terms.consumer == consumer if consumer else not each.terms.delegated)
+        if any(same_name(sender, name) for name in each.senders)
+        if (same_name(consumer, each.terms.consumer) if consumer else not each.terms.delegated)
     ]
     if not tallies:
         pairs = listing([f"{each.terms.sender} → {each.terms.consumer}" for each in known], 10)
@@ -62,17 +63,24 @@ def verification(
     given = files.read_inputs(path) if inputs is None else [(each, []) for each in inputs]
     for number, (value, consumers) in enumerate(given, 1):
         payload, error = _called(function, value)
-        for tally in (each for each in tallies if not consumers or each.contract.terms.consumer in consumers):
+        for tally in (each for each in tallies if _is_among(each.contract.terms.consumer, consumers)):
             contract = tally.contract
             if error:
                 outcome = Outcome({Rule("", "a result", contract.terms.tolerance): error}, {*contract.fills.values()})
             else:
                 outcome = contract.check(payload)
             ours = {
-                r: actual for r, actual in outcome.broken.items() if not r.path or sender in contract.senders_of(r.path)
+                r: actual
+                for r, actual in outcome.broken.items()
+                if not r.path or _is_among(sender, contract.senders_of(r.path))
             }
             tally.add(outcome._replace(broken=ours), f"input {number}", lambda _: sender)
     return concluded(tallies)
+
+
+def _is_among(name: str, names: list[str]) -> bool:
+    """No names stand for any."""
+    return not names or any(same_name(name, str(each)) for each in names)
 
 
 def _called(function: Callable[[Any], Any], value: Any) -> tuple[Any, str | None]:

@@ -2,6 +2,8 @@
 
 import hashlib
 import re
+import unicodedata
+from functools import lru_cache
 from typing import Final
 
 # Control characters, bidirectional overrides, line separators and halves of surrogate pairs.
@@ -11,6 +13,16 @@ _UNSAFE: Final = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\
 def printable(text: str) -> str:
     """One line in which nothing can act on a terminal."""
     return _UNSAFE.sub(lambda found: " " if found[0] in "\t\r\n" else "\ufffd", text)
+
+
+def same_name(typed: str, name: str) -> bool:
+    """Apart from letter case, Unicode form, and spaces or a full stop around it."""
+    return typed == name or _folded(typed) == _folded(name)
+
+
+@lru_cache(maxsize=4096)
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold().strip(" .")
 
 
 def shorten(text: str, width: int) -> str:
