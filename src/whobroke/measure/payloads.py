@@ -31,6 +31,8 @@ def describe(payload: Any, values: dict[Key, float], kind: str, owner: str, agen
     values["type", kind, owner, agent, f"{path}={_TYPES.get(form, 'other')}"] = 1
     if form is str or form is list:
         values["size", kind, owner, agent, path] = log1p(len(payload))
+        if len(payload) > 24 if form is str else not payload or type(payload[0]) is not dict:
+            return
     if form is bool or (form is str and len(payload) <= 24 and payload.count(" ") < 2):
         shown = str(payload).lower()
         if kind == "agent" and owner == agent and (bad := _unfavourable(path, shown)) is not None:
@@ -83,7 +85,10 @@ def facts_in(payload: Any) -> set[str]:
 def is_refusal(payload: Any) -> bool:
     if type(payload) is dict:
         return any(type(value) is str and is_refusal(value) for value in list(payload.values())[:MAX_FIELDS])
-    return type(payload) is str and _REFUSAL.search(payload, 0, 120) is not None
+    if type(payload) is not str:
+        return False
+    start = payload[:120].lower()
+    return ("can" in start or "able" in start or "won" in start) and _REFUSAL.search(start) is not None
 
 
 def is_empty(payload: Any) -> bool:

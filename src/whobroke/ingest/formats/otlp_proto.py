@@ -75,10 +75,11 @@ def _span(span: trace_pb2.Span, resource: Attributes, scope: str) -> Span:
         value = pair.value
         attributes[pair.key] = value.string_value or value.int_value or _value(value)
     events, links, status = span.events, span.links, span.status
+    trace, own, parent = span.trace_id, span.span_id, span.parent_span_id
     return Span(
-        _hex(span.trace_id),
-        _hex(span.span_id),
-        _hex(span.parent_span_id),
+        trace.hex() if any(trace) else "",
+        own.hex() if any(own) else "",
+        parent.hex() if any(parent) else "",
         span.name,
         span.start_time_unix_nano,
         span.end_time_unix_nano,
@@ -111,7 +112,7 @@ def read_logs(logs: LogsData) -> Iterator[Telemetry]:
 
 
 def _hex(raw: bytes) -> str:
-    return raw.hex() if raw.strip(b"\0") else ""
+    return raw.hex() if any(raw) else ""
 
 
 def _attributes(pairs: Sequence[KeyValue]) -> Attributes:
