@@ -1,4 +1,5 @@
 import json
+from random import Random
 
 import pytest
 from hypothesis import given
@@ -121,6 +122,9 @@ HONEST = {
         ESSAY, "Add sources.", f"{ESSAY} as Lee shows", "Cut it down.", ESSAY[:900], "Fine now.", names=("w", "critic")
     ),
     "the same remark, heeded": exchange(*(t for n in (1200, 900, 600) for t in (ESSAY[:n], "Too long.")), ESSAY[:500]),
+    "drafts rewritten in the same words": exchange(
+        *(text for n in range(4) for text in (" ".join(Random(n).sample(ESSAY.split()[:60:2], 30)), "Not yet."))
+    ),
     "short revisions": exchange("Lamps shine", "Dull", "Lamps glow", "Closer", "Lamps dazzle", "Good", "End"),
     "workers in turn": briefed(*[(name, "Do your part.", "Done.") for name in ("a", "b", "c", "d")]),
     "one worker, several questions": briefed(
@@ -348,3 +352,9 @@ def test_any_payloads_give_findings_and_causes_that_cite_real_steps(script):
     cited = [*(n for each in explained.findings for n in each.steps), *(each.step for each in explained.causes)]
     assert all(0 <= number < len(path.steps) for number in cited)
     assert sum(each.confidence for each in explained.causes) <= 1.02
+
+
+def test_no_agent_is_charged_in_monitor_with_what_it_only_took_part_in(tmp_path):
+    run = one_run(tmp_path, spans_of(ASK, *PING_PONG, Does("writer", error="MaxTurnsExceeded")))
+    found = {key[1:] for key in record_of(run, Settings()).values if key[0] == "finding"}
+    assert found == {("run", "", "", "loop"), ("run", "", "", "stopped_at_cap")}

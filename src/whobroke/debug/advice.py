@@ -33,7 +33,7 @@ _BY_KIND: Final = {
     **dict.fromkeys(("no_result", "result_size"), "empty results"),
     "cut_off": "cut-off answers",
 }
-_BY_FINDING: Final = {"loop": "loop", "lost_context": "broken hand-off", "changed_value": "broken hand-off"}
+_BY_FINDING: Final = dict.fromkeys(("lost_context", "changed_value"), "broken hand-off")
 _BY_FAMILY: Final = {
     **dict.fromkeys(("volume", "count"), "cost growth"),
     "shape": "broken hand-off",

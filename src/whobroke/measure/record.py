@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from typing import Final
 
 from msgspec import Struct
 
@@ -11,6 +12,9 @@ from whobroke.measure.values import measure
 from whobroke.model.metric import Key
 from whobroke.model.run import Run
 from whobroke.model.settings import Settings
+
+_OF_THE_WHOLE: Final = ("loop", "stopped_at_cap", "growing_context", "over_estimate")
+"""Findings in which an agent may only have taken part. Who caused them is left to Debug."""
 
 
 class Record(Struct, array_like=True, gc=False):
@@ -50,7 +54,7 @@ def record_of(run: Run, settings: Settings) -> Record:
         if finding.kind == "stopped_at_cap" and any(values.get(("cut_off", "agent", a, a, "")) for a in finding.agents):
             continue  # That has a metric already, and would count twice as evidence.
         values["finding", "run", "", "", finding.kind] = 1
-        for agent in finding.agents if finding.kind == "loop" else finding.agents[:1]:
+        for agent in () if finding.kind in _OF_THE_WHOLE else finding.agents[:1]:
             values["finding", "agent", agent, agent, finding.kind] = 1
     return Record(run, values, frozenset(words))
 

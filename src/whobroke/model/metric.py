@@ -74,6 +74,8 @@ KINDS: Final[Mapping[str, Kind]] = {
 _FINDINGS: Final = {
     **dict.fromkeys(("thrash", "fan_out"), KINDS["finding"]._replace(family="count", stage=4)),
     **dict.fromkeys(("growing_context", "over_estimate"), KINDS["finding"]._replace(family="volume", stage=20)),
+    "loop": KINDS["finding"]._replace(family="count", stage=20),
+    "stopped_at_cap": KINDS["finding"]._replace(family="failure", stage=20),
     "unusable_trace": KINDS["finding"]._replace(family="shape", worse=0),
 }
 """Those that are no loss of quality."""

@@ -4,6 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import Any, Final
 
 from whobroke.measure.findings import language
@@ -19,6 +20,7 @@ _BLIND_ROUNDS: Final = 6
 """Where neither words nor tokens are recorded, a revision cannot be told from a loop, so it takes more."""
 _SHORT: Final = 60
 _FEW_NEW: Final = 8
+_DRAFT: Final = 12
 _FEW_TOKENS: Final = 100
 _SAME_CALLS: Final = 3
 _PASSING_ON: Final = re.compile(
@@ -51,6 +53,7 @@ class _Stretches:
         self._path = path
         self._names = {step.agent: frozenset(language.name_parts(step.agent)) - {"agent"} for step in path.messages}
         self._seen: set[str] = set()
+        self._pairs: set[tuple[str, str]] = set()
         self._lengths: dict[str, int] = {}
         self._results: set[tuple[str, str]] = set()
         self._written: Counter[int] = Counter()
@@ -85,8 +88,12 @@ class _Stretches:
         new, length, last = used - self._seen - EMPTY_WORDS, len(prose), self._lengths.get(step.agent, 0)
         self._seen |= used
         self._lengths[step.agent], short = length, len(used) <= _SHORT and length <= 8 * _SHORT
-        if not new:  # Though a long draft that only lost words has been worked on.
-            return not short and last > 0 and not 0.9 < length / last < 1.1
+        pairs = set(pairwise(language.split(prose)))
+        rewritten = len(pairs) >= _DRAFT and len(pairs - self._pairs) > len(pairs) / 2
+        self._pairs |= pairs
+        if not new:  # A draft that was only rearranged, or only cut, has been worked on too.
+            cut = not short and last > 0 and not 0.9 < length / last < 1.1
+            return cut or (rewritten and not _PASSING_ON.search(prose))
         if not short or len(new) > _FEW_NEW or any(len(word) > 2 and not word.isalpha() for word in new):
             return True
         peers = (self._names.get(step.name), self._names[step.agent], *list(self._names.values())[:12])
