@@ -4,6 +4,7 @@ import dataclasses
 import heapq
 from collections import OrderedDict, deque
 from collections.abc import Collection
+from itertools import islice
 from typing import Final
 
 from whobroke.debug.one_run.explanation import Surroundings, looks_healthy
@@ -49,8 +50,7 @@ def surroundings(selection: Selection, wanted: str | None) -> Surroundings:
 
 
 def one_run(selection: Selection, wanted: str) -> Run:
-    found = (run for run, _ in zip(dataclasses.replace(selection).with_id(wanted), range(3), strict=False))
-    return _the_one(list(found), selection, wanted)
+    return _the_one(list(islice(dataclasses.replace(selection).with_id(wanted), 3)), selection, wanted)
 
 
 def _the_one(found: list[Run], selection: Selection, wanted: str) -> Run:

@@ -49,7 +49,7 @@ def looks_healthy(run: Run, settings: Settings) -> bool:
 
 def explain_run(around: Surroundings, settings: Settings, other: Path | None = None) -> Explanation:
     paths = [*map(path_of, around.earlier), path := around.path]
-    for each in paths:
+    for each in (each for each in paths if each.run.findings is None):
         each.run.findings = find(each, settings)
     healthy = [path_of(run) for run in around.peers if run.id != path.run.id and looks_healthy(run, settings)]
     departs = departure(path, healthy) if len(healthy) >= MIN_HEALTHY else None

@@ -92,7 +92,7 @@ def rank(
         own = suspicion(step, of_callee)
         own.odds, own.firm = own.odds + odds, own.firm + odds
         own.reasons.append(reason)
-    for signs, share in guesses(read_signs([step for path in paths for step in path.steps], settings), weights):
+    for signs, share in _guesses(read_signs([step for path in paths for step in path.steps], settings), weights):
         own = suspicion(signs.step)
         own.odds += share * (_EARLIER_TURN if signs.step in turn_of else 1)
         strongest = sorted(signs.reasons, key=lambda sign: -weights[sign] * min(1, signs.values[sign]))
@@ -102,7 +102,7 @@ def rank(
     return [_cause(*blamed, list(steps.values()), total) for blamed, steps in ranked[:8]]
 
 
-def guesses(signs: Sequence[Signs], weights: Mapping[str, float]) -> list[tuple[Signs, float]]:
+def _guesses(signs: Sequence[Signs], weights: Mapping[str, float]) -> list[tuple[Signs, float]]:
     odds = [exp(sum(weights[name] * value for name, value in each.values.items())) for each in signs]
     total = sum(odds)
     return [(each, own / total) for each, own in zip(signs, odds, strict=True)]
