@@ -12,8 +12,7 @@ from whobroke.cli.gates import present
 from whobroke.cli.options import BaselineChoice, Command, chooses_baseline, json_option, reads_runs, store_of
 from whobroke.cli.output import say
 from whobroke.model.change import FixKind
-from whobroke.model.clock import decision_time, time_argument
-from whobroke.model.errors import InputError
+from whobroke.model.clock import time_argument
 
 if TYPE_CHECKING:
     from whobroke.ingest.selection import Selection
@@ -57,24 +56,16 @@ def start(
     as_json: bool,
 ) -> None:
     """Record a fix for INCIDENT, or exit 1 with the reason if the gate refuses it."""
-    from msgspec.structs import replace
-
-    from whobroke.loop import proposals
-    from whobroke.loop.check import all_metrics
-    from whobroke.monitor.rules import refuse_unmatched
+    from whobroke.loop.proposals import Proposal, rule
     from whobroke.report.fix_text import ruling_blocks
 
     if override is not None and not override.strip():
         raise click.UsageError("--override needs a reason.")
     if model and kind != "model":
         raise click.UsageError("--model goes with --kind model.")
-    store, judged, kept = store_of(selection), choice.judged(selection), ""
-    refuse_unmatched(list(expect), all_metrics(judged.histories), "--expect")
-    found = proposals.find_incident(judged, incident_id, store)
-    at = at or decision_time(judged.histories.now, time.time_ns())
-    ruling = proposals.propose(judged, found, component, kind, at, model)
-    ruling.fix = replace(ruling.fix, note=note or model or "", expect=(*ruling.fix.expect, *expect))
-    ruling = proposals.overridden(ruling, override.strip()) if override else ruling
+    judged, kept = choice.judged(selection), ""
+    proposal = Proposal(incident_id, component, kind, at, note, model, expect, (override or "").strip())
+    ruling = rule(judged, store_of(selection), proposal, time.time_ns())
     allowed, ruling.started = ruling.started, ruling.started and not dry_run
     if ruling.started:
         kept = choice.keep(selection, ruling.fix, judged.decided)
@@ -129,15 +120,13 @@ def rollback(
 
     FIX is its id, its incident's id or its component. It may be left out if only one fix is in question.
     """
+    from whobroke.loop.fix_reports import undo
     from whobroke.loop.proposals import fix_to_undo
-    from whobroke.loop.rollbacks import run_hook
-    from whobroke.model.change import Rollback
-    from whobroke.model.clock import parse_time, to_datetime
+    from whobroke.loop.rollbacks import rollback_of, run_hook
 
     judged = choice.judged(selection)
     chosen = fix_to_undo(judged, name, store_of(selection))
-    if at and at < parse_time(chosen.at):
-        raise InputError("--at", f"is before the fix, at {chosen.at}", "Give the time at which it was undone.")
+    decision = rollback_of(chosen, judged.report.now, at, reason, time.time_ns())
     if selection.settings.fixes.rollback and not no_hook and (problem := run_hook(selection.settings, chosen)):
         say(
             {"fixes": [chosen], "hook": problem},
@@ -145,10 +134,8 @@ def rollback(
             as_json,
         )
         sys.exit(1)
-    moment = to_datetime(at or max(parse_time(chosen.at), decision_time(judged.histories.now, time.time_ns())))
-    kept = choice.keep(selection, Rollback(chosen.id, moment, reason))
-    chosen.state, chosen.reason, chosen.runs_needed = "rolled_back", f"Rolled back: {reason}.", None
-    chosen.rolled_back_at, chosen.rolled_back_because = f"{moment:%Y-%m-%dT%H:%M:%SZ}", reason
+    kept = choice.keep(selection, decision)
+    undo(chosen, decision)
     undone = (
         "The hook has undone it." if selection.settings.fixes.rollback and not no_hook else "Undo it, if you have not."
     )

@@ -10,13 +10,15 @@ from pathlib import Path
 import click
 
 from whobroke.cli.options import config_option, decisions_option, json_option, store_option
-from whobroke.cli.output import say
+from whobroke.cli.output import progress_bar, say, warn_of_skipped
+from whobroke.model.clock import time_argument
 from whobroke.model.errors import InputError
 
 PORT = click.IntRange(0, 65535)
 
 
 @click.command()
+@click.argument("files", nargs=-1, type=click.Path(exists=True, path_type=Path, allow_dash=True))
 @store_option
 @click.option("--host", default="127.0.0.1", show_default=True, help="Any other address needs WHOBROKE_TOKEN.")
 @click.option("--port", type=PORT, default=4318, show_default=True, help="For OTLP over HTTP, the API and the pages.")
@@ -24,9 +26,19 @@ PORT = click.IntRange(0, 65535)
 @click.option("--grpc-port", type=PORT, help="Also take OTLP over gRPC, on this port.")
 @click.option("--allow-host", "allowed", multiple=True, metavar="NAME", help="A name under which it is reached.")
 @click.option("--no-token", is_flag=True, help="Listen on another address than loopback without a token.")
+@click.option(
+    "--evals",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    multiple=True,
+    help="A folder of eval results and replays to show.  [default: .whobroke/evals and whobroke-replays]",
+)
+@click.option("--baseline-until", type=time_argument, metavar="TIME", help="With FILES: as for `check`.")
 @config_option
 @decisions_option
 def serve(
+    files: tuple[Path, ...],
+    evals: tuple[Path, ...],
+    baseline_until: int | None,
     store: Path | None,
     host: str,
     port: int,
@@ -37,16 +49,25 @@ def serve(
     config: Path | None,
     decisions: Path,
 ) -> None:
-    """Receive traces over OTLP, watch them, and send alerts."""
+    """Receive traces over OTLP, watch them, send alerts and serve the web pages. Given FILES, only show those."""
     from whobroke.model.settings import load_settings
     from whobroke.server import service
+    from whobroke.server.showing_files import show_files
     from whobroke.store.database import store_path
 
+    if files and (store or grpc or grpc_port is not None):
+        raise click.UsageError("FILES are only shown, so they go with no --store or --grpc. See `whobroke import`.")
+    if baseline_until and not files:
+        raise click.UsageError("--baseline-until goes with FILES. For a store, run `whobroke baseline`.")
     for stop in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises the signal again once it has shut down.
         signal.signal(stop, lambda *_: sys.exit(0))
     grpc_port = 4317 if grpc and grpc_port is None else grpc_port
     options = service.Options(store_path(store), host, port, grpc_port, list(allowed), no_token, decisions)
-    service.serve(options, load_settings(config))
+    options.evals, options.files = evals or options.evals, files
+    if files:
+        show_files(options, load_settings(config), baseline_until, progress_bar(), warn_of_skipped)
+    else:
+        service.serve(options, load_settings(config))
 
 
 @click.command()

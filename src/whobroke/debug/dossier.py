@@ -5,7 +5,7 @@ from typing import Final, Literal
 
 import numpy as np
 
-from whobroke.debug import advice, figures
+from whobroke.debug import advice, charts, figures
 from whobroke.debug.blame import Debugger
 from whobroke.debug.confidence import GATE, confidences
 from whobroke.debug.incident import Incident
@@ -115,9 +115,21 @@ class Dossier:
 
     def charts(self) -> Iterator[tuple[str, Chart]]:
         marks = [(self._timed.onset, "onset"), (self._incident.detected, "detected")]
-        marks += [(change.time, f"change: {change.component or 'release'}") for change in self._changes[:6]]
         for metric in self._metrics:
-            yield metric.name, figures.chart(self._watch, metric, self._among, self._threshold(metric), marks)
+            yield metric.name, charts.of_series(self._watch, metric, self._among, self._threshold(metric), marks)
+
+    def shape(self) -> list[Evidence]:
+        """What the culprit hands on, or a tool returns: first what moved with the symptom, as `breached`."""
+        series, rows = self._watch.series, dict[tuple[str, str, str], Evidence]()
+        for metric in (m for m in series if m.component == self._culprit and (m.is_shape or "result" in m.kind)):
+            moved, agents = bool(self._moved(metric)), metric.owner_kind == "agent"
+            whole = metric.kind == "size" and not metric.detail
+            if moved or whole or metric.kind == "filled" or "result" in metric.kind:
+                found = figures.evidence(self._watch, metric, self._before, self._after)
+                key = (metric.kind, metric.detail, "" if agents else metric.agent)
+                if found and (key not in rows or moved > rows[key].breached):
+                    found.breached, rows[key] = moved, found
+        return sorted(rows.values(), key=lambda row: (not row.breached, row.unit != "share"))[:24]
 
     def _state(self, diagnosed: bool) -> Literal["investigating", "diagnosed", "resolved", "accepted"]:
         if self._incident.closed is not None:

@@ -1,20 +1,17 @@
-"""A metric's level before and after a time, with counts and intervals, and its chart."""
+"""A metric's level before and after a time, with counts and intervals."""
 
 from collections import Counter
-from typing import Final
 
 import numpy as np
 
-from whobroke.measure.table import Mask, Table
+from whobroke.measure.table import Floats, Mask, Table
 from whobroke.measure.values import shown
 from whobroke.model.change import Change
 from whobroke.model.clock import HOUR, iso
 from whobroke.model.metric import Metric
-from whobroke.model.verdict import ChangeSeen, Chart, ErrorCount, Estimate, Evidence, Routing
-from whobroke.monitor.series import REFERENCE, Watch
+from whobroke.model.verdict import ChangeSeen, ErrorCount, Estimate, Evidence, Routing
+from whobroke.monitor.series import Watch
 from whobroke.stats.intervals import of_mean, wilson
-
-_BUCKET_HOURS: Final = (1, 2, 3, 4, 6, 12, 24, 48, 168)
 
 
 def estimate(watch: Watch, metric: Metric, among: Mask) -> Estimate | None:
@@ -25,9 +22,15 @@ def estimate(watch: Watch, metric: Metric, among: Mask) -> Estimate | None:
         return None
     sizes = np.unique(watch.table.conversation[series.rows[chosen]], return_counts=True)[1]
     independent = len(values) / (1 + series.norm.noise.correlation * (sizes @ sizes / len(values) - 1))
+    return of_values(metric, values, independent)
+
+
+def of_values(metric: Metric, values: Floats, independent: float | None = None) -> Estimate | None:
+    if not len(values):
+        return None
     binary = not metric.logarithmic and bool(np.isin(values, (0, 1)).all()) and metric.spec.unit != "count"
     sd = float(values.std(ddof=1)) if len(values) > 1 else 0.0
-    return _estimate(metric, float(values.mean()), sd, len(values), independent, binary)
+    return _estimate(metric, float(values.mean()), sd, len(values), independent or len(values), binary)
 
 
 def _estimate(metric: Metric, mean: float, sd: float, n: int, independent: float, binary: bool) -> Estimate:
@@ -53,8 +56,12 @@ def evidence(watch: Watch, metric: Metric, before: Mask, after: Mask) -> Evidenc
 
 
 def unit(watch: Watch, metric: Metric) -> str:
+    return unit_of(metric, watch.series[metric].values)
+
+
+def unit_of(metric: Metric, values: Floats) -> str:
     """A score that is only ever 0 or 1 reads best as a share."""
-    passes = metric.kind == "score" and np.isin(watch.series[metric].values, (0, 1)).all()
+    passes = metric.kind == "score" and np.isin(values, (0, 1)).all()
     return "share" if passes else metric.spec.unit
 
 
@@ -64,33 +71,6 @@ def where(metric: Metric) -> str:
     if metric.is_handoff:
         return f"{metric.owner} → {metric.agent}"
     return metric.owner if metric.owner_kind == "agent" or not metric.agent else f"{metric.owner} (in {metric.agent})"
-
-
-def chart(watch: Watch, metric: Metric, among: Mask, threshold: float | None, marks: list[tuple[int, str]]) -> Chart:
-    """Buckets are as short as leaves some 40 runs in each. Two batches are drawn one after the other."""
-    series = watch.series[metric]
-    chosen = among[series.rows] & (series.hour >= REFERENCE)
-    rows, values, earlier = series.rows[chosen], series.values[chosen], series.hour[chosen] < 0
-    normal = float(values[earlier].mean()) if earlier.sum() >= 20 else series.norm.mean[0]
-    times = watch.table.end[rows]
-    if watch.clock.batch_hours or (
-        earlier.any() and (~earlier).any() and times[earlier].max() > times[~earlier].min() + HOUR
-    ):
-        size = max(10, len(values) // 40)
-        bucket = np.where(earlier, -1 - (np.cumsum(earlier[::-1])[::-1] - 1) // size, (np.cumsum(~earlier) - 1) // size)
-        width, marks = 1, [(0, "compared runs")]
-    else:
-        hours = float(np.ptp(times)) / HOUR if len(times) else 1.0
-        wanted = max(hours / 120, 40 * hours / max(len(values), 1))
-        width = next((each for each in _BUCKET_HOURS if each >= wanted), _BUCKET_HOURS[-1]) * HOUR
-        bucket = times // width
-    buckets, index, counts = np.unique(bucket, return_inverse=True, return_counts=True)
-    means = np.bincount(index, values) / counts if len(values) else values
-    points = [
-        (int(b) * width + width // 2, shown(metric, float(m)), int(n))
-        for b, m, n in zip(buckets, means, counts, strict=True)
-    ]
-    return Chart(points, shown(metric, normal), threshold, marks)
 
 
 def commonest_errors(table: Table, among: Mask, most: int, names: set[str] | None = None) -> list[ErrorCount]:

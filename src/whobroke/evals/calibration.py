@@ -9,7 +9,7 @@ from typing import Final
 
 from msgspec import Struct
 
-from whobroke.evals.results import Material, Results, Trial, Verdict
+from whobroke.evals.results import CheckInfo, Material, Results, Trial, Verdict
 from whobroke.evals.tables import CASE, find_column, without_footer
 from whobroke.ingest.cells import Cell, is_blank, read_truth, truth_value
 from whobroke.ingest.sheets import read_sheet
@@ -20,6 +20,7 @@ from whobroke.stats.rates import Rate, rate_of, shares
 
 ENOUGH_LABELS: Final = 30
 VERDICTS: Final = ["pass", "fail"]
+COLUMNS: Final = ["case", "input", "output", "expected", "human", "judge", "judge_id"]
 _JUDGE: Final = ("judge", "judge_verdict", "judge_label", "llm", "predicted")
 _HUMAN: Final = ("human", "human_label", "human_verdict", "person", "label")
 _MOST_LABELS: Final = 12
@@ -134,13 +135,21 @@ def correct_results(calibration: Calibration, results: Results) -> Corrected:
 
 
 def write_sample(results: Results, size: int, judge: str | None, path: Path) -> int:
-    """At random, so that the error rates are fair, and from as many different cases as there are."""
     judges = {f"{c.agent}.{c.name}" if c.agent else c.name: c for c in results.header.checks if c.judge}
     if not (check := judges.get(judge) if judge else next(iter(judges.values())) if len(judges) == 1 else None):
         remedy = (
             f"Choose one with --judge: {listing(list(judges))}." if judges else "Give results of a suite with a Judge."
         )
         raise InputError(results.header.suite, "there is not one judge to sample", remedy)
+    rows = sample_rows(results, check, size)
+    if path.exists():
+        raise InputError(path, "already exists", "Give a new name, so that no labels are lost.")
+    write_rows(path, rows)
+    return len(rows)
+
+
+def sample_rows(results: Results, check: CheckInfo, size: int) -> list[dict[str, str]]:
+    """At random, so that the error rates are fair, and from as many different cases as there are."""
     found: dict[tuple[str | None, str], tuple[str, Material, bool]] = {}
     for trial, verdict in judged_by(results, check.name, check.agent):
         if verdict.material and verdict.passed is not None:
@@ -155,15 +164,20 @@ def write_sample(results: Results, size: int, judge: str | None, path: Path) -> 
         seen[case] += 1
         rounds.append(seen[case])
     chosen = [row for _, row in sorted(zip(rounds, rows, strict=True), key=lambda each: each[0])][:size]
-    if path.exists():
-        raise InputError(path, "already exists", "Give a new name, so that no labels are lost.")
-    with path.open("x", encoding="utf-8-sig", errors="replace", newline="") as file:
-        writer = csv.writer(file, quoting=csv.QUOTE_ALL)
-        writer.writerow(["case", "input", "output", "expected", "human", "judge", "judge_id"])
-        for case, material, passed in chosen:
-            texts = map(_as_text, (case, material.input, material.output, material.expected))
-            writer.writerow([*texts, "", VERDICTS[not passed], check.judge])
-    return len(chosen)
+    cells = (
+        (*map(_as_text, (case, shown.input, shown.output, shown.expected)), "", VERDICTS[not passed], check.judge or "")
+        for case, shown, passed in chosen
+    )
+    return [dict(zip(COLUMNS, each, strict=True)) for each in cells]
+
+
+def write_rows(path: Path, rows: Sequence[dict[str, str]]) -> None:
+    draft = path.with_name(f".{path.name}.part")
+    with draft.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
+        writer = csv.DictWriter(file, COLUMNS, quoting=csv.QUOTE_ALL)
+        writer.writeheader()
+        writer.writerows(rows)
+    draft.replace(path)
 
 
 def _as_text(cell: str | None) -> str:

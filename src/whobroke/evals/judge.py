@@ -49,9 +49,9 @@ class Judge:
     ) -> None:
         if not rubric.strip():
             raise InputError(f"the judge {name!r}", "its rubric is empty", "Say what an output must do to pass.")
-        self.name, self.labels, self._rubric, self._caches = name, labels, rubric.strip(), cache
+        self.name, self.labels, self.rubric, self._caches = name, labels, rubric.strip(), cache
         self.model = Model(model, base_url, api_key_env, timeout, options or {})
-        self.id = "j" + digest([self._rubric, self.model.model, options or {}])[:10]
+        self.id = "j" + digest([self.rubric, self.model.model, options or {}])[:10]
         """Labels hold only for the judge that they were made for."""
 
     def decide(self, material: Material, prices: dict[str, Price]) -> tuple[Finding, float | None]:
@@ -65,7 +65,7 @@ class Judge:
         with cache.one_at_a_time(question):
             if self._caches and (known := read_verdict(cache.recall(question) or "", key)).passed is not None:
                 return known, 0.0
-            reply = self.model.ask(_INSTRUCTIONS.format(rubric=self._rubric, key=key), text, _schema(key))
+            reply = self.model.ask(_INSTRUCTIONS.format(rubric=self.rubric, key=key), text, _schema(key))
             finding = Finding(None, reply.problem) if reply.problem else read_verdict(reply.text, key)
             if self._caches and finding.passed is not None:
                 cache.remember(question, reply.text)

@@ -20,8 +20,13 @@ def refuse_digests(settings: Settings) -> None:
         raise InputError("[privacy] in the settings", "the store keeps no content for checks or cases to use", remedy)
 
 
-def cases_of(runs: Iterable[Run], settings: Settings, agent: str | None, keep_output: bool) -> Iterator[Case]:
-    """Runs whose input was not recorded give none. Secrets are taken out, since cases go into version control."""
+def cases_of(
+    runs: Iterable[Run], settings: Settings, agent: str | None, keep_output: bool, typed: str | None = None
+) -> Iterator[Case]:
+    """Runs whose input was not recorded give none. Secrets are taken out, since cases go into version control.
+
+    What is expected is what a person has `typed`, or else with `keep_output` what was answered.
+    """
     redact = Redactor(settings.privacy or PrivacySettings()).text
 
     def cleaned(value: object) -> object:
@@ -31,6 +36,7 @@ def cases_of(runs: Iterable[Run], settings: Settings, agent: str | None, keep_ou
         source = next((turn for turn in run.turns if turn.agent == agent), None) if agent else run
         if source is not None and source.input is not None:
             expected = cleaned(source.output) if keep_output and source.output is not None else None
+            expected = parsed(redact(typed)) if typed else expected
             labels = {name: redact(value) for name, value in run.labels.items()}
             yield Case(cleaned(source.input), expected, id=run.id, labels=labels)
 

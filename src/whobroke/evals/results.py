@@ -147,6 +147,7 @@ class CheckInfo(Struct, omit_defaults=True):
     agreement: list[list[int]] | None = None
     """A judge against people: see `stats.agreement`."""
     stale_labels: bool = False
+    rubric: str = ""
 
 
 class Header(Struct, tag="header", kw_only=True):

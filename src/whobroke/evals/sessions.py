@@ -123,7 +123,7 @@ def _identity(cases: list[Case]) -> Any:
 
 
 def _judge_info(part: Part, judge: Judge) -> CheckInfo:
-    info = CheckInfo(judge.name, "judge", part.agent, judge.id, judge.model.model)
+    info = CheckInfo(judge.name, "judge", part.agent, judge.id, judge.model.model, rubric=judge.rubric)
     if judge.labels is not None:
         labels = calibrate(beside(part.folder, judge.labels))
         info.stale_labels = labels.judge not in (None, judge.id) or labels.labels != VERDICTS

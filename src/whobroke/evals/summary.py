@@ -87,6 +87,10 @@ class Summary(Struct, kw_only=True):
     warnings: list[str]
     gate: Gate | None
 
+    @property
+    def whole(self) -> Rate:
+        return Rate(self.pass_rate, self.interval, self.passed, self.scored, self.scored_cases)
+
 
 def summarise(results: Results, least: float | None = None, evidence: bool = False) -> Summary:
     header, trials, outcomes = results.header, results.of(), results.outcomes()

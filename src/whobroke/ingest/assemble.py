@@ -27,11 +27,16 @@ Detail: TypeAlias = Literal["outline", "all"]
 
 def assemble(items: list[Telemetry], settings: Settings, detail: Detail = "all") -> Run | None:
     """None for a trace that only sets an agent up. `conversation_turn` is 0 unless the spans state it."""
+    return assemble_with_sources(items, settings, detail)[0]
+
+
+def assemble_with_sources(items: list[Telemetry], settings: Settings, detail: Detail) -> tuple[Run | None, list[Node]]:
+    """Also the span of each of its calls, but for the inferred ones at the end."""
     gaps: set[str] = set()
     nodes, loose = build_tree(items, gaps)
     kinds = {node.kind for node in nodes}
     if "setup" in kinds and kinds <= {"setup", "step"}:
-        return None
+        return None, []
     call_reader.settle_kinds(nodes)
     ways = find_agents(nodes, settings.agents)
     call_nodes = [node for node in nodes if node.kind == "model" or node.kind == "tool"]
@@ -78,7 +83,7 @@ def assemble(items: list[Telemetry], settings: Settings, detail: Detail = "all")
         node.owner = None
         for key in node.plan.facts:
             run.facts[key.removeprefix("whobroke.fact.")] = str(node.span.attributes[key])
-    return run
+    return run, call_nodes
 
 
 @lru_cache(maxsize=256)

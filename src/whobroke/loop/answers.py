@@ -16,7 +16,7 @@ from whobroke.model.run import Run
 from whobroke.model.settings import Settings
 from whobroke.model.verdict import Report
 from whobroke.report.runs_json import run_json
-from whobroke.store import ledger, outbox, reported, runs, upkeep
+from whobroke.store import ledger, outbox, reported, runs, traces, upkeep
 from whobroke.store.database import Store
 
 MAX_PAGE: Final = 500
@@ -27,10 +27,15 @@ class NotFoundError(InputError):
     pass
 
 
+def no_run(name: str) -> NotFoundError:
+    return NotFoundError("run", f"no run has the trace id {name!r:.60}", "It may be yet to come, or past retention.")
+
+
 @dataclass
 class Answers:
     store: Store
     settings: Settings
+    _last: tuple[int | None, Report | None] = (None, None)
 
     def stats(self) -> Json:
         store = self.store
@@ -60,7 +65,9 @@ class Answers:
         empty = Report(
             runs=0, status="unknown", now=None, incidents=[], breaches=[], notices=[], workflows=[], skipped=Skipped()
         )
-        report = ledger.last_verdict(self.store) or empty
+        if (judged_at := self.store.fact("judged_at")) != self._last[0]:
+            self._last = judged_at, ledger.last_verdict(self.store)
+        report = self._last[1] or empty
         return replace(report, notices=[*live_notices(self.store, time.time_ns()), *report.notices])
 
     def cases(
@@ -115,10 +122,9 @@ class Answers:
     ) -> Json:
         if status not in (None, "ok", "error", "paused"):
             raise InputError("status", f"{status!r:.40} is not a run's status", "Give ok, error or paused.")
-        start, _, first = (cursor or "").partition("-")
-        before = min((_number(start) or LATEST, first), (until, ""))
+        before = min(run_cursor(cursor), (until, ""))
         items = []
-        for place, record in runs.page(self.store, before, since, workflow, status, _limit(limit) + 1):
+        for place, record in runs.page(self.store, before, since, _limit(limit) + 1, workflow=workflow, status=status):
             run = record.run
             earlier = runs.earlier_turns(self.store, run.conversation, place) if run.conversation else 0
             run.conversation_turn = run.conversation_turn or earlier + 1
@@ -127,15 +133,22 @@ class Answers:
             items.append((f"{place[0]}-{place[1]}", fields))
         return _page(items, limit)
 
-    def run(self, name: str) -> Run:
-        """By any of its trace ids, or the start of one."""
+    def traces_of(self, name: str) -> list[traces.Trace]:
+        """Those of one run, by any of their ids or the start of one."""
         prefix = normal_id(name.strip()) or name
-        found = StoredSelection((), self.settings, id_prefix=prefix, store=self.store).source()
-        if prefix and (run := next(found, None)):
-            if prefix in run.trace_ids or not next(found, None):
-                return run
+        found = traces.starting_with(self.store, prefix, 20) if prefix else []
+        families = traces.families(self.store, [each for each in found if each.id == prefix] or found, set())
+        if len(families) > 1:
             raise InputError("run", f"several runs have an id that starts with {name!r:.60}", "Give more of it.")
-        raise NotFoundError("run", f"no run has the trace id {name!r:.60}", "It may be yet to come, or past retention.")
+        if not families:
+            raise no_run(name)
+        return families[0]
+
+    def run(self, name: str) -> Run:
+        only = self.traces_of(name)[0].id
+        for run in StoredSelection((), self.settings, id_prefix=only, store=self.store, only=[only]).source():
+            return run
+        raise no_run(name)
 
     def metrics(
         self, report: Report, *, workflow: str | None = None, cursor: str | None = None, limit: int = 50
@@ -161,6 +174,11 @@ class Answers:
 def _page(found: list[tuple[str, Json]], limit: int) -> Json:
     """`found` has one item more than the page if another page follows."""
     return {"items": [item for _, item in found[:limit]], "next": found[limit - 1][0] if len(found) > limit else None}
+
+
+def run_cursor(cursor: str | None) -> runs.Cursor:
+    start, _, first = (cursor or "").partition("-")
+    return _number(start) or LATEST, first
 
 
 def _limit(limit: int) -> int:

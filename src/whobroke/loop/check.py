@@ -96,6 +96,7 @@ def build_report(
             incidents.append(dossier.report())
             if charts:
                 report.charts |= {(incident.id, name): chart for name, chart in dossier.charts()}
+                report.shapes[incident.id] = dossier.shape()
         report.fixes += add_fixes(replay, incidents)
         waiting = waiting_breaches(replay)
         report.incidents += incidents

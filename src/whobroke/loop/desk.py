@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from whobroke.loop import cases
 from whobroke.model.case import CLOSING, Alert, Case, CaseKind, Entry, Happening, Sighting
-from whobroke.model.clock import LATEST, iso
+from whobroke.model.clock import LATEST, iso, parse_duration
 from whobroke.model.errors import InputError
 from whobroke.model.live_settings import AlertSettings
 from whobroke.model.text import listing, printable, shorten
@@ -114,6 +114,17 @@ class Desk:
             runs=tidy(seen.runs[:3]),
             link=f"{address.rstrip('/')}/incidents/{case.id}" if address else None,
         )
+
+    def decide(self, name: str, action: str, reason: str, duration: str, now: int) -> Case:
+        """`action` is ack, accept or silence. Unlike the others, this makes its own transaction."""
+        try:
+            until = now + parse_duration(duration) if action == "silence" else now
+        except ValueError as error:
+            raise InputError("for", "cannot be read", str(error)) from None
+        with self.store.writing():
+            if action == "silence":
+                return self.silence(name, until, reason, now)
+            return (self.acknowledge if action == "ack" else self.accept)(name, reason, now)
 
     def acknowledge(self, name: str, reason: str, now: int) -> Case:
         case, entry = (

@@ -10,7 +10,7 @@ from whobroke.loop import fixing
 from whobroke.loop.hypotheses import seen
 from whobroke.loop.replay import Replay
 from whobroke.loop.state import Data, State
-from whobroke.model.change import FixRecord
+from whobroke.model.change import FixRecord, Rollback
 from whobroke.model.clock import HOUR, LATEST, from_datetime, iso, parse_time
 from whobroke.model.metric import Metric
 from whobroke.model.text import listing, plural
@@ -39,11 +39,11 @@ def add_fixes(replay: Replay, incidents: Sequence[IncidentReport]) -> list[FixRe
             for each in replay.decisions.hypothesis
             if each.since and incident.is_called(each.incident, each.culprit, from_datetime(each.since))
         ]
-        _conclude(report)
+        conclude(report)
     return found
 
 
-def _conclude(incident: IncidentReport) -> None:
+def conclude(incident: IncidentReport) -> None:
     incident.fixed_at = next((fix.at for fix in reversed(incident.fixes) if fix.state == "validated"), None)
     times = {"detect": incident.detected_at, "diagnose": incident.diagnosed_at, "fix": incident.fixed_at}
     onset = parse_time(incident.onset)
@@ -59,7 +59,7 @@ def _conclude(incident: IncidentReport) -> None:
         incident.next_step = f"Roll the failed fix back: `whobroke fix rollback {latest.id}`. {incident.next_step}"
 
 
-def _described(record: FixRecord, incident: str) -> FixReport:
+def described(record: FixRecord, incident: str, reason: str = "") -> FixReport:
     return FixReport(
         id=record.id,
         incident=incident,
@@ -67,7 +67,7 @@ def _described(record: FixRecord, incident: str) -> FixReport:
         component=record.component,
         kind=record.kind,
         state="watching",
-        reason="",
+        reason=reason,
         recorded=True,
         at=iso(from_datetime(record.at)),
         note=record.note,
@@ -76,12 +76,16 @@ def _described(record: FixRecord, incident: str) -> FixReport:
     )
 
 
+def undo(fix: FixReport, rollback: Rollback) -> None:
+    fix.state, fix.rolled_back_at, fix.runs_needed = "rolled_back", iso(from_datetime(rollback.at)), None
+    fix.reason, fix.rolled_back_because = f"Rolled back: {rollback.reason}.", rollback.reason
+
+
 def _homeless(record: FixRecord, replay: Replay) -> FixReport:
-    report = _described(record, record.incident)
-    report.reason = "It cannot be judged: with these runs and this baseline, its incident does not show."
+    reason = "It cannot be judged: with these runs and this baseline, its incident does not show."
+    report = described(record, record.incident, reason)
     for rollback in (each for each in replay.decisions.rollback if each.fix == record.id):
-        report.state, report.rolled_back_at = "rolled_back", iso(from_datetime(rollback.at))
-        report.reason, report.rolled_back_because = f"Rolled back: {rollback.reason}.", rollback.reason
+        undo(report, rollback)
     return report
 
 
@@ -100,7 +104,7 @@ def _report(fix: Fix, incident: Incident, state: State, replay: Replay) -> FixRe
             needed = trial.proof.runs_needed(fix.component, state.references)
             more = f"About {plural(needed, 'more run')} would do" if needed else "Half a year of runs might not do"
             fix = fix._replace(reason=f"{fix.reason} {more}, if it works.")
-    report = _described(fix.record, incident.id) if fix.record else _unrecorded(fix, incident.id, replay)
+    report = described(fix.record, incident.id) if fix.record else _unrecorded(fix, incident.id, replay)
     report.state, report.reason, report.runs_needed = fix.state, fix.reason, needed
     report.decided_at, report.rechecked = iso(fix.decided) if fix.decided else None, list(fix.rechecked)
     report.verdict = fix.verdict

@@ -16,6 +16,7 @@ from whobroke.loop.check import Plan, build_report, replay_all
 from whobroke.loop.decisions import read_decisions
 from whobroke.loop.desk import Desk
 from whobroke.loop.histories import Histories, gather, gather_records
+from whobroke.loop.profiling import profiles_of
 from whobroke.loop.replay import MAX_DAYS, Replay
 from whobroke.loop.stored import StoredSelection
 from whobroke.measure.record import Record
@@ -30,7 +31,7 @@ from whobroke.monitor.baseline import Baseline
 from whobroke.monitor.thresholds import baselines, read_thresholds
 from whobroke.report.sightings import incident_sighting
 from whobroke.store import baselines as kept
-from whobroke.store import ledger, reported, runs
+from whobroke.store import ledger, profiles, reported, runs
 from whobroke.store.database import Store
 
 
@@ -75,7 +76,9 @@ def judge(
             histories = gather_records(_records(store), settings)
         revision, decided = store.fact("revision") or 0, store.fact("decided") or 0
         pinned = pinned_baselines(store)
-        plan = Plan(committed=pinned, decisions=all_decisions(store, decisions), strict=False)
+        plan = Plan(
+            store.fact("baseline_until"), committed=pinned, decisions=all_decisions(store, decisions), strict=False
+        )
         plan.decisions.accepted.extend(_outlived(ledger.incidents(store), histories, set(pinned)))
     if THRESHOLDS_FILE.exists():
         plan.committed = pinned | baselines(read_thresholds(THRESHOLDS_FILE), THRESHOLDS_FILE)
@@ -139,6 +142,8 @@ def _moved_gauges(store: Store, incident: IncidentReport) -> Iterator[ChangeSeen
 def record(desk: Desk, judgement: Judgement, now: int) -> bool:
     """False if someone has decided something meanwhile, which this verdict might undo."""
     store, report = desk.store, judgement.report
+    pairs = zip(judgement.histories.workflows, judgement.replays, strict=True)
+    profiled = profiles.packed({key: each for pair in pairs for key, each in profiles_of(*pair, report)})
     with store.writing():
         if (store.fact("decided") or 0) != judgement.decided:
             return False
@@ -154,6 +159,7 @@ def record(desk: Desk, judgement: Judgement, now: int) -> bool:
                 fading = replay.now - replay.baseline.start > (MAX_DAYS - 30) * DAY  # Its runs will soon be left out.
                 kept.save(store, replay.table.workflow, replay.baseline.start, pack(replay.baseline), pin=fading)
         ledger.save_verdict(store, report)
+        profiles.replace_all(store, profiled)
         store.note("judged_revision", judgement.revision + judgement.decided)
         store.note("judged_at", now)
     return True
@@ -187,6 +193,7 @@ def _record_incidents(desk: Desk, judgement: Judgement, now: int) -> None:
             breaches=[],
             notices=[],
             charts=charts,
+            shapes={incident.id: report.shapes[incident.id]},
         )
         if (case := homes.get(seen.key)) and cut_off(case):  # What was known then is better evidence.
             fresh = {name: getattr(seen, name) for name in ("key", "ended", "accepted", "acceptance")}

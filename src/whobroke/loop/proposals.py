@@ -10,14 +10,16 @@ from msgspec.structs import replace
 from whobroke.debug.agent_fault import AgentFault, Scene, examine, incident_of
 from whobroke.improve import gate
 from whobroke.improve.pricing import MonthlyCost, monthly_costs
+from whobroke.loop.check import all_metrics
 from whobroke.loop.histories import History
 from whobroke.loop.judging import Judgement
 from whobroke.loop.replay import Replay
 from whobroke.model.change import FixKind, FixRecord
-from whobroke.model.clock import DAY, iso, parse_time, to_datetime
+from whobroke.model.clock import DAY, decision_time, iso, parse_time, to_datetime
 from whobroke.model.errors import InputError
 from whobroke.model.text import listing, short_id
 from whobroke.model.verdict import FixReport, IncidentReport
+from whobroke.monitor.rules import refuse_unmatched
 from whobroke.store import ledger
 from whobroke.store.database import Store
 
@@ -26,6 +28,17 @@ class Found(NamedTuple):
     report: IncidentReport
     history: History
     replay: Replay
+
+
+class Proposal(NamedTuple):
+    incident: str
+    component: str
+    kind: FixKind
+    at: int | None = None
+    note: str = ""
+    model: str | None = None
+    expect: tuple[str, ...] = ()
+    override: str = ""
 
 
 class Ruling(Struct, kw_only=True):
@@ -76,6 +89,19 @@ def explain_agent(judged: Judgement, name: str) -> AgentFault:
     replays = [each for each, own in zip(judged.replays, agents, strict=True) if agent in own]
     replay = next((each for each in replays if incident and each.table.workflow == incident.workflow), replays[0])
     return examine(scene_of(replay, incident), agent, incident)
+
+
+def rule(judged: Judgement, store: Store | None, proposal: Proposal, clock: int) -> Ruling:
+    """As `propose`, on what a person has typed."""
+    refuse_unmatched(list(proposal.expect), all_metrics(judged.histories), "--expect")
+    found, at = (
+        find_incident(judged, proposal.incident, store),
+        proposal.at or decision_time(judged.histories.now, clock),
+    )
+    ruling = propose(judged, found, proposal.component, proposal.kind, at, proposal.model)
+    note, expect = proposal.note or proposal.model or "", (*ruling.fix.expect, *proposal.expect)
+    ruling.fix = replace(ruling.fix, note=note, expect=expect)
+    return overridden(ruling, proposal.override) if proposal.override else ruling
 
 
 def propose(

@@ -14,6 +14,7 @@ from whobroke.loop.desk import Desk
 from whobroke.model.case import Entry
 from whobroke.model.change import Rollback
 from whobroke.model.clock import DAY, decision_time, parse_time, to_datetime
+from whobroke.model.errors import InputError
 from whobroke.model.live_settings import PrivacySettings
 from whobroke.model.settings import Settings
 from whobroke.model.text import printable
@@ -21,6 +22,13 @@ from whobroke.model.verdict import FixReport, Report
 from whobroke.store import ledger, reported
 
 _FRESH = 3 * DAY
+
+
+def rollback_of(fix: FixReport, end_of_runs: str | None, at: int | None, reason: str, clock: int) -> Rollback:
+    if at and at < parse_time(fix.at):
+        raise InputError("--at", f"is before the fix, at {fix.at}", "Give the time at which it was undone.")
+    now = decision_time(parse_time(end_of_runs) if end_of_runs else None, clock)
+    return Rollback(fix.id, to_datetime(at or max(parse_time(fix.at), now)), reason)
 
 
 def run_hook(settings: Settings, fix: FixReport) -> str | None:

@@ -5,7 +5,7 @@ from typing import Final, Literal
 
 import numpy as np
 
-from whobroke.debug import figures
+from whobroke.debug import charts, figures
 from whobroke.loop.histories import History
 from whobroke.loop.replay import MAX_DAYS, MIN_HOURS, Replay
 from whobroke.loop.state import Data
@@ -38,7 +38,7 @@ from whobroke.monitor.series import REFERENCE
 from whobroke.stats.intervals import of_mean, wilson
 
 MIN_JUDGED: Final = 30
-_RECENT: Final = 72
+RECENT_HOURS: Final = 72
 _EXCUSES: Final = {
     "traffic": ("traffic_mix", "the requests have changed"),
     "new agent": ("recalibrate", "a new agent takes part"),
@@ -52,6 +52,9 @@ def workflow_report(
     table, baseline, data = history.table, replay.baseline, replay.data
     judged = 0 if replay.judged is None else int(replay.judged.sum())
     troubled = {each.metric: i.severity for i in incidents if i.is_open for each in i.evidence if each.breached}
+    severity = {incident.id: incident.severity for incident in incidents}
+    breaches = ((b, severity[i.id]) for i in replay.state.open if i.id in severity for b in i.breaches)
+    troubled |= {breach.finding.metric.name: level for breach, level in breaches}
     troubled |= {breach.evidence.metric: breach.severity for breach in waiting}
     severities = {*troubled.values(), *(incident.severity for incident in incidents if incident.is_open)}
     lacking = None if severities else _lacking(replay, judged, chosen)
@@ -105,7 +108,7 @@ def _lacking(replay: Replay, judged: int, chosen: bool) -> str | None:
 
 def _metric_states(data: Data, troubled: dict[str, Severity]) -> Iterator[MetricState]:
     watch = data.watch
-    recent = watch.hour >= max(0, watch.clock.hours - _RECENT)
+    recent = watch.hour >= max(0, watch.clock.hours - RECENT_HOURS)
     for metric, series in watch.series.items():
         if series.norm.worse and series.norm.rule.method != "off":
             lately = figures.estimate(watch, metric, recent)
@@ -116,7 +119,7 @@ def _metric_states(data: Data, troubled: dict[str, Severity]) -> Iterator[Metric
 
 
 def _threshold(data: Data, metric: Metric) -> float | None:
-    level = firing_level(data.scanner, metric, None, _RECENT)
+    level = firing_level(data.scanner, metric, None, RECENT_HOURS)
     return None if level is None else shown(metric, level)
 
 
@@ -200,5 +203,5 @@ def workflow_charts(replay: Replay) -> Iterator[tuple[str, Chart]]:
             if segment is None:
                 yield (
                     metric.name,
-                    figures.chart(data.watch, metric, data.watch.members(None), _threshold(data, metric), []),
+                    charts.of_series(data.watch, metric, data.watch.members(None), _threshold(data, metric), []),
                 )

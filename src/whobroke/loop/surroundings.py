@@ -27,7 +27,7 @@ _OPEN_CONVERSATIONS: Final = 2000
 def surroundings(selection: Selection, wanted: str | None) -> Surroundings:
     """With no id, the selection must hold one run, or one conversation, whose last turn is then meant."""
     if isinstance(selection, StoredSelection) and wanted and not runs.backlog(selection.store):
-        return _from_index(selection, one_run(selection, wanted))
+        return from_index(selection, one_run(selection, wanted))
     start = wanted and (normal_id(wanted.strip()) or wanted)
     gathered, found, count = _Gathered(), list[Surroundings](), 0
     odd: deque[str] = deque(maxlen=3)
@@ -68,7 +68,7 @@ def runs_named(selection: Selection, ids: Collection[str]) -> list[Run]:
     return [run for run, _ in selection.runs() if run.id in ids]
 
 
-def _from_index(selection: StoredSelection, run: Run) -> Surroundings:
+def from_index(selection: StoredSelection, run: Run) -> Surroundings:
     store = selection.store
     turns = runs.turns_before(store, run.conversation, run.start, EARLIER_TURNS) if run.conversation else []
     peers = runs.sample(store, run.workflow_key, run.start - _DAYS * DAY, run.end + DAY, 10 * _PEERS_A_DAY)

@@ -134,6 +134,11 @@ class Metric(NamedTuple):
         return self.owner_kind == "agent" and self.owner != self.agent
 
     @property
+    def is_shape(self) -> bool:
+        """Whether this describes a payload or one of its fields."""
+        return self.kind in ("filled", "type", "size", "value")
+
+    @property
     def level(self) -> Level:
         if self.kind in _COORDINATION:
             return "coordination"

@@ -22,9 +22,11 @@ class Chart(Struct):
 
     points: list[tuple[int, float, int]]
     """Each bucket's time, mean and number of runs."""
-    normal: float
+    normal: float | None
     threshold: float | None
     marks: list[tuple[int, str]]
+    band: tuple[float, float] | None = None
+    """Where the baseline's points usually lie."""
 
 
 class Evidence(Struct):
@@ -270,3 +272,5 @@ class Report(Struct, kw_only=True):
     fixes: list[FixReport] = []
     charts: dict[tuple[str, str], Chart] = {}
     """By the incident's id, or else the workflow's name, and the metric."""
+    shapes: dict[str, list[Evidence]] = {}
+    """By the incident's id: what its culprit hands on, field by field. Like `charts`, it is left out of the JSON."""

@@ -30,7 +30,7 @@ class Grid(NamedTuple):
 Block: TypeAlias = Headline | Facts | Grid
 
 
-def _filled(blocks: Sequence[Block]) -> Iterator[Block]:
+def filled(blocks: Sequence[Block]) -> Iterator[Block]:
     for block in blocks:
         block = Facts([row for row in block.rows if row[1]]) if isinstance(block, Facts) else block
         if isinstance(block, Headline) or block.rows:
@@ -40,7 +40,7 @@ def _filled(blocks: Sequence[Block]) -> Iterator[Block]:
 def for_terminal(blocks: Sequence[Block]) -> "Iterator[RenderableType]":
     from whobroke.report.terminal import fields, lines, safe, table
 
-    for number, block in enumerate(_filled(blocks)):
+    for number, block in enumerate(filled(blocks)):
         yield from [""] * bool(number)
         match block:
             case Headline(word, text, style):
@@ -53,7 +53,7 @@ def for_terminal(blocks: Sequence[Block]) -> "Iterator[RenderableType]":
 
 def markdown(blocks: Sequence[Block]) -> str:
     parts = []
-    for block in _filled(blocks):
+    for block in filled(blocks):
         match block:
             case Headline(word, text, _):
                 parts.append(f"### {escaped(word)}: {escaped(text)}")

@@ -88,7 +88,7 @@ def examine(surveys: dict[str, Survey], reading: Reading) -> Checkup:
         remarks.append(
             'Nearly every run has its own workflow name. If they are one kind of job, set [runs] workflow = "NAME".'
         )
-    workflows = [_workflow(name, survey) for name, survey in ranked]
+    workflows = [examine_workflow(name, survey) for name, survey in ranked]
     return Checkup(
         runs=runs,
         files=reading.files,
@@ -99,7 +99,7 @@ def examine(surveys: dict[str, Survey], reading: Reading) -> Checkup:
     )
 
 
-def _workflow(name: str, survey: Survey) -> WorkflowCheckup:
+def examine_workflow(name: str, survey: Survey) -> WorkflowCheckup:
     def named(kind: str) -> list[str]:
         return sorted(each for what, each in survey.recognised if what == kind)
 

@@ -28,27 +28,21 @@ def summary_blocks(summary: Summary, *, cases: bool = True) -> list[Block]:
     live = any(each.live for each in summary.components)
     failing = f"Failing cases ({min(5, summary.failing_cases)} of {summary.failing_cases:,})"
     return [
-        _headline(summary),
-        Facts([("Gate", list(gate_lines(gate)) if gate else []), *_counts(summary)]),
+        headline(summary),
+        Facts([("Gate", list(gate_lines(gate)) if gate else []), *counts(summary)]),
         Grid(
             ["Check", "=Layer", "=Passes (likely range)", ">Not scored"],
-            [[each.name, each.layer, _cell(each.rate), each.unscored or ""] for each in summary.checks],
+            [[each.name, each.layer, cell(each.rate), each.unscored or ""] for each in summary.checks],
         ),
         Grid(
             ["Component", "=Alone", "=In place", *["=Live"] * live],
-            [
-                [each.agent, *map(_cell, [each.alone, each.in_place, *[each.live] * live])]
-                for each in summary.components
-            ],
+            [[each.agent, *map(cell, [each.alone, each.in_place, *[each.live] * live])] for each in summary.components],
         ),
         Facts(
             [
-                *(_prediction(prediction) if prediction else ()),
-                ("Lucky runs", _lucky(summary.lucky)),
-                ("Routing audit", _audit(summary.routing_audit)),
-                ("Cost", _cost(summary.cost)),
-                ("Confidence", _confidence(summary.confidence)),
-                ("Judges", [line for judge in summary.judges for line in _judge(judge)]),
+                *(prediction_lines(prediction) if prediction else ()),
+                *insight_lines(summary),
+                ("Judges", [line for judge in summary.judges for line in judge_lines(judge)]),
             ]
         ),
         Grid(
@@ -59,7 +53,16 @@ def summary_blocks(summary: Summary, *, cases: bool = True) -> list[Block]:
     ]
 
 
-def _headline(summary: Summary) -> Headline:
+def insight_lines(summary: Summary) -> list[tuple[str, list[str]]]:
+    return [
+        ("Lucky runs", _lucky(summary.lucky)),
+        ("Routing audit", _audit(summary.routing_audit)),
+        ("Cost", _cost(summary.cost)),
+        ("Confidence", _confidence(summary.confidence)),
+    ]
+
+
+def headline(summary: Summary) -> Headline:
     gate = summary.gate
     word, style = (
         ("RESULT", "bold") if not gate else ("PASSED", "bold green") if gate.passed else ("FAILED", "bold red")
@@ -84,7 +87,7 @@ def gate_lines(gate: Gate) -> Iterator[str]:
     yield from gate.caveats
 
 
-def _counts(summary: Summary) -> Iterator[tuple[str, list[str]]]:
+def counts(summary: Summary) -> Iterator[tuple[str, list[str]]]:
     parts = {"passed": summary.passed, "failed": summary.scored - summary.passed}
     parts |= {name: n for name, n in (("not scored", summary.unscored), ("not run", summary.not_run)) if n}
     error = f"; standard error {summary.stderr:.3f}, by case" if summary.stderr else ""
@@ -98,16 +101,16 @@ def _counts(summary: Summary) -> Iterator[tuple[str, list[str]]]:
     shown = [f"pass^{k} {rate.value:.3f} ({range_in_words(rate.interval)})" for k, rate in hats[:4] + hats[4:][-1:]]
     yield "All of k pass", [", ".join(shown)] * (len(hats) > 1)
     if summary.trajectory and summary.outcome.trials:
-        yield "Layers", [f"outcome {_cell(summary.outcome)}, trajectory {_cell(summary.trajectory)}"]
+        yield "Layers", [f"outcome {cell(summary.outcome)}, trajectory {cell(summary.trajectory)}"]
 
 
-def _cell(rate: Rate | None) -> str:
+def cell(rate: Rate | None) -> str:
     if rate is None or rate.value is None:
         return "not scored" if rate else "-"
     return f"{percent(rate.value)} of {rate.trials:,} ({range_in_words(rate.interval)})"
 
 
-def _prediction(found: Prediction) -> Iterator[tuple[str, list[str]]]:
+def prediction_lines(found: Prediction) -> Iterator[tuple[str, list[str]]]:
     source = {"suite": "as declared", "traces": "from the traces", "assumption": "assumed, since there are no spans"}
     lines = [
         f"{percent(found.predicted)} ({range_in_words(found.predicted_interval)}) "
@@ -210,7 +213,7 @@ def _confidence(found: Confidence | None) -> list[str]:
     return lines + bands * (len(bands) > 1)
 
 
-def _judge(judge: JudgeSummary) -> list[str]:
+def judge_lines(judge: JudgeSummary) -> list[str]:
     kappa = "" if judge.kappa is None else f", kappa {judge.kappa:.2f}"
     state = f"{plural(judge.labelled, 'label')}{kappa}" if judge.calibrated else "uncalibrated"
     return [f"{judge.name} ({judge.model}): {state}.", *([corrected(judge.corrected)] if judge.corrected else [])]

@@ -46,18 +46,21 @@ def fix_blocks(fix: FixReport) -> Iterator[Block]:
     yield Grid(["Where", "What", ">Normal", ">Before the fix", "Since (likely range)", "=State"], rows)
 
 
-def ruling_blocks(
-    fix: FixRecord, started: bool, refusals: Sequence[Refusal], costs: Sequence[MonthlyCost], kept: str = ""
-) -> list[Block]:
-    """`kept` says where the fix was recorded, if it was."""
-
-    def cost(each: MonthlyCost) -> str:
+def monthly_cost_lines(costs: Sequence[MonthlyCost]) -> list[str]:
+    def line(each: MonthlyCost) -> str:
         if each.usd_per_month is None:
             return f"{each.model}: unknown. It needs token counts, and a price under [prices] in the settings."
         now = costs[0].usd_per_month if costs[0].current and not each.current else None
         times = f", {each.usd_per_month / now:.1f} times as much" if now else " as now" * each.current
         return f"{each.model}: about {words.amount(each.usd_per_month, 'usd')}{times}"
 
+    return list(map(line, costs))
+
+
+def ruling_blocks(
+    fix: FixRecord, started: bool, refusals: Sequence[Refusal], costs: Sequence[MonthlyCost], kept: str = ""
+) -> list[Block]:
+    """`kept` says where the fix was recorded, if it was."""
     what = f"{fix.kind} fix {fix.id + ' ' if kept else ''}to {fix.component}, for incident {fix.incident}"
     watching = f"The runs after {words.moment(iso(from_datetime(fix.at)))}. `whobroke fix status` gives the verdict."
     return [
@@ -67,7 +70,7 @@ def ruling_blocks(
         Facts(
             [
                 ("Overridden" if started else "Because", [each.text for each in refusals]),
-                ("A month costs", [*map(cost, costs), *["--model NAME prices another."] * (len(costs) == 1)]),
+                ("A month costs", [*monthly_cost_lines(costs), *["--model NAME prices another."] * (len(costs) == 1)]),
                 ("Judged on", [f"{watching} {kept}"] * bool(kept)),
                 ("May get worse", [", ".join(fix.expect)] * bool(started and fix.expect)),
                 ("To go ahead", ['Add --override "REASON". The reason is kept.'] * (not started)),

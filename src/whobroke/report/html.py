@@ -1,44 +1,47 @@
-"""The report of `check`, and the service's pages, as HTML that loads nothing and runs no script."""
+"""The report of `check` as HTML that loads nothing and runs no script. The service's pages share its parts."""
 
 import re
-from functools import cache
+from collections.abc import Callable
 from typing import Any
 
 import jinja2
 from markupsafe import Markup, escape
 
-from whobroke.model.text import plural, printable
+from whobroke.model.text import listing, plural, printable, shorten
 from whobroke.model.verdict import Report
-from whobroke.report import drawing, words
+from whobroke.report import words
 from whobroke.report.check_text import headline
+from whobroke.report.drawing import graph, plots
 
 
 def render(report: Report) -> str:
-    return render_page("report.html", report=report, served=False)
+    return environment().get_template("report.html").render(report=report)
 
 
-def render_page(template: str, **values: Any) -> str:
-    return _environment().get_template(template).render(values)
-
-
-@cache
-def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("whobroke.report"),
+def environment(*packages: str, link: Callable[..., str] = lambda *_, **__: "") -> jinja2.Environment:
+    """`link` gives the address of a run or a component. Where it gives none, the name stands alone."""
+    made = jinja2.Environment(
+        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(each) for each in (*packages, "whobroke.report")]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
         lstrip_blocks=True,
+        auto_reload=False,
         finalize=_printable,
     )
-    environment.globals |= {"words": words, "drawing": drawing, "plural": plural, "headline": headline}
-    environment.filters["code"] = _code
-    return environment
+    made.globals |= {"words": words, "graphs": graph, "plots": plots, "link": link}
+    made.globals |= {"plural": plural, "listing": listing, "headline": headline}
+    made.filters |= {"code": _code, "lines": _lines, "shorten": shorten}
+    return made
 
 
 def _code(text: str) -> Markup:
     """Escaped text, with what stands between backticks set as code."""
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(printable(text)))))
+
+
+def _lines(text: str) -> Markup:
+    """Escaped text that keeps its line breaks."""
+    return escape("\n".join(map(printable, text.replace("\t", "    ").replace("\r\n", "\n").split("\n"))))
 
 
 def _printable(value: Any) -> Any:

@@ -19,4 +19,5 @@ def to_json(value: Any, *, indent: bool = True) -> str:
 
 
 def report_json(report: Report, **more: object) -> str:
-    return to_json({key: value for key, value in msgspec.structs.asdict(report).items() if key != "charts"} | more)
+    fields = msgspec.structs.asdict(report)
+    return to_json({key: value for key, value in fields.items() if key not in ("charts", "shapes")} | more)

@@ -15,6 +15,32 @@ def _openinference(package: str, name: str) -> list[str]:
     ]
 
 
+EXPORTER: Final = [
+    "pip install opentelemetry-sdk opentelemetry-exporter-otlp-proto-http",
+    "from opentelemetry import trace",
+    "from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter",
+    "from opentelemetry.sdk.trace import TracerProvider",
+    "from opentelemetry.sdk.trace.export import BatchSpanProcessor",
+    "",
+    "provider = TracerProvider()",
+    "provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))",
+    "trace.set_tracer_provider(provider)",
+]
+_CLIENT: Final = "# And the model's client. For OpenAI's:"
+CONNECTING: Final = {
+    "LangGraph": _openinference("langchain", "LangChain"),
+    "OpenAI Agents": _openinference("openai_agents", "OpenAIAgents"),
+    "Pydantic AI": ["from pydantic_ai import Agent", "Agent.instrument_all()"],
+    "CrewAI": [*_openinference("crewai", "CrewAI"), _CLIENT, *_openinference("openai", "OpenAI")],
+    "AutoGen": ["# Its agents and tools are traced already.", _CLIENT, *_openinference("openai", "OpenAI")],
+    "Google ADK": ["# Nothing more: it uses the provider above."],
+    "LlamaIndex": _openinference("llama_index", "LlamaIndex"),
+    "smolagents": _openinference("smolagents", "Smolagents"),
+    "Strands": ["# Nothing more: it uses the provider above."],
+    "No framework": ["from whobroke import agent, tool", "", '@agent("researcher")', "def research(question): ..."],
+}
+"""What each framework needs once spans are exported."""
+
 # For each lack: by framework, or else by dialect, or else for any app.
 _RECIPES: Final[Mapping[str, Mapping[str, list[str]]]] = {
     "agents": {

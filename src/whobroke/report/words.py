@@ -1,8 +1,11 @@
 """Figures and times as a person would write them."""
 
+from collections.abc import Sequence
 from datetime import datetime
+from typing import Final
 
-from whobroke.model.text import plural
+from whobroke.model.run import Score
+from whobroke.model.text import plural, shorten
 from whobroke.model.verdict import (
     Cause,
     ChangeSeen,
@@ -11,8 +14,18 @@ from whobroke.model.verdict import (
     FixEvidence,
     FixReport,
     IncidentReport,
+    Routing,
     ScoreSeen,
 )
+
+TONES: Final = {
+    **dict.fromkeys(("critical", "error", "failed", "broken", "firing", "worse", "not back", "refused"), "bad"),
+    **dict.fromkeys(("degraded", "paused", "rolled_back", "rejected", "finding"), "warn"),
+    **dict.fromkeys(("nominal", "ok", "resolved", "validated", "holds", "back", "better", "same", "passed"), "good"),
+    **dict.fromkeys(("fixing", "watching", "accepted", "diagnosed", "acknowledged", "silenced", "open"), "busy"),
+}
+SIGNS: Final = {"bad": "✕", "warn": "▲", "good": "✓", "busy": "●", "unknown": "○"}
+"""So that no state is told by its colour alone."""
 
 
 def amount(value: float | None, unit: str) -> str:
@@ -36,7 +49,7 @@ def estimate(figure: Estimate | None, unit: str) -> tuple[str, str]:
     if figure is None:
         return "not there yet", ""
     level = f"{amount(figure.value, unit)} {'of' if unit == 'share' else 'in'} {figure.n:,}"
-    if figure.interval is None:
+    if figure.interval is None or figure.interval[0] == figure.interval[1]:
         return level, ""
     low, high = (amount(max(0.0, end) if unit != "score" else end, unit) for end in figure.interval)
     if unit == "share" and ("." in low) != ("." in high):
@@ -75,13 +88,25 @@ def score(seen: ScoreSeen) -> str:
     return f"{seen.name}{f' of {seen.agent}' if seen.agent else ''}: {mean}; {seen.better} is better"
 
 
+def scores_in_brief(scores: Sequence[Score]) -> str:
+    """Each name once, with its values."""
+    values: dict[str, list[str]] = {}
+    for each in scores[:100]:
+        values.setdefault(each.name, []).append(each.label or ("" if each.value is None else f"{each.value:.3g}"))
+    said = (f"{shorten(name, 40)} = {shorten(', '.join(given), 30)}" for name, given in list(values.items())[:3])
+    return "; ".join(said) + "; …" * (len(values) > 3)
+
+
 def moment(time: str) -> str:
     return f"{time[:10]} {time[11:16]} UTC"
 
 
 def sureness(cause: Cause) -> str:
-    words = "very likely" if cause.confidence >= 0.9 else "likely" if cause.confidence >= 0.7 else "not sure"
-    return f"confidence {cause.confidence:.2f} ({words})"
+    return f"confidence {cause.confidence:.2f} ({likelihood(cause.confidence)})"
+
+
+def likelihood(confidence: float) -> str:
+    return "very likely" if confidence >= 0.9 else "likely" if confidence >= 0.7 else "not sure"
 
 
 def component(cause: Cause) -> str:
@@ -106,15 +131,20 @@ def affected(segment: dict[str, str]) -> str:
 
 
 def change(seen: ChangeSeen) -> str:
-    hours = seen.hours_from_onset
-    when = (
-        ""
-        if hours is None
-        else " (at the onset)"
-        if abs(hours) <= 2
-        else f" ({duration(abs(hours))} {'after' if hours > 0 else 'before'} the onset)"
-    )
-    return f"{moment(seen.time)}{when}  {seen.component or 'whole workflow'}: {seen.summary}"
+    return f"{moment(seen.time)}{from_onset(seen)}  {seen.component or 'whole workflow'}: {seen.summary}"
+
+
+def from_onset(seen: ChangeSeen) -> str:
+    if (hours := seen.hours_from_onset) is None:
+        return ""
+    side = "after" if hours > 0 else "before"
+    return " (at the onset)" if abs(hours) <= 2 else f" ({duration(abs(hours))} {side} the onset)"
+
+
+def routes(matrix: Routing) -> list[str]:
+    """The true ones and those taken."""
+    sides = (matrix.before, matrix.after)
+    return sorted({name for side in sides for truth, taken in side.items() for name in (truth, *taken)})[:30]
 
 
 def duration(hours: float) -> str:

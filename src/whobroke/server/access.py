@@ -45,7 +45,7 @@ class Access:
             return None
         if self.send_token and hmac.compare_digest(given, self.send_token.encode()):
             return None if sending else Refusal(403, "This token may only send.")
-        return Refusal(401, "Give the token as `Authorization: Bearer TOKEN`, or in a browser as the password.")
+        return Refusal(401, "Give the token as `Authorization: Bearer TOKEN`, or in a browser sign in.")
 
 
 def access_for(

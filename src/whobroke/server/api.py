@@ -20,7 +20,7 @@ from whobroke.loop.desk import Desk
 from whobroke.loop.intake import Intake
 from whobroke.model.case import Gauge
 from whobroke.model.change import Announcement
-from whobroke.model.clock import parse_duration, time_argument, to_datetime
+from whobroke.model.clock import time_argument, to_datetime
 from whobroke.model.errors import InputError
 from whobroke.model.telemetry import Telemetry
 from whobroke.report.jsonout import report_json, to_json
@@ -172,23 +172,8 @@ class Api:
         return {"stored": len(gauges)}
 
     def _decide(self, request: Request, given: list[_Decision]) -> Json:
-        name, action, now = (
-            self.answers.case(request.path_params["id"]).id,
-            request.path_params["action"],
-            time.time_ns(),
-        )
+        name, action = self.answers.case(request.path_params["id"]).id, request.path_params["action"]
+        if action not in ("ack", "silence", "accept"):
+            raise RefusedError(404, "An incident takes ack, silence or accept.")
         reason = self.intake.redactor.text(given[0].reason)
-        with self.desk.store.writing():
-            if action == "ack":
-                case = self.desk.acknowledge(name, reason, now)
-            elif action == "accept":
-                case = self.desk.accept(name, reason, now)
-            elif action == "silence":
-                try:
-                    until = now + parse_duration(given[0].duration)
-                except ValueError as error:
-                    raise InputError("for", "cannot be read", str(error)) from None
-                case = self.desk.silence(name, until, reason, now)
-            else:
-                raise RefusedError(404, "An incident takes ack, silence or accept.")
-        return self.answers.describe(case)
+        return self.answers.describe(self.desk.decide(name, action, reason, given[0].duration, time.time_ns()))

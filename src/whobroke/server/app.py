@@ -1,10 +1,10 @@
 """Puts the routes together, behind one door and with one way to refuse."""
 
-from collections.abc import Callable
 from typing import Final
 
 from prometheus_client import generate_latest
 from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
@@ -13,33 +13,33 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from whobroke.loop.answers import Answers, NotFoundError
-from whobroke.loop.desk import Desk
+from whobroke.loop.answers import NotFoundError
 from whobroke.model.errors import InputError
 from whobroke.server import otlp_http, pages
-from whobroke.server.access import Access
 from whobroke.server.api import SENDING, Api, answer
-from whobroke.server.bodies import Bodies
 from whobroke.server.exposition import Exposition
 from whobroke.server.log import log_fault
-from whobroke.server.receiver import RETRY_SECONDS, Receiver, RefusedError
+from whobroke.server.pages.signing_in import SIGN_IN, to_sign_in
+from whobroke.server.pages.site import Site
+from whobroke.server.receiver import RETRY_SECONDS, RefusedError
 from whobroke.store.database import StoreUnavailableError
 
 _HEADERS: Final = {
-    "content-security-policy": "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'",
+    "content-security-policy": (
+        "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; connect-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
     "x-content-type-options": "nosniff",
-    "referrer-policy": "no-referrer",
-    "cache-control": "no-store",
+    "referrer-policy": "same-origin",  # With none at all, a browser gives our own forms the origin "null".
 }
+_FOR_PROGRAMS: Final = ("/api/", "/v1/")
 
 
-def build(
-    answers: Answers, receiver: Receiver, desk: Desk, access: Access, problems: Callable[[], list[str]]
-) -> Starlette:
-    bodies, exposition = Bodies(), Exposition(answers, receiver)
+def build(site: Site) -> Starlette:
+    receiver, exposition = site.receiver, Exposition(site.answers, site.receiver)
 
     async def health(_: Request) -> Response:
-        found = [*problems(), *(["the store cannot be written to"] if receiver.problem else [])]
+        found = site.problems()
         return answer({"status": "failing" if found else "ok", "problems": found}, 503 if found else 200)
 
     def metrics(_: Request) -> Response:
@@ -48,42 +48,59 @@ def build(
     def not_routed(request: Request, error: Exception) -> Response:
         assert isinstance(error, HTTPException)
         hint = "Traces go to /v1/traces, with POST. The API is under /api/v1/."
-        return _refuse(request, RefusedError(error.status_code, f"{error.detail}. {hint}"))
+        said = "There is no page at this address." if _from_browser(request) else f"{error.detail}. {hint}"
+        return _refuse(site, request, RefusedError(error.status_code, said))
 
     routes = [
-        *otlp_http.OtlpRoutes(receiver, bodies).routes,
+        *otlp_http.OtlpRoutes(receiver, site.bodies).routes,
         Route("/healthz", health),
         Route("/metrics", metrics),
-        *Api(answers, receiver.intake, desk, bodies).routes,
-        *pages.routes(answers),
+        *Api(site.answers, receiver.intake, site.desk, site.bodies).routes,
+        *pages.routes(site),
     ]
-    door = Middleware(_Door, access, receiver)
-    return Starlette(routes=routes, middleware=[door], exception_handlers={HTTPException: not_routed})
+    return Starlette(
+        routes=routes, middleware=[Middleware(_Door, site)], exception_handlers={HTTPException: not_routed}
+    )
 
 
 class _Door:
-    def __init__(self, app: ASGIApp, access: Access, receiver: Receiver) -> None:
-        self._app, self._access, self._tally = app, access, receiver.tally
+    def __init__(self, app: ASGIApp, site: Site) -> None:
+        self._app, self._site = app, site
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request, path, tally = Request(scope), scope["path"], self._site.receiver.tally
+        sending, static = path.startswith("/v1/") or path in SENDING, path.startswith("/static/")
+
         async def send_guarded(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(_HEADERS)
+                MutableHeaders(scope=message).update(_HEADERS | {"cache-control": "no-cache" if static else "no-store"})
             await send(message)
 
-        request, path = Request(scope), scope["path"]
         try:
-            sending = path.startswith("/v1/") or path in SENDING
-            refusal = self._access.foreign(request.headers)
-            if not refusal and path != "/healthz":
-                refusal = self._access.unauthorised(request.headers.get("authorization", ""), sending=sending)
-            if refusal:
-                raise RefusedError(*refusal)
+            await self._admit(request, sending=sending, to_anyone=static or path in ("/healthz", SIGN_IN))
             await self._app(scope, receive, send_guarded)
         except Exception as error:
             refused = _as_refusal(error)
-            self._tally[f"refused {refused.status}"] += 1
-            await _refuse(request, refused)(scope, receive, send_guarded)
+            tally.update([f"refused {refused.status}", *[f"sender {refused.status}"] * sending])
+            await _refuse(self._site, request, refused)(scope, receive, send_guarded)
+
+    async def _admit(self, request: Request, *, sending: bool, to_anyone: bool) -> None:
+        """A session opens the pages and reads the API. It writes only through forms, which carry their key."""
+        site, programs = self._site, request.scope["path"].startswith(_FOR_PROGRAMS)
+        refusal = site.access.foreign(request.headers)
+        if not (refusal or to_anyone):
+            refusal = site.access.unauthorised(request.headers.get("authorization", ""), sending=sending)
+            if refusal and refusal.status == 401 and (request.method == "GET" or not programs):
+                request.state.signed_in = await run_in_threadpool(site.sessions.signed_in, request)
+                refusal = None if request.state.signed_in else refusal
+        if refusal:
+            raise RefusedError(*refusal)
+        if site.files and programs and request.method == "POST":
+            raise RefusedError(409, "This service shows files, and would keep nothing. Start it without FILES.")
+
+
+def _from_browser(request: Request) -> bool:
+    return "text/html" in request.headers.get("accept", "")
 
 
 def _as_refusal(error: Exception) -> RefusedError:
@@ -92,23 +109,28 @@ def _as_refusal(error: Exception) -> RefusedError:
     if isinstance(error, StoreUnavailableError):
         return RefusedError(503, f"The store cannot be used: {error.cause}.")
     if isinstance(error, NotFoundError):
-        return RefusedError(404, f"{error.cause.capitalize()}. {error.remedy}")
+        return RefusedError(404, f"{error.cause[0].upper()}{error.cause[1:]}. {error.remedy}")
     if isinstance(error, InputError):
         return RefusedError(400, f"{error.place}: {error.cause}. {error.remedy}")
     log_fault("answering a request", error)
     return RefusedError(503, "A fault in whobroke. Its log says where.")
 
 
-def _refuse(request: Request, error: RefusedError) -> Response:
-    path = request.scope["path"]
+def _refuse(site: Site, request: Request, error: RefusedError) -> Response:
+    path, posted = request.scope["path"], request.method == "POST"
+    is_form = otlp_http.media_type(request) == "application/x-www-form-urlencoded"
     if path.startswith("/api/"):
         response = answer({"error": error.message}, error.status)
-    elif path.startswith("/v1/") or request.method == "POST":
+    elif path.startswith("/v1/") or (posted and not is_form):
         response = otlp_http.refuse(request, error)
+    elif error.status == 401 and _from_browser(request):
+        return to_sign_in(request)
     else:
-        response = pages.page("problem.html", error.status, message=error.message)
+        response = site.show_bare("problem.html", error.status, message=error.message, posted=posted)
     if error.status == 503:
         response.headers["retry-after"] = str(RETRY_SECONDS)
-    if error.status == 401:
-        response.headers["www-authenticate"] = 'Basic realm="whobroke", Bearer'
+    if error.status == 401:  # Offered `Basic`, a browser would interrupt an open page with its own dialog.
+        response.headers["www-authenticate"] = (
+            "Bearer" if "x-stamp" in request.headers else 'Basic realm="whobroke", Bearer'
+        )
     return response

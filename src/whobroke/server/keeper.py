@@ -44,7 +44,11 @@ class Pace:
 
 
 class Keeper:
-    def __init__(self, desk: Desk, settings: Settings, decisions: Path, heartbeat: Heartbeat) -> None:
+    def __init__(
+        self, desk: Desk, settings: Settings, decisions: Path, heartbeat: Heartbeat, *, live: bool = True
+    ) -> None:
+        """Rules go by the clock, and so are checked only if the data is `live`."""
+        self._live = live
         self._desk, self._store, self._settings = desk, desk.store, settings
         self._decisions, self._heartbeat, self._measurer = decisions, heartbeat, Measurer(desk.store, settings)
         self._measurer.adopt(time.time_ns())
@@ -97,7 +101,7 @@ class Keeper:
         store = self._store
         data = store.fact("revision") or 0
         news = data, store.fact("gauged")
-        if self._watches.allows(now) and (news != self._watched or self._watches.since(now) >= MINUTE):
+        if self._live and self._watches.allows(now) and (news != self._watched or self._watches.since(now) >= MINUTE):
             self._watches.mark(now)
             watch(self._desk, self._settings, now, self._started)
             self._watched, self._watched_at = news, now

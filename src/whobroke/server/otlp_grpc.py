@@ -42,7 +42,7 @@ def _export(receiver: Receiver, access: Access, signal: Signal, body: bytes, con
     try:
         return receiver.receive(body, signal, is_json=False).SerializeToString()
     except RefusedError as error:
-        receiver.tally[f"refused {error.status}"] += 1
+        receiver.tally.update([f"refused {error.status}", f"sender {error.status}"])
         if error.status != 503:
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, error.message)
         pause, status = RetryInfo(), Status(code=code_pb2.UNAVAILABLE, message=error.message)

@@ -3,7 +3,7 @@
 import gc
 import os
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from importlib.util import find_spec
@@ -25,11 +25,14 @@ from whobroke.notify.heartbeat import Heartbeat
 from whobroke.notify.routes import destinations
 from whobroke.server.access import access_for
 from whobroke.server.app import build
+from whobroke.server.bodies import Bodies
 from whobroke.server.keeper import Keeper
 from whobroke.server.log import log, start_log
+from whobroke.server.pages.site import Site
 from whobroke.server.receiver import Receiver
 from whobroke.store.database import Store
 
+EVAL_FOLDERS: Final = Path(".whobroke/evals"), Path("whobroke-replays")
 _PATIENCE: Final = 5
 """Seconds that a sender waits for the store before it is asked to retry."""
 
@@ -43,6 +46,9 @@ class Options:
     allowed_hosts: list[str] = field(default_factory=list)
     without_token: bool = False
     decisions: Path = DECISIONS_FILE
+    evals: Sequence[Path] = EVAL_FOLDERS
+    files: Sequence[Path] = ()
+    """Those of which the store is a temporary copy. No one is alerted, and nothing more is taken in."""
 
 
 def serve(options: Options, settings: Settings) -> None:
@@ -50,7 +56,8 @@ def serve(options: Options, settings: Settings) -> None:
     access = access_for(
         options.host, options.allowed_hosts, settings.alerts.link, os.environ, without_token=options.without_token
     )
-    routes, heartbeat = destinations(settings.alerts, os.environ), Heartbeat(os.environ)
+    routes = {} if options.files else destinations(settings.alerts, os.environ)
+    heartbeat = Heartbeat({} if options.files else os.environ)
     if options.grpc_port is not None and not find_spec("grpc"):
         raise InputError("--grpc", "gRPC is not installed", "Install the extra: pip install 'whobroke[grpc]'.")
     for live in settings.evals.values():
@@ -70,17 +77,26 @@ def serve(options: Options, settings: Settings) -> None:
             with store.writing():
                 store.note("address", link)
         receiver, desk = Receiver(Intake(store, settings.privacy)), Desk(store, settings.alerts, routes)
-        keeper = Keeper(desk, settings, options.decisions, heartbeat)
-        app = build(Answers(store, settings), receiver, desk, access, keeper.problems)
+        keeper = Keeper(desk, settings, options.decisions, heartbeat, live=not options.files)
+
+        def problems() -> list[str]:
+            return keeper.problems() + ["the store cannot be written to"] * bool(receiver.problem)
+
+        places = options.decisions, options.evals, options.files
+        app = build(Site(Answers(store, settings), receiver, desk, access, Bodies(), problems, *places))
         if options.grpc_port is not None:
             from whobroke.server import otlp_grpc
 
             grpc, port = otlp_grpc.start(f"{host}:{options.grpc_port}", receiver, access)
             stack.callback(lambda: grpc.stop(_PATIENCE).wait())
             log.info("gRPC is on %s:%d", host, port)
-        log.info("listening on %s, with the store %s", address, store.path)
-        log.info("send traces with OTEL_EXPORTER_OTLP_ENDPOINT=%s OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf", address)
-        log.info("alerts go to %s", listing(list(routes)) or "no one: see docs/alerts.md")
+        if options.files:
+            log.info("listening on %s, with %s", address, listing(list(map(str, options.files))))
+        else:
+            log.info("listening on %s, with the store %s", address, store.path)
+            variables = f"OTEL_EXPORTER_OTLP_ENDPOINT={address} OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf"
+            log.info("send traces with %s", variables)
+        log.info("alerts go to %s", listing(list(routes)) or ("no one" + ": see docs/alerts.md" * (not options.files)))
         gc.freeze()
         gc.set_threshold(200_000)
         keeper.start()

@@ -75,6 +75,11 @@ def history(store: Store, case: str) -> list[Entry]:
     return [Entry(*row) for row in rows]
 
 
+def length(store: Store) -> int:
+    """Of all history. It grows whenever something happens to a case."""
+    return store.value("SELECT max(number) FROM history") or 0
+
+
 def report_of(store: Store, case: str) -> Report | None:
     """An incident's evidence as last seen: a report of that incident and its workflow alone."""
     return _report(store.value("SELECT report FROM cases WHERE id = ?", case))

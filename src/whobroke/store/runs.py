@@ -1,13 +1,14 @@
 """Measured runs. All of this can be rebuilt from the telemetry."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Final, NamedTuple
 
 import msgspec
 import zstandard
 
+from whobroke.measure.facets import terms_of
 from whobroke.measure.record import Pulse, Record
-from whobroke.model.clock import HOUR, LATEST
+from whobroke.model.clock import HOUR, LATEST, MINUTE
 from whobroke.model.packing import pack
 from whobroke.store.blocks import compress
 from whobroke.store.database import Store
@@ -17,6 +18,9 @@ from whobroke.store.traces import Group, Trace
 _record: Final = msgspec.msgpack.Decoder(Record).decode
 _pulse: Final = msgspec.msgpack.Decoder(Pulse).decode
 _AMONG: Final = "(SELECT value FROM json_each(?))"
+_NUMBERED: Final = "number IN (SELECT value FROM json_each(?7))"
+_NUMBER_BITS: Final = 35
+_TOGETHER: Final = 10
 _DISCARDED, _STALE = 0, 1
 """Times at which to measure that are long past, so that new traces go first."""
 Cursor = tuple[int, str]
@@ -34,7 +38,7 @@ def measured(group: Group, record: Record, pulse: Pulse, now: int) -> Measured:
     run, first = record.run, group.traces[0]
     workflow, live = pulse.workflow.encode(errors="replace").decode(), abs(now - run.end) < HOUR
     facts = first.start, first.id, run.end, workflow, run.status, run.conversation and ascii(run.conversation), live
-    return Measured(group.traces, group.responses, (*facts, pack(pulse), compress(pack(record))))
+    return Measured(group.traces, group.responses, (*facts, pack(pulse), compress(pack(record)), terms_of(run)))
 
 
 def save(store: Store, batch: list[Measured]) -> None:
@@ -43,6 +47,7 @@ def save(store: Store, batch: list[Measured]) -> None:
         asked = f"SELECT number, revision FROM traces WHERE number IN {_AMONG}"
         current = dict(store.rows(asked, [trace.number for each in batch for trace in each.traces]))
         groups = [each for each in batch if all(current.get(t.number) == t.revision for t in each.traces)]
+        groups.sort(key=lambda each: each.traces[0].start)  # The index of facets is quick only in order.
         traces = [trace for group in groups for trace in group.traces]
         old = remove(store, [trace.run for trace in traces if trace.run])
         number = store.value("SELECT seq FROM sqlite_sequence WHERE name = 'runs'") or 0
@@ -110,20 +115,41 @@ def spared(store: Store) -> set[str]:
 
 
 def page(
-    store: Store, before: Cursor, since: int, workflow: str | None, status: str | None, limit: int
+    store: Store,
+    before: Cursor,
+    since: int,
+    limit: int,
+    *,
+    workflow: str | None = None,
+    status: str | None = None,
+    terms: Sequence[Sequence[str]] = (),
 ) -> list[tuple[Cursor, Record]]:
-    """The latest first."""
-    rows = store.rows(
-        """SELECT start, first, record FROM runs INDEXED BY runs_by_start
-        WHERE (start, first) < (?1, ?2) AND start >= ?3
-        AND (?4 IS NULL OR workflow = ?4) AND (?5 IS NULL OR status = ?5) ORDER BY start DESC, first DESC LIMIT ?6""",
-        *before,
-        since,
-        workflow,
-        status,
-        limit,
-    )
-    return [((start, first), _record(zstandard.decompress(data))) for start, first, data in rows]
+    """The latest first. Of each list in `terms`, a run must have one."""
+    with store.reading():
+        among = _having(store, terms, before[0], since, limit) if terms else None
+        source = "INDEXED BY runs_by_start WHERE ?7 IS NULL" if among is None else f"NOT INDEXED WHERE {_NUMBERED}"
+        chosen = store.rows(
+            f"""SELECT start, first, number FROM runs {source} AND (start, first) < (?1, ?2) AND start >= ?3
+            AND (?4 IS NULL OR workflow = ?4) AND (?5 IS NULL OR status = ?5)
+            ORDER BY start DESC, first DESC LIMIT ?6""",
+            *(*before, since, workflow, status, limit, among),
+        )
+        found = numbered(store, [number for _, _, number in chosen])
+    return [((start, first), found[number]) for start, first, number in chosen]
+
+
+def _having(store: Store, terms: Sequence[Sequence[str]], before: int, since: int, limit: int) -> list[int]:
+    """The numbers of the matching runs in whole minutes, back to where `limit` of them are sure to be earlier."""
+    query = " AND ".join(f"({' OR '.join(each)})" for each in terms)
+    low, own = (time // MINUTE << _NUMBER_BITS for time in (since, before))
+    asked, mask = "SELECT rowid FROM facets(?) WHERE rowid BETWEEN ? AND ?", (1 << _NUMBER_BITS) - 1
+    last = store.value(f"{asked} ORDER BY rowid DESC LIMIT 1 OFFSET ?", query, low, own - 1, limit) or low
+    return [place & mask for (place,) in store.rows(asked, query, last & ~mask, own | mask)]
+
+
+def numbered(store: Store, numbers: list[int]) -> dict[int, Record]:
+    rows = store.rows(f"SELECT number, record FROM runs WHERE number IN {_AMONG}", numbers)
+    return {number: _record(zstandard.decompress(data)) for number, data in rows}
 
 
 def start_of_latest(store: Store, count: int) -> int:
@@ -171,8 +197,22 @@ def turns_before(store: Store, conversation: str, start: int, most: int) -> list
     return [first for (first,) in store.rows(asked, ascii(conversation), start, most)]
 
 
+def turns_after(store: Store, conversation: str, start: int, most: int) -> list[str]:
+    asked = "SELECT first FROM runs WHERE conversation = ? AND start > ? ORDER BY start LIMIT ?"
+    return [first for (first,) in store.rows(asked, ascii(conversation), start, most)]
+
+
 def sample(store: Store, workflow: str, since: int, until: int, most: int) -> list[str]:
-    """The first trace ids of some runs that did not fail, chosen by their ids alone."""
-    asked = """SELECT first FROM runs WHERE workflow = ? AND end BETWEEN ? AND ? AND status = 'ok'
-        ORDER BY substr(first, -6) LIMIT ?"""
-    return [first for (first,) in store.rows(asked, workflow.encode(errors="replace").decode(), since, until, most)]
+    """The first trace ids of some runs that did not fail: all if they are few, and else small batches over the time."""
+    asked = """SELECT end, first FROM runs INDEXED BY runs_by_workflow
+        WHERE workflow = ? AND end BETWEEN ? AND ? AND status = 'ok' ORDER BY end {} LIMIT ?"""
+    name = workflow.encode(errors="replace").decode()
+    found = store.rows(asked.format("DESC"), name, since, until, most + 1)
+    if len(found) > most:
+        first, last, batches = store.value(asked.format(""), name, since, until, 1), found[0][0], most // _TOGETHER
+        found, at = [], first
+        for number in range(batches):
+            at = max(at, first + (last - first) * number // batches)
+            found += store.rows(asked.format(""), name, at, until, _TOGETHER)
+            at = found[-1][0] + 1
+    return [first for _, first in found]

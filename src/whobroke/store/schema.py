@@ -84,4 +84,19 @@ MIGRATIONS: Final = (
     );
     CREATE INDEX outbox_by_state ON outbox (state, route);
     """,
+    """
+    -- Runs by what they have in them: see `measure/facets.py`. A row's id is the run's minute and then its number, so
+    -- that matches come in order of time.
+    ALTER TABLE runs ADD COLUMN terms TEXT;
+    CREATE VIRTUAL TABLE facets USING fts5 (terms, content = '', columnsize = 0, detail = none, tokenize = ascii);
+    CREATE TRIGGER run_added AFTER INSERT ON runs BEGIN
+        INSERT INTO facets (rowid, terms) VALUES (new.start / 60000000000 << 35 | new.number, new.terms);
+    END;
+    CREATE TRIGGER run_removed AFTER DELETE ON runs WHEN old.terms IS NOT NULL BEGIN
+        INSERT INTO facets (facets, rowid, terms)
+        VALUES ('delete', old.start / 60000000000 << 35 | old.number, old.terms);
+    END;
+    CREATE TABLE profiles (name TEXT PRIMARY KEY, body BLOB NOT NULL);
+    CREATE TABLE sessions (digest BLOB PRIMARY KEY, ends INTEGER NOT NULL) WITHOUT ROWID;
+    """,
 )

@@ -1,5 +1,6 @@
 """Two paths, step against step."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import zip_longest
@@ -25,12 +26,38 @@ class Pair(Struct):
 
 def align(path: Path, other: Path) -> list[Pair]:
     return [
-        Pair(one.number if one else None, two.number if two else None, _difference(one, two))
+        Pair(one.number if one else None, two.number if two else None, difference(one, two))
         for one, two in paired(path.steps, other.steps)
     ]
 
 
 def paired(ours: Sequence[Step], theirs: Sequence[Step]) -> Iterator[tuple[Step | None, Step | None]]:
+    """In our order. Agents that work at once take turns by chance, so each one's steps are aligned by themselves."""
+    lanes: defaultdict[tuple[str, ...], tuple[list[Step], list[Step]]] = defaultdict(lambda: ([], []))
+    for side, steps in enumerate((ours, theirs)):
+        for step in steps:
+            lanes[place(step) if step.kind == "message" else (step.agent,)][side].append(step)
+    partner = {id(one): two for lane in lanes.values() for one, two in _aligned(*lane) if one and two}
+    taken = set(map(id, partner.values()))
+    following: defaultdict[int, list[Step]] = defaultdict(list)
+    last = 0
+    for step in theirs:
+        if id(step) in taken:
+            last = id(step)
+        else:
+            following[last].append(step)
+    alone, others = list[Step](), following[0]
+    for step in ours:
+        if other := partner.get(id(step)):
+            yield from zip_longest(alone, others)
+            yield step, other
+            alone, others = [], following[id(other)]
+        else:
+            alone.append(step)
+    yield from zip_longest(alone, others)
+
+
+def _aligned(ours: Sequence[Step], theirs: Sequence[Step]) -> Iterator[tuple[Step | None, Step | None]]:
     at, other_at = 0, 0
     while at < len(ours) or other_at < len(theirs):
         one, two = ours[at : at + _WINDOW], theirs[other_at : other_at + _WINDOW]
@@ -46,7 +73,7 @@ def paired(ours: Sequence[Step], theirs: Sequence[Step]) -> Iterator[tuple[Step 
         at, other_at = at + parts[-1][2], other_at + parts[-1][4]
 
 
-def _difference(one: Step | None, two: Step | None) -> str | None:
+def difference(one: Step | None, two: Step | None) -> str | None:
     if not (one and two):
         return "only in this run" if one else "only in the other"
     if place(one) != place(two):

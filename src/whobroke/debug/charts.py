@@ -1,0 +1,69 @@
+"""A metric over time, in buckets as short as leaves some 40 runs in each."""
+
+from typing import Final
+
+import numpy as np
+
+from whobroke.measure.table import Floats, Ints, Mask, Table
+from whobroke.measure.values import shown
+from whobroke.model.clock import HOUR
+from whobroke.model.metric import Metric
+from whobroke.model.verdict import Chart
+from whobroke.monitor.series import REFERENCE, Watch
+
+_BUCKET_HOURS: Final = (1, 2, 3, 4, 6, 12, 24, 48, 168)
+
+
+def of_series(
+    watch: Watch, metric: Metric, among: Mask, threshold: float | None, marks: list[tuple[int, str]]
+) -> Chart:
+    """Two batches are drawn one after the other.
+
+    The band is two standard deviations of a point in the baseline, and at least what chance alone gives one.
+    """
+    series = watch.series[metric]
+    chosen = among[series.rows] & (series.hour >= REFERENCE)
+    rows, values, earlier = series.rows[chosen], series.values[chosen], series.hour[chosen] < 0
+    times, norm = watch.table.end[rows], series.norm
+    if watch.clock.batch_hours or (
+        earlier.any() and (~earlier).any() and times[earlier].max() > times[~earlier].min() + HOUR
+    ):
+        size = max(10, len(values) // 40)
+        bucket = np.where(earlier, -1 - (np.cumsum(earlier[::-1])[::-1] - 1) // size, (np.cumsum(~earlier) - 1) // size)
+        width, marks = 1, [(0, "compared runs")]
+    else:
+        bucket = times // (width := _width(times))
+    points = _points(metric, bucket, width, values)
+    if earlier.sum() >= 20:
+        normal, sd = float(values[earlier].mean()), float(values[earlier].std())
+        _, means, counts = _means(bucket[earlier], values[earlier])
+        scatter = float(np.sqrt(np.average((means - normal) ** 2, weights=counts)))
+    else:
+        normal, sd, scatter = norm.mean[0], norm.sd[0] if norm.sd else 0.0, 0.0
+    reach = 2 * max(scatter, sd / (len(values) / len(points)) ** 0.5) if points else 0.0
+    band = shown(metric, normal - reach), shown(metric, normal + reach)
+    return Chart(points, shown(metric, normal), threshold, marks, band)
+
+
+def of_column(table: Table, metric: Metric, among: Mask) -> Chart:
+    """For a metric that has no baseline."""
+    rows, values, _ = table.columns[metric]
+    times = table.end[rows[among[rows]]]
+    width = _width(times)
+    return Chart(_points(metric, times // width, width, values[among[rows]]), None, None, [])
+
+
+def _width(times: Ints) -> int:
+    hours = float(np.ptp(times)) / HOUR if len(times) else 1.0
+    wanted = max(hours / 120, 40 * hours / max(len(times), 1))
+    return next((each for each in _BUCKET_HOURS if each >= wanted), _BUCKET_HOURS[-1]) * HOUR
+
+
+def _means(bucket: Ints, values: Floats) -> tuple[Ints, Floats, Ints]:
+    buckets, index, counts = np.unique(bucket, return_inverse=True, return_counts=True)
+    return buckets, np.bincount(index, values) / counts if len(values) else values, counts
+
+
+def _points(metric: Metric, bucket: Ints, width: int, values: Floats) -> list[tuple[int, float, int]]:
+    columns = (each.tolist() for each in _means(bucket, values))
+    return [(at * width + width // 2, shown(metric, mean), n) for at, mean, n in zip(*columns, strict=True)]

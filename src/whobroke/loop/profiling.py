@@ -1,0 +1,171 @@
+"""Each component and hand-off of a workflow by itself: its metrics over time, its latency and its routes."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Final
+
+import numpy as np
+from msgspec import Struct
+
+from whobroke.debug import charts, figures
+from whobroke.loop.histories import History
+from whobroke.loop.replay import Replay
+from whobroke.loop.summary import RECENT_HOURS
+from whobroke.measure.table import Column, Floats, Mask
+from whobroke.measure.values import LATENCY_FLOOR
+from whobroke.model.metric import Metric
+from whobroke.model.profile import Histogram, Listed, MetricHealth, Profile, Reading, Spread, Subject
+from whobroke.model.verdict import Report, WorkflowReport
+from whobroke.monitor.series import REFERENCE
+from whobroke.report.doctor import WorkflowCheckup, examine_workflow
+
+MOST_SUBJECTS: Final = 400
+MOST_READINGS: Final = 60
+_BINS: Final = 28
+_FOREMOST: Final = ("score", "error", "call_error", "latency", "call_latency", "cost")
+_ROUTES: Final = ("route", "delegates")
+_WORST_FIRST: Final[tuple[MetricHealth, ...]] = ("critical", "degraded", "nominal", "no_data", "unwatched")
+
+
+class Outline(Struct):
+    checkup: WorkflowCheckup
+    subjects: list[Listed]
+    labels: dict[str, list[str]]
+
+
+def profiles_of(history: History, replay: Replay, report: Report) -> Iterator[tuple[tuple[str, ...], object]]:
+    """By the workflow's name, and then the subject."""
+    name, table = history.table.workflow, history.table
+    profiler = _Profiler(replay, next(each for each in report.workflows if each.name == name), report)
+    listed = []
+    for subject, metrics in list(profiler.subjects.items())[:MOST_SUBJECTS]:
+        yield (name, *subject), (profile := profiler.profile(subject, metrics))
+        states = {each.state for each in (*profile.metrics, *profile.fields)} | {_WORST_FIRST[-1]}
+        state = next(each for each in _WORST_FIRST if each in states)
+        spread = profile.latency and profile.latency.lately
+        failures = figures.of_values(Metric("error", "run", "", "", ""), profiler.failures(metrics))
+        listed.append(Listed(subject, profile.runs, state, failures, spread.median if spread else None))
+    labels = {label: sorted(each.values)[:30] for label, each in table.labels.items()}
+    yield (name,), Outline(examine_workflow(name, history.survey), listed, labels)
+
+
+class _Profiler:
+    def __init__(self, replay: Replay, workflow: WorkflowReport, report: Report) -> None:
+        self._replay, self._table, self._report = replay, replay.table, report
+        self._watch = watch = replay.data.watch if replay.data else None
+        self._states = {each.metric: each for each in workflow.metrics}
+        self._before: Mask = watch.hour == REFERENCE if watch else np.zeros(len(self._table.ids), np.bool_)
+        self._lately: Mask = watch.hour >= max(0, watch.clock.hours - RECENT_HOURS) if watch else ~self._before
+        self._readings: dict[Metric, Reading] = {}
+        self.subjects = self._group()
+
+    def _group(self) -> dict[Subject, list[Metric]]:
+        """Components come before hand-offs. What an agent passes on as it is belongs to its hand-offs too."""
+        found: defaultdict[Subject, list[Metric]] = defaultdict(list)
+        known = dict.fromkeys([*self._table.columns, *(self._watch.series if self._watch else ())])
+        metrics = [each for each in known if each.kind[0] != "_" and each.owner_kind != "traffic"]
+        for metric in (each for each in metrics if not each.is_handoff):
+            found[Subject(metric.owner_kind, metric.owner)].append(metric)
+        for metric in metrics:
+            if metric.is_handoff:
+                found[Subject("hand-off", metric.owner, metric.agent)].append(metric)
+            elif metric.kind in _ROUTES and metric.detail != metric.owner:
+                found[Subject("hand-off", metric.owner, metric.detail)].append(metric)
+        for subject, own in found.items():
+            if subject.receiver and any(metric.kind == "route" for metric in own):
+                shown = {(metric.kind, metric.detail) for metric in own}
+                output = found[Subject("agent", subject.name)]
+                own += [m for m in output if (m.is_shape or m.kind == "facts_kept") and (m.kind, m.detail) not in shown]
+        return dict(found)
+
+    def profile(self, subject: Subject, metrics: Sequence[Metric]) -> Profile:
+        table, taking_part = self._table, self._taking_part(subject, metrics)
+        timed = [Metric("latency", "agent", subject.receiver, subject.receiver, "")] if subject.receiver else metrics
+        fields = [each for each in metrics if each.is_shape and each.owner_kind == "agent" and self._tells(each)]
+        routes = [each for each in metrics if each.kind in _ROUTES and each.detail != each.owner]
+        rest = [each for each in metrics if (each.spec.worse or each.kind == "result_size") and not each.is_shape]
+        readings = [self._reading(each) for each in sorted(rest, key=self._rank)]
+        return Profile(
+            runs=int(taking_part.sum()),
+            has_baseline=bool(self._watch),
+            metrics=readings[:MOST_READINGS],
+            fields=[self._reading(each) for each in sorted(fields, key=self._moved, reverse=True)[:MOST_READINGS]],
+            routes=[self._reading(each) for each in routes[:MOST_READINGS]],
+            latency=self._histogram(self._columns(timed, "latency", "call_latency"), taking_part),
+            routing=figures.routing(table, subject.name, self._before, self._lately) if routes else None,
+            errors=figures.commonest_errors(table, self._lately & taking_part, 5, {subject.name})
+            if subject.name and not subject.receiver
+            else [],
+            changes=[
+                figures.change_seen(each)
+                for each in self._replay.changes
+                if each.component in ("", subject.name, subject.receiver) or subject.kind == "run"
+            ][-30:],
+        )
+
+    def failures(self, metrics: Sequence[Metric]) -> Floats:
+        columns = self._columns(metrics, "error", "call_error")
+        return np.concatenate([[], *(each.values[self._lately[each.rows]] for each in columns)])
+
+    def _columns(self, metrics: Sequence[Metric], *kinds: str) -> list[Column]:
+        return [self._table.columns[m] for m in metrics if m.kind in kinds and m in self._table.columns]
+
+    def _taking_part(self, subject: Subject, metrics: Sequence[Metric]) -> Mask:
+        among = np.zeros(len(self._table.ids), np.bool_)
+        for column in self._columns(metrics, *(_ROUTES if subject.receiver else ("error", "call_error"))):
+            among[column.rows[column.values > 0] if subject.receiver else column.rows] = True
+        return among
+
+    def _rank(self, metric: Metric) -> tuple[int, bool, bool]:
+        """What has breached comes first, and what never varies last."""
+        found = self._reading(metric)
+        steady = len({value for _, value, _ in found.chart.points}) == 1
+        return min(2, _WORST_FIRST.index(found.state)), metric.kind not in _FOREMOST, steady
+
+    def _tells(self, metric: Metric) -> bool:
+        """A field's type is worth a chart only if it varies."""
+        return metric.kind != "type" or not self._table.columns[metric].values.all()
+
+    def _moved(self, metric: Metric) -> tuple[float, bool]:
+        rows, values, _ = self._table.columns[metric]
+        before, lately = values[self._before[rows]], values[self._lately[rows]]
+        shift = abs(before.mean() - lately.mean()) if min(len(before), len(lately)) >= 20 else 0
+        return round(float(shift) / (3 if metric.logarithmic else 1), 1), metric.kind == "filled"
+
+    def _reading(self, metric: Metric) -> Reading:
+        if metric in self._readings:
+            return self._readings[metric]
+        watch, table, seen = self._watch, self._table, self._states.get(metric.name)
+        if watch and metric in watch.series:
+            unit = figures.unit(watch, metric)
+            before, lately = (figures.estimate(watch, metric, each) for each in (self._before, self._lately))
+            chart = self._report.charts.get((table.workflow, metric.name))
+            chart = chart or charts.of_series(watch, metric, watch.members(None), None, [])
+        else:
+            rows, values, _ = table.columns[metric]
+            unit, chart = figures.unit_of(metric, values), charts.of_column(table, metric, self._replay.usable)
+            before, lately = (figures.of_values(metric, values[each[rows]]) for each in (self._before, self._lately))
+        where, state = figures.where(metric), seen.state if seen else "unwatched"
+        found = self._readings[metric] = Reading(metric.name, where, metric.words, unit, state, before, lately, chart)
+        found.receiver = metric.detail * (metric.kind in _ROUTES)
+        return found
+
+    def _histogram(self, columns: Sequence[Column], among: Mask) -> Histogram | None:
+        """The slowest and fastest in a thousand go into the outer bins."""
+        sides = [
+            np.maximum(np.exp(np.concatenate([[], *(c.values[side[c.rows]] for c in columns)])) - LATENCY_FLOOR, 1e-3)
+            for side in (self._before & among, self._lately & among)
+        ]
+        if not len(both := np.concatenate(sides)):
+            return None
+        low, high = np.quantile(both, (0.001, 0.999))
+        edges = np.geomspace(low / 1.1, high * 1.1, _BINS + 1)
+
+        def spread(seconds: Floats) -> Spread | None:
+            if not len(seconds):
+                return None
+            counts = np.histogram(np.clip(seconds, low, high), edges)[0].tolist()
+            median, slowest = np.quantile(seconds, (0.5, 0.95)).tolist()
+            return Spread(counts, median, slowest if len(seconds) >= 20 else None)
+
+        return Histogram(edges.tolist(), *map(spread, sides))

@@ -1,0 +1,136 @@
+"""Eval results, comparisons and replays, from the files that the commands wrote; and labelling a judge's sample."""
+
+from dataclasses import dataclass
+from typing import Final
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from whobroke.evals.calibration import ENOUGH_LABELS, calibrate
+from whobroke.evals.comparison import compare
+from whobroke.evals.labelling import Queue, key_of
+from whobroke.evals.results import CheckInfo
+from whobroke.loop.answers import NotFoundError
+from whobroke.model.errors import InputError
+from whobroke.model.text import short_id
+from whobroke.report import eval_text
+from whobroke.report.eval_figures import calibration_blocks, comparison_blocks
+from whobroke.report.replay_text import replay_blocks
+from whobroke.server.pages import shelf
+from whobroke.server.pages.fields import Fields
+from whobroke.server.pages.site import Site, download, then
+from whobroke.store import traces
+
+SAVED_CASES: Final = "saved-cases.jsonl"
+
+
+@dataclass
+class EvalPages:
+    site: Site
+
+    @property
+    def routes(self) -> list[Route]:
+        get, judge = self.site.get, "/evals/{id}/judges/{judge:int}"
+        return [
+            get("/evals", self._list, self._news),
+            get(f"/evals/{SAVED_CASES}", self._saved_cases),
+            get("/evals/compare", self._compare, self._news),
+            get("/evals/replays/{id}", self._replay, self._news),
+            get("/evals/{id}", self._results, self._news),
+            get(judge, self._queue),
+            get(f"{judge}/labels.csv", self._labels),
+            self.site.post(f"{judge}/label", self._label),
+        ]
+
+    def _news(self, _: Request) -> object:
+        return shelf.items(self.site.evals), self._saved().count(b"\n")
+
+    def _saved(self) -> bytes:
+        return path.read_bytes() if (path := self.site.evals[0] / SAVED_CASES).is_file() else b""
+
+    def _list(self, request: Request, _: Fields) -> Response:
+        results, replays, unread = [], [], []
+        for item in shelf.items(self.site.evals):
+            try:
+                if item.is_replay:
+                    replays.append((item, shelf.record(item)))
+                else:
+                    results.append((item, shelf.summary(item)))
+            except InputError as error:
+                unread.append(error)
+        saved, places = self._saved().count(b"\n"), self.site.evals
+        values = {"results": results, "replays": replays, "unread": unread, "most": shelf.MOST_FILES}
+        return self.site.show(
+            request, "evals.html", saved=saved, places=places, saved_in=places[0] / SAVED_CASES, **values
+        )
+
+    def _saved_cases(self, _: Request, __: Fields) -> Response:
+        return download(self._saved(), SAVED_CASES, "application/jsonl")
+
+    def _results(self, request: Request, _: Fields) -> Response:
+        item = shelf.find(self.site.evals, request.path_params["id"])
+        summary = shelf.summary(item)
+        stored = traces.named(self.site.store, [each.run for each in summary.failures if each.run])
+        return self.site.show(
+            request,
+            "results.html",
+            item=item,
+            summary=summary,
+            eval_text=eval_text,
+            stored={each.id for each in stored},
+            others=[each for each in shelf.items(self.site.evals) if each != item and not each.is_replay],
+        )
+
+    def _compare(self, request: Request, query: Fields) -> Response:
+        before, after = (shelf.find(self.site.evals, query.needed(side)) for side in ("before", "after"))
+        found = compare(shelf.results(before), shelf.results(after), None, shared=True, evidence=False)
+        blocks = comparison_blocks(found)
+        return self.site.show(request, "comparison.html", before=before, after=after, found=found, blocks=blocks)
+
+    def _replay(self, request: Request, _: Fields) -> Response:
+        item = shelf.find(self.site.evals, request.path_params["id"], replay=True)
+        record = shelf.record(item)
+        return self.site.show(request, "replay.html", item=item, record=record, blocks=replay_blocks(record))
+
+    def _judge(self, request: Request) -> tuple[shelf.Item, CheckInfo, Queue]:
+        """Labels lie beside the results, in a file for each rubric and model."""
+        item = shelf.find(self.site.evals, request.path_params["id"])
+        results = shelf.results(item)
+        for check in [each for each in results.header.checks if each.judge][request.path_params["judge"] :][:1]:
+            name = f"{item.path.stem}-{short_id(check.judge, check.agent, check.name)}{shelf.LABELS}"
+            return item, check, Queue(results, check, item.path.with_name(name))
+        raise NotFoundError("evals", "these results have no such judge", "Their page lists the judges.")
+
+    def _queue(self, request: Request, query: Fields) -> Response:
+        item, check, queue = self._judge(request)
+        waiting, skipped = list(queue.waiting.items()), query.number("skipped")
+        enough = len(queue.labelled) >= ENOUGH_LABELS or (queue.labelled and not waiting)
+        return self.site.show(
+            request,
+            "labelling.html",
+            item=item,
+            check=check,
+            queue=queue,
+            next=waiting[skipped % len(waiting)] if waiting else None,
+            skipped=skipped,
+            last=queue.labelled and key_of(queue.labelled[-1]),
+            enough=ENOUGH_LABELS,
+            blocks=calibration_blocks(calibrate(queue.path)) if enough else [],
+        )
+
+    def _label(self, request: Request, form: Fields) -> Response:
+        verdict = form.choice("verdict", ("pass", "fail", "undo"))
+        with self.site.writing_files:
+            item, _, queue = self._judge(request)
+            if verdict == "undo":
+                queue.take_back(form.needed("output"))
+            else:
+                queue.label(form.needed("output"), verdict == "pass")
+        return then(f"/evals/{item.id}/judges/{request.path_params['judge']}?skipped={form.number('skipped')}")
+
+    def _labels(self, request: Request, _: Fields) -> Response:
+        path = self._judge(request)[2].path
+        if not path.exists():
+            raise NotFoundError("labels", "nothing is labelled yet", "Label an output first.")
+        return download(path.read_bytes(), "labels.csv", "text/csv")

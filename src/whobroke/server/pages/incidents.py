@@ -1,0 +1,93 @@
+"""Incidents and notices, in a list and one by one."""
+
+import re
+import time
+from dataclasses import dataclass
+from typing import Final, get_args
+
+from msgspec.structs import replace
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from whobroke.loop.answers import NotFoundError
+from whobroke.loop.opening import Opener
+from whobroke.loop.standing import standing
+from whobroke.model.change import FixKind
+from whobroke.model.clock import LATEST
+from whobroke.model.verdict import IncidentReport
+from whobroke.server.pages.comparing import Comparison, compare
+from whobroke.server.pages.fields import Fields
+from whobroke.server.pages.run import LONG
+from whobroke.server.pages.site import Site
+from whobroke.store import ledger
+
+_PAGE: Final = 50
+_BY_COMMAND: Final = re.compile(
+    r" (?:Record your change with|If this is meant, run) `whobroke .*|: `whobroke fix [\w ]+`"
+)
+"""What a next step says of commands, for which the page has buttons."""
+
+
+@dataclass
+class IncidentPages:
+    site: Site
+    opener: Opener
+
+    @property
+    def routes(self) -> list[Route]:
+        get = self.site.get
+        return [get("/incidents", self._list, self._news), get("/incidents/{id}", self._one, self._news)]
+
+    def _news(self, request: Request) -> object:
+        return self.site.facts("judged_at", "decided")(request), ledger.length(self.site.store)
+
+    def _list(self, request: Request, query: Fields) -> Response:
+        store, before = self.site.store, query.number("before")
+        closed = ledger.page(store, None, False, before or LATEST, _PAGE + 1)
+        return self.site.show(
+            request,
+            "incidents.html",
+            open=[]
+            if before
+            else sorted(ledger.open_cases(store), key=lambda case: (case.seen.severity, -case.opened)),
+            closed=[case for _, case in closed[:_PAGE]],
+            older=closed[_PAGE - 1][0] if len(closed) > _PAGE else None,
+            later_page=bool(before),
+        )
+
+    def _one(self, request: Request, _: Fields) -> Response:
+        site = self.site
+        case = site.answers.case(request.path_params["id"])
+        values = {
+            "case": case,
+            "history": ledger.history(site.store, case.id)[-200:],
+            "silenced": case.silenced_until > time.time_ns(),
+        }
+        if (report := standing(site.store, case, site.decisions)) is None:
+            return site.show(request, "notice.html", **values)
+        incident = report.incidents[0]
+        return site.show(
+            request,
+            "incident.html",
+            report=report,
+            incident=replace(incident, next_step=_BY_COMMAND.sub("", incident.next_step)),
+            beside=self._beside(incident),
+            kinds=get_args(FixKind),
+            has_hook=bool(site.settings.fixes.rollback) and not site.files,
+            **values,
+        )
+
+    def _beside(self, incident: IncidentReport) -> Comparison | None:
+        """The first example of each side that is still stored, and short enough to rebuild at once."""
+        sides = []
+        for ids in (incident.examples["after"], incident.examples["before"]):
+            for name in ids:
+                try:
+                    family = self.site.answers.traces_of(name)
+                except NotFoundError:
+                    continue
+                if sum(trace.spans for trace in family) <= LONG:
+                    sides.append(self.opener.whole(family))
+                    break
+        return compare(sides[0], sides[1], self.site.settings, None) if len(sides) == 2 else None

@@ -1,0 +1,169 @@
+"""One run: its timeline and steps, its likely cause, and what a person can do with it."""
+
+import re
+import time
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Final
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from whobroke.debug.one_run.explanation import looks_healthy
+from whobroke.evals.recorded import append_cases, cases_of, refuse_digests
+from whobroke.ingest.dialects.scores import label_value
+from whobroke.ingest.formats import otlp_writer
+from whobroke.ingest.formats.logs import evaluation
+from whobroke.ingest.formats.source import Source
+from whobroke.loop.answers import NotFoundError
+from whobroke.loop.opening import Opened, Opener
+from whobroke.loop.proposals import named
+from whobroke.measure.cost import totals
+from whobroke.model.errors import InputError
+from whobroke.model.run import Run
+from whobroke.model.text import short_id
+from whobroke.report.step_cards import Card, card
+from whobroke.server.pages import comparing
+from whobroke.server.pages.evals import SAVED_CASES
+from whobroke.server.pages.fields import Fields
+from whobroke.server.pages.links import link
+from whobroke.server.pages.site import Site, download, then
+from whobroke.server.receiver import RefusedError
+from whobroke.store import runs, traces
+
+LONG: Final = 2000
+"""Spans. A longer run opens in outline, and is explained only when someone asks."""
+_STEPS: Final = 100
+_PAGE_TEXT, _CARD_TEXT, _WHOLE_TEXT = 120_000, 2000, 250_000
+"""Characters. Escaped, one takes up to five bytes."""
+_TURNS: Final = 20
+
+
+@dataclass
+class RunPages:
+    site: Site
+    opener: Opener
+
+    @property
+    def routes(self) -> list[Route]:
+        get, post = self.site.get, self.site.post
+        return [
+            get("/runs/{id}/steps/{number:int}", self._step),
+            get("/runs/{id}/beside", self._beside),
+            get("/runs/{id}/spans.jsonl", self._spans),
+            post("/runs/{id}/score", self._score),
+            post("/runs/{id}/case", self._save_case),
+            get("/runs/{id}", self._run, self._family),
+        ]
+
+    def _family(self, request: Request) -> list[traces.Trace]:
+        return self.site.answers.traces_of(request.path_params["id"])
+
+    def _run(self, request: Request, query: Fields) -> Response:
+        site, family, asked = self.site, self._family(request), bool(query.exact("explain"))
+        long, start = sum(trace.spans for trace in family) > LONG, query.number("from")
+        opened = (
+            self.opener.outline(family) if long and not (asked or query.exact("from")) else self.opener.whole(family)
+        )
+        run, steps, healthy = opened.run, opened.path.steps, looks_healthy(opened.run, site.settings)
+        explanation = self.opener.explained(opened) if asked or not (long or healthy) else None
+        marks = defaultdict[int, list[str]](list)
+        for finding in run.findings or ():
+            for number in finding.steps:
+                marks[number] += [finding.kind] * (finding.kind not in marks[number])
+        cause = next(iter(explanation.causes), None) if explanation else None
+        return site.show(
+            request,
+            "run.html",
+            run=run,
+            base=link("trace", run.id),
+            used=totals(run, site.settings.prices),
+            healthy=healthy,
+            explanation=explanation,
+            cause=cause,
+            blamed=cause.step if cause and not cause.run else None,
+            marks=marks,
+            step_of={id(step.call): step.number for step in steps if step.call},
+            cards=self._cards(opened, start),
+            start=min(start, len(steps)),
+            total=len(steps),
+            is_outline=opened.is_outline,
+            explain=asked,
+            turns=self._turns(run),
+        )
+
+    def _cards(self, opened: Opened, start: int) -> list[Card]:
+        found, left, exchange = [], _PAGE_TEXT, None if opened.is_outline else opened.exchange
+        for step in opened.path.steps[start : start + _STEPS]:
+            found.append(card(opened.path, step, self.site.settings.prices, exchange, _CARD_TEXT, whole=False))
+            if (left := left - found[-1].size) < 0:
+                break
+        return found
+
+    def _turns(self, run: Run) -> list[tuple[int, Run]]:
+        """Those around it, each with its number."""
+        if not run.conversation:
+            return []
+        store = self.site.store
+        before, after = (
+            side(store, run.conversation, run.start, _TURNS) for side in (runs.turns_before, runs.turns_after)
+        )
+        numbers = [trace.run for trace in traces.named(store, [*before, *after]) if trace.run]
+        found = sorted([run, *(each.run for each in runs.numbered(store, numbers).values())], key=lambda r: r.start)
+        first = runs.earlier_turns(store, run.conversation, (found[0].start, ""))
+        return [(each.conversation_turn or number, each) for number, each in enumerate(found, first + 1)]
+
+    def _step(self, request: Request, _: Fields) -> Response:
+        opened, number = self.opener.whole(self._family(request)), request.path_params["number"]
+        if number >= (total := len(opened.path.steps)):
+            raise NotFoundError("step", f"this run has {total:,} steps, counted from 0", "Choose one on its page.")
+        shown = card(
+            opened.path, opened.path.steps[number], self.site.settings.prices, opened.exchange, _WHOLE_TEXT, True
+        )
+        run = opened.run
+        return self.site.show(request, "step.html", run=run, base=link("trace", run.id), step=shown, total=total)
+
+    def _beside(self, request: Request, query: Fields) -> Response:
+        families = self._family(request), self.site.answers.traces_of(query.needed("other"))
+        one, other = map(self.opener.whole, families)
+        found = comparing.compare(one, other, self.site.settings, start := query.number("from"))
+        return self.site.show(request, "beside.html", beside=found, start=start)
+
+    def _spans(self, request: Request, _: Fields) -> Response:
+        family = self._family(request)
+        items = [
+            item for groups in traces.groups(self.site.store, family[:1]) for group in groups for item in group.items
+        ]
+        name = family[0].id if re.fullmatch(r"[0-9a-f]{8,64}", family[0].id) else short_id(family[0].id)
+        return download("".join(otlp_writer.lines(items)), f"run-{name}.jsonl", "application/jsonl")
+
+    def _score(self, request: Request, form: Fields) -> Response:
+        if self.site.files:
+            raise RefusedError(409, "A score needs a store. Run `whobroke import` on the files, and serve that.")
+        run, typed, now = self.opener.outline(self._family(request)).run, form.needed("value"), time.time_ns()
+        agent = form.exact("agent") and named(form.exact("agent"), {t.agent for t in run.turns}, "agent", "agent")
+        is_number = re.fullmatch(r"-?(?:\d{1,15}(?:[.,]\d+)?|\.\d+)", typed)
+        value = float(typed.replace(",", ".")) if is_number else label_value(typed)
+        if len(name := form.needed("name")) > 200 or len(typed) > 200:
+            raise InputError("score", "has a name or a value of over 200 characters", "Shorten it.")
+        if any(
+            (each.name, each.agent or "", each.value) == (name, agent, value) and each.time > now - 5e9
+            for each in run.scores
+        ):
+            return then(link("trace", run.id), "score")  # The form was sent twice.
+        score = evaluation(run.id, "", name, value, now, None if is_number else typed, agent)
+        self.site.receiver.intake.take([score], Source("form"), now)
+        return then(link("trace", run.id), "score")
+
+    def _save_case(self, request: Request, form: Fields) -> Response:
+        site, run = self.site, self.opener.whole(self._family(request)).run
+        refuse_digests(site.settings)
+        expected = form.text("expected") or None
+        cases = list(cases_of([run], site.settings, None, bool(form.text("keep")), expected))
+        if not cases:
+            raise InputError("run", "its input was not recorded", "The workflow's page says how to record payloads.")
+        with site.writing_files:
+            site.evals[0].mkdir(parents=True, exist_ok=True)
+            added = append_cases(site.evals[0] / SAVED_CASES, cases)
+        return then(link("trace", run.id), "case" if added else "known")
