@@ -2,7 +2,7 @@ PYTHON ?= $(shell command -v python3.11 >/dev/null && python3.11 -c '' 2>/dev/nu
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test lint bench docs
+.PHONY: demo test browser lint bench docs
 
 demo: .venv/.installed
 	$(BIN)/whobroke demo
@@ -10,6 +10,9 @@ demo: .venv/.installed
 
 test: .venv/.developing
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+browser: .venv/.developing
+	$(BIN)/playwright install chromium
 
 lint: .venv/.developing
 	$(BIN)/ruff check .
@@ -21,6 +24,7 @@ bench: .venv/.developing
 	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.service
+	$(BIN)/python -m benchmarks.pages
 
 docs: .venv/.developing
 	$(BIN)/python -m tests.reference > docs/commands.md

@@ -171,3 +171,12 @@ def test_the_cause_may_lie_in_an_earlier_turn(whobroke, tmp_path, source):
     assert (found["causes"][0]["component"], found["causes"][0]["run"][:3]) == ("intake", "1cc")
     assert (found["healthy_runs"], [each["difference"] for each in found["beside"]]) == (6, [None] * 5)
     assert "These did not go well: 1ccc" in whobroke("explain", *source).stderr
+
+
+def test_agents_that_take_turns_in_another_order_are_no_difference(tmp_path):
+    workers = [Does(name, Use(f"ask_{name}", {"q": 1}, "yes"), says="done", given="go") for name in "abc"]
+    one, other = (
+        path_of(one_run(tmp_path, spans_of("hi", Does("boss", *order, says="ok"))))
+        for order in (workers, workers[::-1])
+    )
+    assert [pair.difference for pair in align(one, other)] == [None] * len(one.steps)

@@ -1,10 +1,12 @@
 """The hourly loop on a store: the verdict that `check` gives, and the incidents brought up to date with it."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
+from typing import Final
 
 import msgspec
 from msgspec.structs import replace
@@ -15,7 +17,7 @@ from whobroke.loop.accepting import acceptance
 from whobroke.loop.check import Plan, build_report, replay_all
 from whobroke.loop.decisions import read_decisions
 from whobroke.loop.desk import Desk
-from whobroke.loop.histories import Histories, gather, gather_records
+from whobroke.loop.histories import Histories, History, gather, gather_records
 from whobroke.loop.profiling import profiles_of
 from whobroke.loop.replay import MAX_DAYS, Replay
 from whobroke.loop.stored import StoredSelection
@@ -33,6 +35,8 @@ from whobroke.report.sightings import incident_sighting
 from whobroke.store import baselines as kept
 from whobroke.store import ledger, profiles, reported, runs
 from whobroke.store.database import Store
+
+_log: Final = logging.getLogger("whobroke")
 
 
 @dataclass
@@ -142,8 +146,11 @@ def _moved_gauges(store: Store, incident: IncidentReport) -> Iterator[ChangeSeen
 def record(desk: Desk, judgement: Judgement, now: int) -> bool:
     """False if someone has decided something meanwhile, which this verdict might undo."""
     store, report = desk.store, judgement.report
-    pairs = zip(judgement.histories.workflows, judgement.replays, strict=True)
-    profiled = profiles.packed({key: each for pair in pairs for key, each in profiles_of(*pair, report)})
+    profiled = [
+        row
+        for pair in zip(judgement.histories.workflows, judgement.replays, strict=True)
+        for row in _profiled(*pair, report)
+    ]
     with store.writing():
         if (store.fact("decided") or 0) != judgement.decided:
             return False
@@ -163,6 +170,14 @@ def record(desk: Desk, judgement: Judgement, now: int) -> bool:
         store.note("judged_revision", judgement.revision + judgement.decided)
         store.note("judged_at", now)
     return True
+
+
+def _profiled(history: History, replay: Replay, report: Report) -> list[tuple[str, bytes]]:
+    try:
+        return profiles.packed(dict(profiles_of(history, replay, report)))
+    except Exception as error:  # A page may be missing, but an incident may not.
+        _log.error("a fault in whobroke while preparing the components' pages: %s", type(error).__name__)
+        return []
 
 
 def _record_incidents(desk: Desk, judgement: Judgement, now: int) -> None:

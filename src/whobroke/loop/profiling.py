@@ -11,11 +11,11 @@ from whobroke.debug import charts, figures
 from whobroke.loop.histories import History
 from whobroke.loop.replay import Replay
 from whobroke.loop.summary import RECENT_HOURS
-from whobroke.measure.table import Column, Floats, Mask
+from whobroke.measure.table import Column, Floats, Ints, Mask
 from whobroke.measure.values import LATENCY_FLOOR
 from whobroke.model.metric import Metric
 from whobroke.model.profile import Histogram, Listed, MetricHealth, Profile, Reading, Spread, Subject
-from whobroke.model.verdict import Report, WorkflowReport
+from whobroke.model.verdict import Estimate, Report, WorkflowReport
 from whobroke.monitor.series import REFERENCE
 from whobroke.report.doctor import WorkflowCheckup, examine_workflow
 
@@ -31,6 +31,8 @@ class Outline(Struct):
     checkup: WorkflowCheckup
     subjects: list[Listed]
     labels: dict[str, list[str]]
+    findings: dict[str, Estimate]
+    """The share of the latest runs with each kind that they have."""
 
 
 def profiles_of(history: History, replay: Replay, report: Report) -> Iterator[tuple[tuple[str, ...], object]]:
@@ -45,8 +47,9 @@ def profiles_of(history: History, replay: Replay, report: Report) -> Iterator[tu
         spread = profile.latency and profile.latency.lately
         failures = figures.of_values(Metric("error", "run", "", "", ""), profiler.failures(metrics))
         listed.append(Listed(subject, profile.runs, state, failures, spread.median if spread else None))
+    listed.sort(key=lambda each: min(2, _WORST_FIRST.index(each.state)))
     labels = {label: sorted(each.values)[:30] for label, each in table.labels.items()}
-    yield (name,), Outline(examine_workflow(name, history.survey), listed, labels)
+    yield (name,), Outline(examine_workflow(name, history.survey), listed, labels, profiler.findings())
 
 
 class _Profiler:
@@ -107,6 +110,14 @@ class _Profiler:
         columns = self._columns(metrics, "error", "call_error")
         return np.concatenate([[], *(each.values[self._lately[each.rows]] for each in columns)])
 
+    def findings(self) -> dict[str, Estimate]:
+        found = {
+            metric.detail: figures.of_values(metric, values[self._lately[rows]])
+            for metric, (rows, values, _) in self._table.columns.items()
+            if metric[:2] == ("finding", "run")
+        }
+        return {kind: share for kind, share in found.items() if share and share.value}
+
     def _columns(self, metrics: Sequence[Metric], *kinds: str) -> list[Column]:
         return [self._table.columns[m] for m in metrics if m.kind in kinds and m in self._table.columns]
 
@@ -122,12 +133,18 @@ class _Profiler:
         steady = len({value for _, value, _ in found.chart.points}) == 1
         return min(2, _WORST_FIRST.index(found.state)), metric.kind not in _FOREMOST, steady
 
+    def _series(self, metric: Metric) -> tuple[Ints, Floats]:
+        """A baseline may know a metric that the runs at hand no longer have."""
+        found = self._table.columns.get(metric) or (self._watch and self._watch.series[metric])
+        assert found
+        return found.rows, found.values
+
     def _tells(self, metric: Metric) -> bool:
         """A field's type is worth a chart only if it varies."""
-        return metric.kind != "type" or not self._table.columns[metric].values.all()
+        return metric.kind != "type" or not self._series(metric)[1].all()
 
     def _moved(self, metric: Metric) -> tuple[float, bool]:
-        rows, values, _ = self._table.columns[metric]
+        rows, values = self._series(metric)
         before, lately = values[self._before[rows]], values[self._lately[rows]]
         shift = abs(before.mean() - lately.mean()) if min(len(before), len(lately)) >= 20 else 0
         return round(float(shift) / (3 if metric.logarithmic else 1), 1), metric.kind == "filled"

@@ -35,6 +35,8 @@ def amount(value: float | None, unit: str) -> str:
         case "share":
             return f"{value:.1%}" if 0 < value < 0.1 or 0.9 < value < 1 else f"{value:.0%}"
         case "seconds":
+            if 0 < value < 0.0095:
+                return f"{value * 1000:.0f} ms" if value >= 0.001 else "under 1 ms"
             return f"{value:.2f} s" if value < 10 else f"{value:,.0f} s"
         case "usd":
             return f"${value:,.2f}" if value >= 0.1 or not value else f"${float(f'{value:.2g}'):.8f}".rstrip("0")

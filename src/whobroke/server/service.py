@@ -91,7 +91,7 @@ def serve(options: Options, settings: Settings) -> None:
             stack.callback(lambda: grpc.stop(_PATIENCE).wait())
             log.info("gRPC is on %s:%d", host, port)
         if options.files:
-            log.info("listening on %s, with %s", address, listing(list(map(str, options.files))))
+            log.info("listening on %s, with %s", address, listing([each.name for each in options.files], 4))
         else:
             log.info("listening on %s, with the store %s", address, store.path)
             variables = f"OTEL_EXPORTER_OTLP_ENDPOINT={address} OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf"

@@ -10,7 +10,7 @@ from whobroke.model.verdict import ChangeSeen, Chart, IncidentReport
 from whobroke.report.words import amount
 
 SIZE: Final = (400, 178)
-_LEFT, _RIGHT, _TOP, _BOTTOM = 52, SIZE[0] - 10, 20, SIZE[1] - 24
+_LEFT, _RIGHT, _TOP, _BOTTOM = 58, SIZE[0] - 10, 20, SIZE[1] - 24
 _TIME_STEPS: Final = (*(n * HOUR for n in (1, 2, 3, 6, 12)), *(n * DAY for n in (1, 2, 4, 7, 14, 28, 56, 112)))
 Mark = tuple[int, str]
 """A time, and a text that begins with its kind."""
@@ -57,7 +57,7 @@ def marks_of(changes: Sequence[ChangeSeen], incident: IncidentReport | None = No
 
 def plot(chart: Chart, unit: str, marks: Sequence[Mark] = ()) -> Plot | None:
     points = [point for point in chart.points if point[2] >= 5] or chart.points
-    if not points:
+    if len(points) < 1 + (chart.normal is None):
         return None
     first, last = points[0][0], points[-1][0]
     dated = last > DAY  # Two batches are drawn by position, not by date.
@@ -99,7 +99,7 @@ def _round_steps(low: float, high: float, most: float) -> list[float]:
         spread = abs(high) / 10 or 0.1
         low, high = low - spread * (low != 0), min(most, high + spread)
     scale = 10.0 ** floor(log10((high - low) / 3 or 1))
-    step = next(size * scale for size in (1, 2, 2.5, 5, 10) if 3 * size * scale >= high - low - 1e-12)
+    step = next(size * scale for size in (1, 2, 5, 10) if 4 * size * scale >= high - low - 1e-12)
     first = floor(low / step + 1e-9)
     return [number * step for number in range(first, max(first + 1, ceil(high / step - 1e-9)) + 1)]
 

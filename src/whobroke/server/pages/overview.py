@@ -88,4 +88,6 @@ def milestones(workflow: WorkflowReport) -> list[Milestone]:
     found = [Milestone("Runs for a first baseline", workflow.runs, MIN_RUNS, "runs")] * (not baseline)
     found += [Milestone("Time for a first baseline", days, 2, "days")] * (not baseline)
     found += [Milestone("Runs to judge against it", workflow.runs_judged, MIN_JUDGED, "runs")]
-    return found + [Milestone("A complete baseline", days, FULL_DAYS, "days")] * (not baseline or baseline.provisional)
+    return found + [Milestone("Time for a complete one", days, FULL_DAYS, "days")] * (
+        not baseline or baseline.provisional
+    )

@@ -147,11 +147,6 @@ class RunPages:
         value = float(typed.replace(",", ".")) if is_number else label_value(typed)
         if len(name := form.needed("name")) > 200 or len(typed) > 200:
             raise InputError("score", "has a name or a value of over 200 characters", "Shorten it.")
-        if any(
-            (each.name, each.agent or "", each.value) == (name, agent, value) and each.time > now - 5e9
-            for each in run.scores
-        ):
-            return then(link("trace", run.id), "score")  # The form was sent twice.
         score = evaluation(run.id, "", name, value, now, None if is_number else typed, agent)
         self.site.receiver.intake.take([score], Source("form"), now)
         return then(link("trace", run.id), "score")

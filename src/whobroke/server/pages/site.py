@@ -28,6 +28,7 @@ from whobroke.server.pages.fields import Fields
 from whobroke.server.pages.links import address, link
 from whobroke.server.pages.sessions import Sessions
 from whobroke.server.receiver import Receiver, RefusedError
+from whobroke.stats.intervals import percent, range_in_words
 from whobroke.store.database import Store
 
 View = Callable[[Request, Fields], Response]
@@ -63,6 +64,8 @@ class Site:
     def __post_init__(self) -> None:
         self.sessions, self._started = Sessions(self.store, self.access.token), secrets.token_hex(4)
         self._templates = environment("whobroke.server.pages", link=link)
+        self._templates.globals |= {"percent": percent, "likely": range_in_words}
+        self._templates.tests["starting"] = str.startswith
         self._templates.globals |= {"address": address, "iso": iso, "timeline": timeline, "filled": blocks.filled}
 
     @property
