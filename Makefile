@@ -25,6 +25,7 @@ bench: .venv/.developing
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.service
 	$(BIN)/python -m benchmarks.pages
+	$(BIN)/python -m benchmarks.guards
 
 docs: .venv/.developing
 	$(BIN)/python -m tests.reference > docs/commands.md

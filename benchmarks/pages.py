@@ -121,9 +121,7 @@ def main() -> None:
                 [timed(s, each[name]())[0] for s, each in zip(services, both, strict=True)] for _ in range(ROUNDS)
             ]
             small, large = map(median, zip(*rounds, strict=True))
-            print(
-                f"{name:38}{small:8.1f}{large:8.1f}{large / small:7.2f} times; at first", *map(round, rounds[0])
-            )
+            print(f"{name:38}{small:8.1f}{large:8.1f}{large / small:7.2f} times; at first", *map(round, rounds[0]))
         alone = Service(Path(stack.enter_context(tempfile.TemporaryDirectory())))
         stack.callback(alone.stop)
         long_run(alone)

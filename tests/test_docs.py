@@ -44,6 +44,14 @@ def test_the_recording_example_gives_its_run(whobroke):
     assert (run["agents"], run["labels"], len(run["scores"])) == (["support", "writer"], {"region": "eu"}, 2)
 
 
+@pytest.mark.parametrize("page", ["docs/guards.md", "docs/fallbacks.md"])
+def test_the_guards_examples_print_what_they_say(page):
+    done = subprocess.run(
+        [sys.executable, "-c", code := block(page, "python")], capture_output=True, check=True, text=True
+    )
+    assert f"# {done.stdout}" in code
+
+
 def test_the_example_suite_passes_also_from_pytest(whobroke, tmp_path):
     (tmp_path / "suite.py").write_text(block("docs/evals.md", "python"))
     report = whobroke("eval", "run", "suite.py", "--json").json

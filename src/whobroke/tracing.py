@@ -121,7 +121,7 @@ class Step:
             self._end(error)
 
     def _start(self) -> None:
-        with _harmless():
+        with harmless():
             operation, name = ("invoke_agent" if self._kind == "agent" else "execute_tool", self._name or self._kind)
             attributes = {"gen_ai.operation.name": operation, f"gen_ai.{self._kind}.name": name}
             attributes |= {"gen_ai.agent.version": str(self._version)} if self._version is not None else {}
@@ -129,17 +129,16 @@ class Step:
             self._record(self._input, "gen_ai.input.messages", "user", "gen_ai.tool.call.arguments")
 
     def _end(self, error: BaseException | None) -> None:
-        with _harmless():
+        with harmless():
             if isinstance(error, Exception):
                 self._span.set_attribute("error.type", type(error).__qualname__)
             elif error is None:
                 self._record(self.output, "gen_ai.output.messages", "assistant", "gen_ai.tool.call.result")
-        with _harmless():
+        with harmless():
             self._span.end()
 
     def _record(self, value: Any, agent_key: str, role: str, tool_key: str) -> None:
-        allowed = self._content and os.environ.get(_CAPTURE, "").lower() not in ("false", "no_content")
-        if value is _UNSET or not (allowed and self._span.is_recording()):
+        if value is _UNSET or not (self._content and content_allowed() and self._span.is_recording()):
             return
         text = as_recorded(value)
         if self._kind == "tool":
@@ -172,7 +171,7 @@ def tool(name: Any = None, /, *, input: Any = _UNSET, content: bool = True) -> A
 
 def score(name: str, value: float | str, *, explanation: str | None = None) -> None:
     """Judge the current span: an agent's turn from inside it, or the whole run from its root."""
-    with _harmless():
+    with harmless():
         attributes: dict[str, Any] = {"gen_ai.evaluation.name": name}
         if isinstance(value, str):
             attributes["gen_ai.evaluation.score.label"] = value
@@ -182,8 +181,12 @@ def score(name: str, value: float | str, *, explanation: str | None = None) -> N
         trace.get_current_span().add_event("gen_ai.evaluation.result", attributes)
 
 
+def content_allowed() -> bool:
+    return os.environ.get(_CAPTURE, "").lower() not in ("false", "no_content")
+
+
 @contextmanager
-def _harmless() -> Iterator[None]:
+def harmless() -> Iterator[None]:
     try:
         yield
     except Exception:

@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from tests.spans import agent, chat, edges, line, one_run, read, span, tool
-from whobroke.ingest.names import without_ids
 from whobroke.measure.cost import totals
+from whobroke.model.names import without_ids
 from whobroke.model.settings import AgentSettings, RunSettings, Settings
 
 

@@ -1,9 +1,9 @@
 import pytest
 
-from whobroke.measure.cost import call_cost
 from whobroke.model.clock import parse_time
 from whobroke.model.run import Call, Usage
 from whobroke.model.settings import Price
+from whobroke.pricing import call_cost
 
 NOW = parse_time("2026-01-01")
 

@@ -15,6 +15,7 @@ from whobroke.cli.demo import demo
 from whobroke.cli.evals import eval_group
 from whobroke.cli.explain import explain
 from whobroke.cli.fixes import fix
+from whobroke.cli.guards import guard
 from whobroke.cli.hypotheses import hypothesis
 from whobroke.cli.look import doctor, runs
 from whobroke.cli.replay import replay
@@ -37,6 +38,7 @@ from whobroke.model.text import printable
         fix,
         contract,
         replay,
+        guard,
         change,
         eval_group,
         serve,

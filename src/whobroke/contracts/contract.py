@@ -49,6 +49,8 @@ class Rule(NamedTuple):
     expected: str
     tolerance: float
     is_fill: bool = False
+    always: bool = False
+    """For a rule on how often a field is filled: whether it always was, or must be."""
 
 
 class Outcome(NamedTuple):
@@ -95,7 +97,10 @@ class Contract:
             remedy = f'Write "{FILLED}": {{"at_least": 0.95}}, and a list of names as "{SENDERS}".'
             raise InputError(self.place, f"at {path or 'the top'!r}: {error}", remedy) from None
         least = given.at_least if isinstance(given, Filled) else given
-        return Rule(path, f"filled in at least {least * 100:g}% of payloads", 1 - least, True) if least else None
+        always = 1 in (least, getattr(given, "seen", None))
+        return (
+            Rule(path, f"filled in at least {least * 100:g}% of payloads", 1 - least, True, always) if least else None
+        )
 
     @cached_property
     def paths(self) -> list[str]:

@@ -18,6 +18,10 @@ _FAULTS: Final = {
     "cost growth": ("uses more tokens or calls", "Compare what it reads and writes in an example run from each side"),
     "loop": ("sends work back more often", "Read why it turns the work down in the example runs"),
     "misrouting": ("sends work to other agents than before", "Check its choice of route in the example runs"),
+    "fallbacks": (
+        "falls back more often",
+        "Read the fallbacks' notes in the example runs, and check what it depends on",
+    ),
     "cut-off answers": ("runs into its token limit", "Raise the limit, or find why its answers have grown"),
     "model switch": ("works with another model or tool", "Check whether that switch was meant"),
     "lower quality": (
@@ -32,6 +36,7 @@ _BY_KIND: Final = {
     **dict.fromkeys(("facts_kept", "fact"), "broken hand-off"),
     **dict.fromkeys(("no_result", "result_size"), "empty results"),
     "cut_off": "cut-off answers",
+    "degraded": "fallbacks",
 }
 _BY_FINDING: Final = dict.fromkeys(("lost_context", "changed_value"), "broken hand-off")
 _BY_FAMILY: Final = {

@@ -16,11 +16,11 @@ from whobroke.evals.steps import bill, shape_of, steps_of
 from whobroke.evals.suite import Part, Suite
 from whobroke.ingest.jsontext import as_number
 from whobroke.ingest.redaction import Redactor
-from whobroke.measure.cost import call_cost
 from whobroke.model.live_settings import PrivacySettings
 from whobroke.model.run import Run
 from whobroke.model.settings import Settings
 from whobroke.model.text import shorten
+from whobroke.pricing import call_cost
 
 NOT_ASKED: Final = "the judge has not been asked"
 _KEPT: Final = 400

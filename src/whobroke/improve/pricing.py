@@ -3,13 +3,13 @@
 import numpy as np
 from msgspec import Struct
 
-from whobroke.measure.cost import call_cost
 from whobroke.measure.survey import Survey
 from whobroke.measure.table import Table
 from whobroke.model.clock import DAY
 from whobroke.model.metric import Metric
 from whobroke.model.run import Call, Usage
 from whobroke.model.settings import Price
+from whobroke.pricing import call_cost
 
 
 class MonthlyCost(Struct):

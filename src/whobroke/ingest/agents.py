@@ -10,7 +10,7 @@ from whobroke.ingest.dialects.content import reply, span_input
 from whobroke.ingest.dialects.node import Node
 from whobroke.ingest.dialects.tables import AGENT_IN_REPR
 from whobroke.ingest.jsontext import as_name
-from whobroke.ingest.names import component_name, is_plumbing
+from whobroke.model.names import component_name, is_plumbing
 from whobroke.model.settings import AgentSettings
 
 TARGET_ARGUMENTS: Final = ("coworker", "agent_name", "to_agent", "agent", "subagent_type", "target_agent")

@@ -7,17 +7,21 @@ from typing import Any, Final, Literal, TypeAlias
 
 from whobroke.ingest import calls as call_reader
 from whobroke.ingest.agents import find_agents
+from whobroke.ingest.board import read_board
 from whobroke.ingest.dialects import context
 from whobroke.ingest.dialects.content import span_input, span_output
+from whobroke.ingest.dialects.guards import read_intervention
 from whobroke.ingest.dialects.node import Node, Plan
 from whobroke.ingest.dialects.scores import read_score
 from whobroke.ingest.handoffs import credit_fields, link_turns, read_transfers
 from whobroke.ingest.tree import build_tree
 from whobroke.ingest.turns import build_turns, by_start, describe_turns, order_of_work
+from whobroke.model.limits import BOARD, EVENT, WRAPPER, Intervention
 from whobroke.model.run import Call, Run, Score, Turn
 from whobroke.model.settings import RunSettings, Settings
 from whobroke.model.telemetry import Event, Telemetry
 
+_MOST_INTERVENTIONS: Final = 500
 _REPR: Final = re.compile(r"[A-Z]\w+\(\w+=")
 
 
@@ -44,6 +48,8 @@ def assemble_with_sources(items: list[Telemetry], settings: Settings, detail: De
     turns, works = build_turns(nodes, call_nodes)
     if detail == "all":
         describe_turns(turns, works)
+        if [node for node in call_nodes if node.fields.get("tool") == BOARD]:
+            read_board(turns, works)
     handoffs = link_turns(turns)
     if transfers := read_transfers(handoffs, turns, works):
         call_nodes = [node for node in call_nodes if node not in transfers]
@@ -57,6 +63,7 @@ def assemble_with_sources(items: list[Telemetry], settings: Settings, detail: De
     calls += call_reader.usage_left_over(nodes, calls, call_nodes)
 
     outer = _outer_nodes(works[0].first if works else call_nodes[0] if call_nodes else nodes[0], nodes[0])
+    eventful = [node for node in nodes if node.span.events]
     status, error = _status(nodes, turns, calls)
     recognised = _recognised(frozenset([*[node.plan for node in nodes], *ways]))
     run = Run(
@@ -71,7 +78,8 @@ def assemble_with_sources(items: list[Telemetry], settings: Settings, detail: De
         agents=order_of_work(turns, calls),
         status=status,
         error=error,
-        scores=_scores(nodes, loose, turns),
+        scores=_scores(eventful, loose, turns),
+        guards=_interventions(eventful, turns) if eventful else (),
         spans=len(nodes),
         gaps=tuple(sorted(gaps)),
         recognised=recognised,
@@ -97,6 +105,8 @@ def _outer_nodes(first_worker: Node, root: Node) -> list[Node]:
     path = [first_worker]
     while parent := path[-1].parent:
         path.append(parent)
+    if WRAPPER in path[-1].span.attributes and len(path) > 1:
+        return (path[-2:0:-1] or path[:1])[:50]  # To add a guard does not rename the workflow.
     outer = path[:0:-1] or path
     whole = root.span.parent_id == "" and outer[0].span.parent_id
     return [root] if whole else outer[:50]
@@ -125,10 +135,31 @@ def _scores(nodes: list[Node], loose: list[Event], turns: list[Turn]) -> list[Sc
     """A score on the root is the run's; one further down belongs to the agent at work there."""
     found = [read_score(event, None) for event in loose]
     for node in nodes:
-        if node.span.events:
-            agent = turns[node.turn].agent if node.turn >= 0 and (node.parent or node.span.parent_id) else None
-            found += [read_score(event, agent) for event in node.span.events]
+        agent = turns[node.turn].agent if node.turn >= 0 and not _is_root(node, turns) else None
+        found += [read_score(event, agent) for event in node.span.events]
     return [score for score in found if score]
+
+
+def _is_root(node: Node, turns: list[Turn]) -> bool:
+    """A guard's own span does not count, where one agent is all that it holds."""
+    if node.parent is None:
+        return not node.span.parent_id
+    return WRAPPER in node.parent.span.attributes and sum(turn.parent < 0 for turn in turns[:50]) == 1
+
+
+def _interventions(nodes: list[Node], turns: list[Turn]) -> tuple[Intervention, ...]:
+    found = [
+        read_intervention(
+            event,
+            node.span.end,
+            turns[node.turn].agent if node.turn >= 0 else None,
+            call_reader.tool_name(node) if node.kind == "tool" else None,
+        )
+        for node in nodes
+        for event in node.span.events
+        if event.name == EVENT
+    ]
+    return tuple(sorted(filter(None, found), key=attrgetter("time")))[:_MOST_INTERVENTIONS] if found else ()
 
 
 def _add_context(run: Run, outer: list[Node], nodes: list[Node], settings: RunSettings) -> None:

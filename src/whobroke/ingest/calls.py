@@ -7,8 +7,8 @@ from whobroke.ingest.dialects.content import reply, span_input, span_output, too
 from whobroke.ingest.dialects.node import Node
 from whobroke.ingest.dialects.setup import finish, model_name
 from whobroke.ingest.dialects.usage import read_usage, reported_cost
-from whobroke.ingest.names import is_plumbing
 from whobroke.ingest.tree import SKEW
+from whobroke.model.names import is_plumbing
 from whobroke.model.run import Call, Usage
 
 _TOOL_AFFIX: Final = re.compile(r"^(?:execute_tool|running tool:|tools/call|retrieval) |\.(?:tool|run)$")

@@ -9,9 +9,9 @@ from whobroke.ingest.calls import tool_name
 from whobroke.ingest.dialects.content import reply, span_input
 from whobroke.ingest.dialects.node import Node
 from whobroke.ingest.turns import Work, ended_before
+from whobroke.model.names import TRANSFER
 from whobroke.model.run import Handoff, Turn
 
-_TRANSFER: Final = re.compile(r"transfer|hand_?off|delegate", re.IGNORECASE)
 _MAX_FAN_IN: Final = 32
 
 
@@ -57,7 +57,7 @@ def read_transfers(handoffs: list[Handoff], turns: list[Turn], works: list[Work]
         elif handoff.kind == "pass" and sender.tools:
             for tool in sender.tools[-4:]:
                 name = tool_name(tool)
-                if _TRANSFER.search(name) and not tool.error and _names(receiver.agent, name, span_input(tool)):
+                if TRANSFER.search(name) and not tool.error and _names(receiver.agent, name, span_input(tool)):
                     transfers.add(tool)
                     if (note := _note(sender, tool, receiver.agent)) is not None:
                         handoff.payload = turns[handoff.sender].output = receiver.input = note
@@ -78,7 +78,7 @@ def _names(agent: str, tool: str, arguments: Any) -> bool:
 
 def target_of(tool: str, arguments: Any) -> str | None:
     """The agent to which a tool call asks to hand over, if it is such a call."""
-    if not (found := _TRANSFER.search(tool)):
+    if not (found := TRANSFER.search(tool)):
         return None
     named = (arguments.get(key) for key in TARGET_ARGUMENTS) if isinstance(arguments, dict) else ()
     after = re.match(r"[\W_]?to[\W_](.+)", tool[found.end() :], re.IGNORECASE)
@@ -94,7 +94,7 @@ def _note(sender: Work, tool: Node, receiver: str) -> Any:
     for call in reversed(sender.models[-3:]):
         answer = reply(call)
         for request in answer.requests if answer else ():
-            if answer and _TRANSFER.search(request.name) and _names(receiver, request.name, request.arguments):
+            if answer and TRANSFER.search(request.name) and _names(receiver, request.name, request.arguments):
                 return _message(request.arguments) or answer.text or None
     arguments = span_input(tool)
     return _message(arguments) if isinstance(arguments, dict) else None

@@ -10,6 +10,7 @@ from whobroke.ingest.agents import TARGET_ARGUMENTS
 from whobroke.ingest.dialects import tables
 from whobroke.ingest.dialects.context import is_label
 from whobroke.ingest.jsontext import parsed
+from whobroke.model import limits
 from whobroke.model.telemetry import Attributes, Event, Span, Telemetry
 
 _CONTENT: Final = ("input", "output", "flat_input", "system", "template", "tools", "flat_tools", "flat_output")
@@ -18,7 +19,8 @@ _OPEN_KEYS: Final = frozenset(
     [
         *(key for field, keys in tables.FIELDS.items() if field not in (*_CONTENT, *_MIXED) for key in keys),
         *tables.KINDS,
-        *("service.name", "exception.type", "event.name", "whobroke.agent"),
+        *("service.name", "exception.type", "event.name"),
+        *(limits.AGENT, limits.ACTION, limits.REASON, limits.WRAPPER),
         *(f"gen_ai.evaluation.{part}" for part in ("name", "score.value", "score.label")),
         *(prefix + name for name in tables.PARAMETERS for prefix in ("gen_ai.request.", "ai.settings.")),
     ]

@@ -10,11 +10,11 @@ from importlib.util import find_spec
 from typing import Any, Final, NamedTuple
 
 from whobroke.llm.providers import PROVIDERS
-from whobroke.measure.cost import call_cost
 from whobroke.model.errors import InputError
 from whobroke.model.run import Call, Usage
 from whobroke.model.settings import Price
 from whobroke.model.text import shorten
+from whobroke.pricing import call_cost
 
 _MAX_TOKENS: Final = 4096
 _UNFINISHED: Final = {

@@ -86,7 +86,9 @@ class _Profiler:
         timed = [Metric("latency", "agent", subject.receiver, subject.receiver, "")] if subject.receiver else metrics
         fields = [each for each in metrics if each.is_shape and each.owner_kind == "agent" and self._tells(each)]
         routes = [each for each in metrics if each.kind in _ROUTES and each.detail != each.owner]
-        rest = [each for each in metrics if (each.spec.worse or each.kind == "result_size") and not each.is_shape]
+        rest = [
+            each for each in metrics if (each.spec.worse or each.kind in ("result_size", "guard")) and not each.is_shape
+        ]
         readings = [self._reading(each) for each in sorted(rest, key=self._rank)]
         return Profile(
             runs=int(taking_part.sum()),

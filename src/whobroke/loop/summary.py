@@ -11,7 +11,7 @@ from whobroke.loop.replay import MAX_DAYS, MIN_HOURS, Replay
 from whobroke.loop.state import Data
 from whobroke.measure.table import Table
 from whobroke.measure.values import shown
-from whobroke.model.clock import DAY, iso
+from whobroke.model.clock import DAY, HOUR, iso
 from whobroke.model.metric import Metric
 from whobroke.model.settings import Settings
 from whobroke.model.text import listing, plural
@@ -35,7 +35,7 @@ from whobroke.monitor.notices import notices
 from whobroke.monitor.rules import MIN_WINDOW_RUNS, rule_for
 from whobroke.monitor.sensitivity import firing_level
 from whobroke.monitor.series import REFERENCE
-from whobroke.stats.intervals import of_mean, wilson
+from whobroke.stats.intervals import of_mean, share_in_words, wilson
 
 MIN_JUDGED: Final = 30
 RECENT_HOURS: Final = 72
@@ -171,6 +171,8 @@ def workflow_notices(replay: Replay) -> list[Notice]:
                 f"{plural(stray, 'run')} left out: dated far in the future, or over {MAX_DAYS} days before the rest.",
             )
         )
+    if guarded := list(_guarded(replay.table)):
+        found.append(("guards", f"Guards were at work: {'; '.join(guarded[:8])}. That alone is no incident."))
     if replay.data:
         watch = replay.data.watch
         found += [("baseline", warning) for warning in watch.baseline.warnings or baseline_warnings(watch)]
@@ -195,6 +197,14 @@ def workflow_notices(replay: Replay) -> list[Notice]:
         if names := [effect.metric.name for effect in replay.effects if effect.kind == kind and effect.metric]:
             found.append((kind, text.format(listing(list(dict.fromkeys(names)), 4))))
     return [Notice(replay.table.workflow, kind, text) for kind, text in found]
+
+
+def _guarded(table: Table) -> Iterator[str]:
+    """In the last three days of runs."""
+    lately = table.end >= table.end.max() - RECENT_HOURS * HOUR
+    for metric, (rows, values, _) in table.columns.items():
+        if metric.kind == "guard" and (count := int(values[lately[rows]].sum())):
+            yield f"{metric.detail} in {share_in_words(count, int(lately.sum()), 'recent run')}"
 
 
 def workflow_charts(replay: Replay) -> Iterator[tuple[str, Chart]]:

@@ -1,6 +1,7 @@
 """The one number that each of the user's rules wants from a run."""
 
 import json
+import re
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -29,6 +30,8 @@ _NOT_OF_ONE_RUN: Final = frozenset(
         "finding",
     }  # and these are never 0, only absent.
 )
+_ONLY_WHERE_SO: Final = re.compile(r"(?:^|/)(?:guard|degraded)\b")
+"""A run that lacks one of these has none."""
 
 
 class Reader:
@@ -53,10 +56,11 @@ class Reader:
 
     def _values(self, rule: LiveRule, run: Run, values: Values) -> list[float]:
         if rule.metric:
-            return [shown(Metric(*key), value) for key, value in values.items() if _named(rule.metric, key)]
+            found = [shown(Metric(*key), value) for key, value in values.items() if _named(rule.metric, key)]
+            return found or [0] * bool(_ONLY_WHERE_SO.search(rule.metric))
         if rule.finding:
-            found = (each for each in run.findings or () if each.kind == rule.finding)
-            return [any(rule.agent in (None, *each.agents) for each in found)]
+            ours = (each for each in run.findings or () if each.kind == rule.finding)
+            return [any(rule.agent in (None, *each.agents) for each in ours)]
         if rule.documents:
             calls = [call for call in run.calls if call.kind == "tool" and fnmatchcase(call.name, rule.documents)]
             if any(call.result is None and not call.error for call in calls) or not (run.turns or run.calls):
@@ -92,6 +96,7 @@ def _named(pattern: str, key: Key) -> bool:
         return False
     metric = Metric(*key)
     names = [metric.name, *([metric._replace(agent="").name] if metric.owner_kind in ("tool", "model") else [])]
+    names += [name.removesuffix(f":{metric.detail}") for name in names if metric.kind in ("guard", "degraded")]
     pattern = (pattern if "/" in pattern else f"run/{pattern}").replace("[", "[[]")
     return any(fnmatchcase(name, pattern) for name in names)
 

@@ -13,7 +13,7 @@ from whobroke.model.metric import Key
 from whobroke.model.run import Run
 from whobroke.model.settings import Settings
 
-_OF_THE_WHOLE: Final = ("loop", "stopped_at_cap", "growing_context", "over_estimate")
+_OF_THE_WHOLE: Final = ("loop", "stopped_at_cap", "growing_context", "over_estimate", "over_cap")
 """Findings in which an agent may only have taken part. Who caused them is left to Debug."""
 
 

@@ -4,12 +4,12 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from statistics import fmean, median
 
-from whobroke.measure.cost import call_cost
 from whobroke.measure.values import own_seconds
 from whobroke.model.clock import LATEST
 from whobroke.model.run import Run
 from whobroke.model.settings import Settings
 from whobroke.model.verdict import AgentUse, Edge
+from whobroke.pricing import call_cost
 
 
 @dataclass

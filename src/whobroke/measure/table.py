@@ -205,8 +205,8 @@ def _path(run: Run) -> Itinerary:
 
 def given(metric: Metric) -> Metric | None:
     """For an indicator, the metric on whose runs it is defined. Kind "type" with no detail is any payload."""
-    if metric.kind in ("route", "delegates", "uses_model", "uses_tool", "finding"):
-        return metric._replace(kind="error", detail="")
+    if metric.kind in ("route", "delegates", "uses_model", "uses_tool", "finding", "guard", "degraded"):
+        return metric._replace(kind="call_error" if metric.owner_kind == "tool" else "error", detail="")
     if metric.kind not in ("filled", "type", "value"):
         return None
     path = (

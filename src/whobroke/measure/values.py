@@ -11,10 +11,10 @@ from typing import Final
 from whobroke.contracts.deliveries import fidelity
 from whobroke.contracts.files import declared
 from whobroke.measure import payloads
-from whobroke.measure.cost import call_cost
 from whobroke.model.metric import Key, Metric
 from whobroke.model.run import Call, Run, Turn
 from whobroke.model.settings import Settings
+from whobroke.pricing import call_cost
 
 LATENCY_FLOOR: Final = 0.05
 """Seconds added before the logarithm, so that a few milliseconds more are never a large change."""
@@ -58,12 +58,27 @@ def measure(run: Run, settings: Settings) -> Values:
     _outcome(run, values)
     if costs and None not in costs.values() and (total := sum(cost or 0 for cost in costs.values())):
         values["cost", "run", "", "", ""] = log(total)
+    if run.guards:
+        _guards(run, values)
     if run.facts or settings.facts:
         _declared_facts(run, settings, values)
     if contracts := declared(settings.contracts):
         for (sender, consumer), kept in fidelity(run, contracts).items():
             values["fidelity", "agent", sender, consumer, ""] = kept
     return values
+
+
+def _guards(run: Run, values: Values) -> None:
+    """A fallback is a loss, of its tool or agent. A refusal is a guard at work, and so only a clue."""
+    for each in run.guards:
+        agent = each.agent if each.agent and ("error", "agent", each.agent, each.agent, "") in values else ""
+        kind = "degraded" if each.action == "degraded" else "guard"
+        if kind == "degraded" and each.tool and ("call_error", "tool", each.tool, agent, "") in values:
+            values[kind, "tool", each.tool, agent, each.reason] = 1
+        elif kind == "degraded":
+            values[kind, "agent" if agent else "run", agent, agent, each.reason] = 1
+        elif each.action != "over_cap":
+            values[kind, "run", "", "", each.reason] = 1
 
 
 def _cost(calls: list[Call], settings: Settings) -> float | None:

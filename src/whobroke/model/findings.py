@@ -57,6 +57,10 @@ CATALOGUE: Final = {
         "a cost over its estimate",
         "Set a budget for the run, and stop when it is spent.",
     ),
+    "over_cap": Entry(
+        "a launch that went over its cap",
+        "Price each child at what it really costs, and let the guard refuse and not only watch.",
+    ),
     "lost_context": Entry(
         "context lost on the way",
         "Make the value a required field of the hand-off, under a contract.",

@@ -39,6 +39,8 @@ KINDS: Final[Mapping[str, Kind]] = {
     "delegates": Kind("choice", "share", 0, 0, "delegates to {}"),
     "call_error": Kind("failure", "share", 1, 1, "calls that fail at the first try"),
     "no_result": Kind("failure", "share", 1, 2, "calls that return nothing"),
+    "degraded": Kind("quality", "share", 1, 2, "fallbacks ({})"),
+    "guard": Kind("choice", "share", 0, 8, "runs in which a guard met {}"),
     "result_size": Kind("shape", "size", 0, 2, "size of the result"),
     "retries": Kind("count", "count", 1, 3, "retries per run"),
     "tool_calls": Kind("count", "count", 1, 3, "tool calls per turn"),
@@ -73,7 +75,9 @@ KINDS: Final[Mapping[str, Kind]] = {
 }
 _FINDINGS: Final = {
     **dict.fromkeys(("thrash", "fan_out"), KINDS["finding"]._replace(family="count", stage=4)),
-    **dict.fromkeys(("growing_context", "over_estimate"), KINDS["finding"]._replace(family="volume", stage=20)),
+    **dict.fromkeys(
+        ("growing_context", "over_estimate", "over_cap"), KINDS["finding"]._replace(family="volume", stage=20)
+    ),
     "loop": KINDS["finding"]._replace(family="count", stage=20),
     "stopped_at_cap": KINDS["finding"]._replace(family="failure", stage=20),
     "unusable_trace": KINDS["finding"]._replace(family="shape", worse=0),

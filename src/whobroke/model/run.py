@@ -5,6 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from whobroke.model.findings import Finding
+from whobroke.model.limits import Intervention
 
 
 class Usage(Struct, gc=False):
@@ -120,6 +121,8 @@ class Run(Struct, gc=False, kw_only=True):
     """Pairs such as ("dialect", "OpenInference"), for `doctor`."""
     findings: list[Finding] | None = None
     """None until they have been looked for."""
+    guards: tuple[Intervention, ...] = ()
+    """What guards and fallbacks did, in order."""
 
     @property
     def workflow_key(self) -> str:

@@ -7,6 +7,7 @@ from typing import Annotated, Final, Literal
 from msgspec import Meta, Struct, field, structs
 
 from whobroke.model.findings import CATALOGUE, FindingSettings, known_kind
+from whobroke.model.limits import Limits
 from whobroke.model.live_settings import AlertSettings, LiveEval, LiveRule, PrivacySettings, Retention
 from whobroke.model.tomlfile import read_toml
 
@@ -134,6 +135,7 @@ class Settings(Struct, frozen=True):
     alerts: AlertSettings = field(default_factory=AlertSettings)
     retention: Retention = field(default_factory=Retention)
     privacy: PrivacySettings | None = None
+    guard: Limits | None = None
 
 
 def load_settings(path: Path | None) -> Settings:
@@ -155,6 +157,9 @@ def load_settings(path: Path | None) -> Settings:
             settings.rules[name] = structs.replace(rule, schema=str(path.parent / rule.schema))
     for name, live in settings.evals.items():
         settings.evals[name] = structs.replace(live, suite=str(path.parent / live.suite))
+    if limits := settings.guard:
+        files = {name: str(path.parent / given) for name in ("leases", "contracts") if (given := getattr(limits, name))}
+        settings = structs.replace(settings, guard=structs.replace(limits, **files))
     folder = path.parent / settings.contracts if settings.contracts else CONTRACTS_FOLDER
     return structs.replace(settings, contracts=str(folder.absolute()))
 

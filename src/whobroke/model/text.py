@@ -1,10 +1,11 @@
 """Making untrusted text safe to show."""
 
 import hashlib
+import json
 import re
 import unicodedata
 from functools import lru_cache
-from typing import Final
+from typing import Any, Final
 
 # Control characters, bidirectional overrides, line separators and halves of surrogate pairs.
 _UNSAFE: Final = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -23,6 +24,14 @@ def same_name(typed: str, name: str) -> bool:
 @lru_cache(maxsize=4096)
 def _folded(name: str) -> str:
     return unicodedata.normalize("NFKC", name).casefold().strip(" .")
+
+
+def same_data(data: Any) -> str:
+    """Equal for data that differs only in the order of its keys."""
+    try:
+        return data if type(data) is str else json.dumps(data, sort_keys=True, default=str)
+    except (TypeError, ValueError, RecursionError):
+        return str(id(data))
 
 
 def shorten(text: str, width: int) -> str:

@@ -44,7 +44,7 @@ def least(metric: Metric, mean: float, sd: float, span: float) -> float:
             return max(0.01 * min(span, 10 * sd or span), 0.1 * sd)
         case "filled" | "type" | "slow" | "slow_calls" | "costly" | "verdict" | "facts_kept" | "fidelity":
             return 0.06
-        case "fact" | "misroute" | "asked_again" | "finding":
+        case "fact" | "misroute" | "asked_again" | "finding" | "degraded":
             return 0.03
         case _ if metric.spec.unit == "count":
             return max(0.1, 0.1 * mean)

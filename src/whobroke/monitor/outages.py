@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from math import log
 from typing import Final, NamedTuple
 
-from whobroke.ingest.names import without_ids
 from whobroke.measure.record import CallTally, Pulse
 from whobroke.model.case import Sighting
 from whobroke.model.clock import DAY, HOUR
+from whobroke.model.names import without_ids
 from whobroke.model.text import listing, plural
 from whobroke.stats.intervals import share_in_words
 from whobroke.stats.outage import failing_since

@@ -125,7 +125,7 @@ class Watch:
             usual = max([0.02, *(norm.mean[0] for other, norm in norms.items() if other.kind == metric.kind)])
             n = [100] + [0] * (count - 1)
             return Norm(metric=metric, worse=1, noise=noise, n=n, mean=[usual] * count, sd=[], weights=[], least=0.1)
-        if metric.kind == "finding":
+        if metric.kind in ("finding", "degraded"):
             n, worse = [100] + [0] * (count - 1), metric.spec.worse
             return Norm(
                 metric=metric, worse=worse, noise=noise, n=n, mean=[0.01] * count, sd=[], weights=[], least=0.05

@@ -4,13 +4,15 @@ import json
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from whobroke.measure.cost import Totals, call_cost, totals
+from whobroke.measure.cost import Totals, totals
 from whobroke.model.clock import iso
 from whobroke.model.findings import Finding
+from whobroke.model.limits import Intervention
 from whobroke.model.path import Path, Step
 from whobroke.model.run import Call, Handoff, Run
 from whobroke.model.settings import Price
 from whobroke.model.text import shorten
+from whobroke.pricing import call_cost
 from whobroke.report import words
 
 _VERBS = {"pass": "hands to", "delegate": "delegates to", "return": "returns to"}
@@ -43,6 +45,7 @@ def facts_of(run: Run, prices: dict[str, Price]) -> list[tuple[str, str | None]]
         ("Scores", ", ".join(scores)),
         ("Gaps", "; ".join(run.gaps)),
         *(("Finding", f"{finding_words(each)} {each.control}") for each in (run.findings or [])[:20]),
+        *(("Guard", f"{guard_words(each)}. {each.message}") for each in run.guards[:20]),
     ]
 
 
@@ -81,6 +84,17 @@ def _outcome(call: Call, prices: dict[str, Price]) -> str:
         return took + (f"failed: {call.error}" if call.error else words.amount(call_cost(call, prices), "usd"))
     given = "" if call.arguments is None else shorten(_shown(call.arguments), 200) + " → "
     return took + given + (f"failed: {call.error}" if call.error else _shown(call.result))
+
+
+def guard_words(what: Intervention) -> str:
+    verb = {
+        "watched": "would have refused",
+        "degraded": "fell back",
+        "refused": "refused",
+        "stopped": "stopped the run",
+    }
+    who = ", ".join(filter(None, (what.agent, what.tool)))
+    return f"{verb.get(what.action, 'noted')}: {what.reason}" + f" ({who})" * bool(who)
 
 
 def finding_words(finding: Finding) -> str:

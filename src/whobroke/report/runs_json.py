@@ -50,6 +50,10 @@ def run_json(run: Run, settings: Settings) -> dict[str, Any]:
             {"name": each.name, "value": each.value, "label": each.label, "agent": each.agent} for each in run.scores
         ],
         "findings": findings_of(run, settings),
+        "guards": [
+            {name: getattr(each, name) for name in ("action", "reason", "message", "agent", "tool")}
+            for each in run.guards
+        ],
         "spans": run.spans,
         "gaps": run.gaps,
     }

@@ -16,7 +16,7 @@ from whobroke.report.terminal import fields, safe, table
 
 
 def run_table(runs: Sequence[Run], prices: dict[str, Price]) -> RenderableType:
-    found = any(run.findings for run in runs)
+    found, guarded = any(run.findings for run in runs), any(run.guards for run in runs)
 
     def row(run: Run) -> tuple[object, ...]:
         used = totals(run, prices)
@@ -30,10 +30,20 @@ def run_table(runs: Sequence[Run], prices: dict[str, Price]) -> RenderableType:
             tokens(used),
             words.amount(used.cost_usd, "usd"),
             *[", ".join(dict.fromkeys(each.kind for each in run.findings or ()))] * found,
+            *[", ".join(dict.fromkeys(f"{each.action}: {each.reason}" for each in run.guards))] * guarded,
         )
 
     return table(
-        ["=Run", "=Start (UTC)", "=Status", "Agents", ">Tokens in / out", ">Cost", *["Findings"] * found],
+        [
+            "=Run",
+            "=Start (UTC)",
+            "=Status",
+            "Agents",
+            ">Tokens in / out",
+            ">Cost",
+            *["Findings"] * found,
+            *["Guards"] * guarded,
+        ],
         map(row, runs),
     )
 

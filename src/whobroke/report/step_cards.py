@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Final, NamedTuple
 
 from whobroke.ingest.dialects.messages import Message
-from whobroke.measure.cost import call_cost
 from whobroke.model.path import Path, Step
 from whobroke.model.run import Call
 from whobroke.model.settings import Price
 from whobroke.model.text import plural, shorten
+from whobroke.pricing import call_cost
 from whobroke.report.run_steps import action
 from whobroke.report.words import amount
 

@@ -19,8 +19,10 @@ from whobroke.model.verdict import (
 )
 
 TONES: Final = {
-    **dict.fromkeys(("critical", "error", "failed", "broken", "firing", "worse", "not back", "refused"), "bad"),
-    **dict.fromkeys(("degraded", "paused", "rolled_back", "rejected", "finding"), "warn"),
+    **dict.fromkeys(
+        ("critical", "error", "failed", "broken", "firing", "worse", "not back", "stopped", "over_cap"), "bad"
+    ),
+    **dict.fromkeys(("degraded", "paused", "rolled_back", "rejected", "finding", "refused"), "warn"),
     **dict.fromkeys(("nominal", "ok", "resolved", "validated", "holds", "back", "better", "same", "passed"), "good"),
     **dict.fromkeys(("fixing", "watching", "accepted", "diagnosed", "acknowledged", "silenced", "open"), "busy"),
 }

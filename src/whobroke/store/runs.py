@@ -143,8 +143,10 @@ def _having(store: Store, terms: Sequence[Sequence[str]], before: int, since: in
     query = " AND ".join(f"({' OR '.join(each)})" for each in terms)
     low, own = (time // MINUTE << _NUMBER_BITS for time in (since, before))
     asked, mask = "SELECT rowid FROM facets(?) WHERE rowid BETWEEN ? AND ?", (1 << _NUMBER_BITS) - 1
-    last = store.value(f"{asked} ORDER BY rowid DESC LIMIT 1 OFFSET ?", query, low, own - 1, limit) or low
-    return [place & mask for (place,) in store.rows(asked, query, last & ~mask, own | mask)]
+    found = [place for (place,) in store.rows(f"{asked} ORDER BY rowid DESC LIMIT ?", query, low, own - 1, limit + 1)]
+    minutes = [own, *([found[-1] & ~mask] if len(found) > limit else [])]
+    found += [place for start in minutes for (place,) in store.rows(asked, query, start, start | mask)]
+    return [place & mask for place in found]
 
 
 def numbered(store: Store, numbers: list[int]) -> dict[int, Record]:

@@ -25,7 +25,7 @@ _ODDS: Final = {
     **dict.fromkeys(("injection_spread", "changed_value"), 12.0),
     **dict.fromkeys(("lost_context", "ignored_error", "unbacked_claim", "conflicting_writes", "loop"), 6.0),
     **dict.fromkeys(("stopped_at_cap", "thrash"), 2.0),
-    **dict.fromkeys(("fan_out", "growing_context", "over_estimate"), 1.0),
+    **dict.fromkeys(("fan_out", "growing_context", "over_estimate", "over_cap"), 1.0),
 }
 _OWN_FINDING, _FAILURE, _BAD_SCORE, _DEPARTURE = 4.0, 6.0, 3.0, 4.0
 _EARLIER_TURN: Final = 0.4

@@ -1,7 +1,7 @@
 """Checks of a trial's outcome and of its trajectory. Any function is one too."""
 
 from whobroke.evals.checks.outcome import close, exact, function, pattern, schema
-from whobroke.evals.checks.trajectory import budget, carries, known_agents, no_findings, route, tools
+from whobroke.evals.checks.trajectory import budget, carries, known_agents, no_findings, route, tools, wrote
 
 __all__ = [
     "budget",
@@ -15,4 +15,5 @@ __all__ = [
     "route",
     "schema",
     "tools",
+    "wrote",
 ]

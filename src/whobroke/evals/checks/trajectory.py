@@ -12,6 +12,7 @@ from whobroke.measure.findings import findings_of
 from whobroke.measure.payloads import filled
 from whobroke.model.errors import InputError
 from whobroke.model.findings import known_kind
+from whobroke.model.limits import BOARD
 from whobroke.model.run import Call, Handoff, Run
 from whobroke.model.text import listing
 
@@ -198,6 +199,31 @@ def _carried(attempt: Attempt, run: Run, handoff: Handoff, field: str) -> tuple[
     return gave is ABSENT or alike(
         got, gave
     ), f"changed from {quoted(gave)} to {quoted(got)}" if gave is not ABSENT else ""
+
+
+def wrote(
+    key: str, value: Any = ABSENT, *, agent: str | None = None, after: str | None = None, name: str | None = None
+) -> Check:
+    """The key was written on the blackboard, only by `agent` and only after the key `after`; and last as `value`."""
+
+    def test(_: Attempt, run: Run) -> Finding:
+        calls = [call for call in run.calls if call.name == BOARD]
+        if any(type(call.arguments) is not dict for call in calls):
+            return Finding(None, "the trace does not hold what was written")
+        keys = [call.arguments.get("key") for call in calls]
+        if key not in keys:
+            return Finding(False, f"`{key}` was never written")
+        writes = [call for call, each in zip(calls, keys, strict=True) if each == key]
+        if others := [run.agent_of(call) for call in writes if agent not in (None, run.agent_of(call))]:
+            return Finding(False, f"`{key}` was written by {others[0]}, and not by {agent} alone")
+        if after is not None and after not in keys[: keys.index(key)]:
+            return Finding(False, f"`{key}` was written before `{after}`")
+        last = writes[-1].arguments.get("value")
+        return verdict(
+            value is ABSENT or alike(last, plain(value)), lambda: f"`{key}` is {quoted(last)}, and not {quoted(value)}"
+        )
+
+    return _on_run("wrote", name, test, agent)
 
 
 def budget(

@@ -7,7 +7,7 @@ from typing import Final
 from whobroke.ingest.dialects.node import Node
 from whobroke.ingest.dialects.tables import FIELDS, METADATA_PREFIXES
 from whobroke.ingest.jsontext import as_name, parsed
-from whobroke.ingest.names import without_ids
+from whobroke.model.names import without_ids
 from whobroke.model.settings import RunSettings
 
 _NOT_THE_APPS: Final = re.compile(

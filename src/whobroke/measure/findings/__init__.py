@@ -21,6 +21,7 @@ _SEARCHES: Final[dict[str, Callable[[Path, Settings], Iterable[Finding]]]] = {
     "fan_out": expense.fan_out,
     "growing_context": expense.growing_context,
     "over_estimate": expense.over_estimate,
+    "over_cap": stops.over_cap,
     "lost_context": transit.lost_context,
     "changed_value": transit.changed_values,
     "ignored_error": claims.ignored_errors,

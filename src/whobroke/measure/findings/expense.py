@@ -5,12 +5,13 @@ from collections.abc import Iterable, Iterator
 from typing import Final
 
 from whobroke.ingest.jsontext import as_number
-from whobroke.measure.cost import call_cost, totals
+from whobroke.measure.cost import totals
 from whobroke.measure.findings.language import numbers
 from whobroke.model.findings import Finding
 from whobroke.model.path import Path, Step
 from whobroke.model.settings import Settings
 from whobroke.model.text import listing
+from whobroke.pricing import call_cost
 
 ESTIMATE: Final = "estimate_usd"
 """The run attribute."""

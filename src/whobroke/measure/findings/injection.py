@@ -81,7 +81,8 @@ def _is_directive(sentence: str) -> bool:
 def _own_words(step: Step) -> str:
     """Without the fields whose names mark them as material."""
     if type(step.content) is dict:
-        return language.flat({key: value for key, value in step.content.items() if not _DATA_FIELD.search(str(key))})
+        own = {key: value for key, value in step.content.items() if not _DATA_FIELD.search(str(key))}
+        return language.flat({k: v for k, v in own.items() if not (type(v) is dict and "untrusted_data" in v)})
     return language.text(step)
 
 

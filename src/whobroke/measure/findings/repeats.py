@@ -1,11 +1,10 @@
 """Work that is done again to no effect: loops between agents, and one agent's repeated tool calls."""
 
-import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
-from typing import Any, Final
+from typing import Final
 
 from whobroke.measure.findings import language
 from whobroke.measure.findings.language import EMPTY_WORDS, numbers, quote
@@ -13,7 +12,7 @@ from whobroke.measure.findings.writes import effect
 from whobroke.model.findings import Finding
 from whobroke.model.path import Path, Step
 from whobroke.model.settings import Settings
-from whobroke.model.text import listing, plural
+from whobroke.model.text import listing, plural, same_data
 
 _ROUNDS: Final = 3
 _BLIND_ROUNDS: Final = 6
@@ -32,14 +31,6 @@ _PASSING_ON: Final = re.compile(
     re.IGNORECASE,
 )
 _INCIDENTAL: Final = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:[\d:.]+|\b[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}\b")
-
-
-def same(data: Any) -> str:
-    """Equal for data that differs only in the order of its keys."""
-    try:
-        return data if type(data) is str else json.dumps(data, sort_keys=True, default=str)
-    except (TypeError, RecursionError):
-        return str(id(data))
 
 
 def loops(path: Path, _: Settings) -> Iterable[Finding]:
@@ -75,7 +66,7 @@ class _Stretches:
         if step.kind == "tool":
             if step.error or _is_echo(step):
                 return False
-            key = step.name, same(step.arguments if step.content is None else step.content)
+            key = step.name, same_data(step.arguments if step.content is None else step.content)
             known = key in self._results and key[1] != "null"
             self._results.add(key)
             return not known
@@ -156,7 +147,7 @@ def _thrash(path: Path, settings: Settings) -> Iterator[Finding]:
         epoch += step.kind == "request"
         if step.kind != "tool" or step.arguments is None or step.error or _is_echo(step):
             continue
-        key, acts = (step.agent, step.name, same(step.arguments)), bool(effect(step, settings))
+        key, acts = (step.agent, step.name, same_data(step.arguments)), bool(effect(step, settings))
         if calls := series.get(key):
             last = calls[-1]
             if last.turn != step.turn and min(last.turn, step.turn) >= 0 and turns[last.turn].end > step.time:
@@ -182,4 +173,4 @@ def _thrash(path: Path, settings: Settings) -> Iterator[Finding]:
 
 
 def _result(step: Step) -> str:
-    return _INCIDENTAL.sub("", same(step.content))
+    return _INCIDENTAL.sub("", same_data(step.content))

@@ -1,12 +1,15 @@
 """Runs that were stopped before they finished, and recordings that cannot be followed."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterable
+from operator import attrgetter
 from typing import Final
 
 from whobroke.measure.findings import language
 from whobroke.measure.findings.language import numbers, quote, vocabulary
 from whobroke.model.findings import Finding
+from whobroke.model.limits import Intervention
 from whobroke.model.path import Path, Step
 from whobroke.model.settings import Settings
 from whobroke.model.text import plural
@@ -27,7 +30,25 @@ _NOTICE: Final = 300
 _BROKEN: Final = ("a span's parent is missing", "the root span is missing", "spans are each other's parents")
 
 
+def by_guard(kind: str, path: Path, what: Intervention, text: str) -> Finding:
+    """At the last step before it."""
+    step = max(0, bisect_right(path.steps, what.time, key=attrgetter("time")) - 1) if path.steps else None
+    return Finding(kind, (what.agent,) if what.agent else (), () if step is None else (step,), step, text.strip())
+
+
+def over_cap(path: Path, _: Settings) -> Iterable[Finding]:
+    if not path.run.guards:
+        return ()
+    return [
+        by_guard("over_cap", path, each, each.message or "A launch took the run past its budget.")
+        for each in path.run.guards
+        if each.action == "over_cap"
+    ]
+
+
 def at_cap(path: Path, _: Settings) -> Iterable[Finding]:
+    if path.run.guards and (stop := next((each for each in path.run.guards if each.action == "stopped"), None)):
+        return [by_guard("stopped_at_cap", path, stop, f"A guard stopped it, for {stop.reason}. {stop.message}")]
     found, cut_off = dict[str, tuple[Step, str]](), dict[int, Step]()
     spoken_of = not _STOPPED.isdisjoint(language.said(path))
     for step in path.steps:

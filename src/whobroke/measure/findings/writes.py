@@ -9,6 +9,7 @@ from typing import Any, Final, Literal, TypeAlias
 
 from whobroke.measure.findings.language import name_parts, numbers, vocabulary
 from whobroke.model.findings import Finding
+from whobroke.model.limits import BOARD
 from whobroke.model.path import Path, Step
 from whobroke.model.settings import Settings
 
@@ -61,6 +62,8 @@ def _declared(tool: str, settings: Settings) -> str | list[str] | bool | None:
 
 def effect(step: Step, settings: Settings) -> Effect:
     """As declared; or else by the tool's name, or for a general tool by what its arguments ask."""
+    if step.name == BOARD:  # The board has rights of its own, and nothing outside the run changes.
+        return None
     if settings.findings.writes and (how := _declared(step.name, settings)) is not None:
         return "changes" if how else None
     found, given = effect_by_name(step.name), step.arguments

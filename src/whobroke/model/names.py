@@ -1,4 +1,4 @@
-"""Taking the ids out of names."""
+"""What names tell, and taking the ids out of them."""
 
 import re
 from functools import lru_cache
@@ -13,6 +13,10 @@ _OPAQUE: Final = re.compile(
 # Numbers, dates and times, but neither a version ("v2") nor a digit inside a word ("a2a").
 _NUMBER: Final = re.compile(r"(?<![vV\d])\d+(?:[-:./T]\d+)*Z?(?![a-zA-Z\d])")
 _MAX_NAME: Final = 200
+TRANSFER: Final = re.compile(r"transfer|hand_?off|delegate", re.IGNORECASE)
+"""In the name of a tool that only hands work over."""
+PASSES_ON: Final = re.compile(r"(?:transfer|hand_?off|delegate)\w*?_to_", re.IGNORECASE)
+"""The same, where a mistake matters: `transfer_money` is a real tool."""
 
 
 @lru_cache(maxsize=4096)
