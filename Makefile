@@ -9,6 +9,7 @@ demo: .venv/.installed
 	@echo "To run these, first: . $(BIN)/activate"
 
 test: .venv/.developing
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 browser: .venv/.developing

@@ -139,6 +139,12 @@ def test_a_stopped_run_spends_no_more_and_its_block_ends_quietly():
     )
 
 
+def test_refusals_now_and_then_do_not_stop_a_long_run():
+    with Guard(edges=[]).run() as run:
+        for _ in range(20):
+            assert [reason_of(run.check), reason_of(run.check), reason_of(run.handoff, "a", "b")][:2] == ["ok", "ok"]
+
+
 def test_real_clients_are_charged_what_they_used(scripted_model):
     options, asked = {"base_url": scripted_model.url, "api_key": "none"}, {"model": "gpt-4o-mini", "messages": []}
     with Guard(budget_tokens=2200, budget_usd=1).run() as run:

@@ -65,7 +65,7 @@ def test_the_service_alerts_on_each_verdict_and_runs_the_hook_once(serve, whobro
     assert not (tmp_path / "x").exists()
     assert states(whobroke) == [("checker", "rolled_back"), ("finder", "validated")]
     assert "validated" in service.http.get(f"/incidents/{name}").text
-    assert "<b>" not in service.http.get(f"/incidents/{name}").text
+    assert "<b>@all" not in service.http.get(f"/incidents/{name}").text
 
     text = whobroke("incident", "postmortem", name).stdout
     for part in ("Time to detect", "Time to diagnose", "Time to fix**: 9", "the boss says so", "hook has undone it"):

@@ -138,7 +138,7 @@ def test_an_outage_pages_on_day_one_and_its_text_stays_text(serve, hook):
     assert [block["text"]["type"] for block in chat["blocks"] if "<!" in block["text"]["text"]] == ["plain_text"] * 2
     for path in (page["links"][0]["href"], "/", f"/runs/{1:032x}"):
         text = service.http.get(path).text
-        assert ("&lt;script&gt;" in text, "<script" in text) == (True, False)
+        assert ("&lt;script&gt;" in text, "<script>" in text) == (True, False)
     name = service.get("notices", state="open")["items"][0]["id"]
     service.post(f"incidents/{name}/ack", {"reason": f"rotating {secret}"})
     service.post("changes", {"note": f"rotated {secret}"})

@@ -48,7 +48,7 @@ def begin(run: GuardedRun, agent: str, senders: Sequence[str] | None = None, *, 
 
 
 def think(run: GuardedRun, agent: str | None, ticket: Hashable = None) -> None:
-    """Before an agent's model call. By then it has heard back from its delegates, so its next hand-off is a new round."""
+    """Before a model call. The agent has heard back from its delegates, so its next hand-off is a new round."""
     with run.ledger.lock:
         run.spending.admit(agent, ticket)
         run.traffic.heard_back(agent or "")

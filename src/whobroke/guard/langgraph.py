@@ -32,6 +32,8 @@ class _Scope:
     is_named: bool = False
     step: int | None = None
     begun: bool = False
+    caller: str | None = None
+    """For a tool call, its agent."""
     workers: dict[int, dict[str, None]] = field(default_factory=dict)
     """In a graph, the agents that worked in each step."""
     model: str | None = None
@@ -143,7 +145,7 @@ class GuardCallbacks(BaseCallbackHandler):
         if scope := self._open(run_id, parent_run_id):
             try:
                 with scope.run.ledger.lock:
-                    agent = _caller(scope)
+                    agent = scope.caller = _caller(scope)
                 scope.run.tool(serialized.get("name", ""), input_str if inputs is None else inputs, agent=agent)
             except Refused:
                 del self._scopes[run_id]
@@ -157,15 +159,14 @@ def _begun(call: _Scope) -> str | None:
     if turn is None or not turn.agent or turn.begun:
         return turn.agent if turn else None
     around = scopes[scopes.index(turn) :]
-    caller = next((each for each in around if each.begun), None)
-    nodes = [each for each in (around[: around.index(caller)] if caller else around) if each.step is not None]
-    earlier = next(filter(None, (each.before() for each in nodes)), None)
-    begin(
-        call.run,
-        turn.agent,
-        earlier or ([caller.agent or ""] if caller else None),
-        by_tool=bool(caller and not earlier),
-    )
+    within = next((each for each in around if each.begun or each.caller), None)
+    inner = around[: around.index(within)] if within else around
+    nodes = [each for each in inner if each.step is not None and not (each.outer and each.outer.begun)]
+    if earlier := next(filter(None, (each.before() for each in nodes)), None):
+        begin(call.run, turn.agent, earlier)
+    else:
+        callers = [within.caller or within.agent or ""] if within else None
+        begin(call.run, turn.agent, callers, by_tool=bool(within))
     turn.begun = True
     for node in nodes:
         if node.outer:

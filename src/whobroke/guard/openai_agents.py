@@ -13,6 +13,7 @@ from agents import (
     ToolGuardrailFunctionOutput,
     ToolInputGuardrail,
     ToolInputGuardrailData,
+    get_current_trace,
 )
 from agents.models import get_default_model
 
@@ -59,7 +60,7 @@ class GuardHooks(RunHooks[Any]):
 
     async def on_agent_start(self, context: Any, agent: Agent[Any]) -> None:
         if run := run_of(self._given):
-            callers = list(run.calling.values())[::-1]
+            callers = [name for name, within in run.calling.values() if within is get_current_trace()][::-1]
             with only_refusals(_Refused):
                 begin(run, agent.name, callers or None, by_tool=bool(callers))
 
@@ -91,7 +92,7 @@ class GuardHooks(RunHooks[Any]):
             if tell_the_agent not in (getattr(tool, "tool_input_guardrails", None) or ()):
                 with only_refusals(_Refused):
                     run.tool(tool.name, _arguments(context), agent=agent.name)
-            run.calling[id(context)] = agent.name
+            run.calling[id(context)] = agent.name, get_current_trace()
 
     async def on_tool_end(self, context: RunContextWrapper[Any], agent: Agent[Any], tool: Tool, result: object) -> None:
         if run := run_of(self._given):

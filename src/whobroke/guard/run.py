@@ -41,8 +41,8 @@ class GuardedRun:
         self.traffic, self.spending = Traffic(guard, self.ledger), Spending(guard, self.ledger, clock)
         self.finished: dict[str, None] = {}
         """The agents that a framework has run to their end, the latest last."""
-        self.calling: dict[int, str] = {}
-        """The agents that wait for a tool, where a framework does not say who has called an agent."""
+        self.calling: dict[int, tuple[str, object]] = {}
+        """Who waits for a tool, and in which invocation, where a framework does not say who has called an agent."""
         self.dropped_keys = 0
         self._board: Board | None = None
         self._token: Token[GuardedRun | None] | None = None

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from whobroke.guard.guard import Guard
 
 MOST_TRIES: Final = 5
-"""Model calls that may each follow a refusal. Past it, the agents are taken to be stuck on what they may not do."""
+"""Model calls in a row that may each follow a refusal. Past it, the agents are taken to be stuck on what they may not do."""
 _launch: Final[ContextVar["Launch | None"]] = ContextVar("whobroke_launch", default=None)
 _log: Final = logging.getLogger("whobroke")
 
@@ -82,11 +82,10 @@ class Spending:
                     ledger.refuse(
                         "over_budget", "The calls under way will use up the rest of this run's budget.", agent
                     )
-            if ledger.just_refused:
-                ledger.just_refused, self._tries = False, self._tries + 1
-                if self._tries > MOST_TRIES and not ledger.watch_only:
-                    message = f"This run has gone on after {MOST_TRIES} refusals and met another, so it is stopped."
-                    ledger.refuse("kept_trying", message, agent, ends_run=True)
+            ledger.just_refused, self._tries = False, (self._tries + 1) * ledger.just_refused
+            if self._tries > MOST_TRIES and not ledger.watch_only:
+                message = f"Each of the last {self._tries} model calls has led to a refusal, so this run is stopped."
+                ledger.refuse("kept_trying", message, agent, ends_run=True)
             if ticket is not None:
                 self._under_way.add(ticket)
 

@@ -88,7 +88,7 @@ MIGRATIONS: Final = (
     -- Runs by what they have in them: see `measure/facets.py`. A row's id is the run's minute and then its number, so
     -- that matches come in order of time.
     ALTER TABLE runs ADD COLUMN terms TEXT;
-    CREATE VIRTUAL TABLE facets USING fts5 (terms, content = '', columnsize = 0, detail = none, tokenize = ascii);
+    CREATE VIRTUAL TABLE facets USING fts5 (terms, content = '', detail = none, tokenize = ascii);
     CREATE TRIGGER run_added AFTER INSERT ON runs BEGIN
         INSERT INTO facets (rowid, terms) VALUES (new.start / 60000000000 << 35 | new.number, new.terms);
     END;
