@@ -19,6 +19,7 @@ from whobroke.cli.guards import guard
 from whobroke.cli.hypotheses import hypothesis
 from whobroke.cli.look import doctor, runs
 from whobroke.cli.replay import replay
+from whobroke.cli.review import review
 from whobroke.cli.serve import alert, mcp, serve
 from whobroke.cli.store import import_, store_group
 from whobroke.model.errors import InputError
@@ -39,6 +40,7 @@ from whobroke.model.text import printable
         contract,
         replay,
         guard,
+        review,
         change,
         eval_group,
         serve,

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from whobroke.guard.guard import Guard
 
 MOST_TRIES: Final = 5
-"""Model calls in a row that may each follow a refusal. Past it, the agents are taken to be stuck on what they may not do."""
+"""Model calls in a row that may each follow a refusal. Past it, the agents are taken to be stuck."""
 _launch: Final[ContextVar["Launch | None"]] = ContextVar("whobroke_launch", default=None)
 _log: Final = logging.getLogger("whobroke")
 

@@ -35,7 +35,7 @@ def describe(payload: Any, values: dict[Key, float], kind: str, owner: str, agen
             return
     if form is bool or (form is str and len(payload) <= 24 and payload.count(" ") < 2):
         shown = str(payload).lower()
-        if kind == "agent" and owner == agent and (bad := _unfavourable(path, shown)) is not None:
+        if kind == "agent" and owner == agent and (bad := unfavourable(path, shown)) is not None:
             values["verdict", kind, owner, agent, path or "answer"] = bad
         else:
             values["value", kind, owner, agent, f"{path}={shown}"] = 1
@@ -60,7 +60,7 @@ def field_name(name: object) -> str:
 
 
 @lru_cache(maxsize=4096)
-def _unfavourable(path: str, value: str) -> float | None:
+def unfavourable(path: str, value: str) -> float | None:
     """Whether the field is the system's own verdict, by its name and value; and if so, whether it is bad."""
     name = path.rpartition(".")[2]
     if value in ("true", "false", "yes", "no"):

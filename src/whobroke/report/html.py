@@ -1,4 +1,4 @@
-"""The report of `check` as HTML that loads nothing and runs no script. The service's pages share its parts."""
+"""Reports as HTML that loads nothing and runs no script. The service's pages share their parts."""
 
 import re
 from collections.abc import Callable
@@ -9,13 +9,18 @@ from markupsafe import Markup, escape
 
 from whobroke.model.text import listing, plural, printable, shorten
 from whobroke.model.verdict import Report
-from whobroke.report import words
+from whobroke.report import blocks, review_text, words
 from whobroke.report.check_text import headline
 from whobroke.report.drawing import graph, plots
+from whobroke.review.result import Review
 
 
 def render(report: Report) -> str:
     return environment().get_template("report.html").render(report=report)
+
+
+def render_review(review: Review) -> str:
+    return environment().get_template("review.html").render(review=review)
 
 
 def environment(*packages: str, link: Callable[..., str] = lambda *_, **__: "") -> jinja2.Environment:
@@ -30,6 +35,7 @@ def environment(*packages: str, link: Callable[..., str] = lambda *_, **__: "") 
     )
     made.globals |= {"words": words, "graphs": graph, "plots": plots, "link": link}
     made.globals |= {"plural": plural, "listing": listing, "headline": headline}
+    made.globals |= {"filled": blocks.filled, "review_text": review_text}
     made.filters |= {"code": _code, "lines": _lines, "shorten": shorten}
     return made
 

@@ -22,8 +22,10 @@ TONES: Final = {
     **dict.fromkeys(
         ("critical", "error", "failed", "broken", "firing", "worse", "not back", "stopped", "over_cap"), "bad"
     ),
-    **dict.fromkeys(("degraded", "paused", "rolled_back", "rejected", "finding", "refused"), "warn"),
-    **dict.fromkeys(("nominal", "ok", "resolved", "validated", "holds", "back", "better", "same", "passed"), "good"),
+    **dict.fromkeys(("degraded", "paused", "rolled_back", "rejected", "finding", "refused", "overbuilt"), "warn"),
+    **dict.fromkeys(
+        ("nominal", "ok", "resolved", "validated", "holds", "back", "better", "same", "passed", "lean"), "good"
+    ),
     **dict.fromkeys(("fixing", "watching", "accepted", "diagnosed", "acknowledged", "silenced", "open"), "busy"),
 }
 SIGNS: Final = {"bad": "✕", "warn": "▲", "good": "✓", "busy": "●", "unknown": "○"}

@@ -7,6 +7,7 @@ from typing import Final, NamedTuple
 from whobroke.model.text import shorten
 from whobroke.model.verdict import IncidentReport, WorkflowReport
 from whobroke.report.drawing.layers import Layers, Link
+from whobroke.review.result import WorkflowReview
 
 _MOST_AGENTS: Final = 60
 _MOST_EDGES: Final = 90
@@ -69,6 +70,21 @@ def views(workflow: WorkflowReport, incidents: Sequence[IncidentReport], *, path
             places = {each.where for each in incident.evidence}
             callers = [agent for agent in health if f"{cause.component} (in {agent})" in places]
             traffic |= {(cause.component, agent): 0.0 for agent in callers or incident.victims or list(health)[:1]}
+    return _views(health, traffic, path_only=path_only, thin_for_phones=bool(incidents))
+
+
+def of_review(review: WorkflowReview) -> list[View]:
+    health = dict.fromkeys((each.agent for each in review.agents), Health("", ""))
+    for step in (each for each in review.design.steps if each.action in ("drop", "merge")):
+        health[step.agents[0]] = Health("degraded", f"▲ {step.action}")
+    return _views(
+        health, {(e.sender, e.receiver): e.per_run for e in review.edges}, path_only=False, thin_for_phones=False
+    )
+
+
+def _views(
+    health: dict[str, Health], traffic: dict[Link, float], *, path_only: bool, thin_for_phones: bool
+) -> list[View]:
     traffic = {link: per_run for link, per_run in traffic.items() if link[0] != link[1] and set(link) <= health.keys()}
     culprits, victims = ({name for name in health if health[name].role == role} for role in ("culprit", "victim"))
     between = _reached(culprits, traffic) & _reached(victims, [link[::-1] for link in traffic])
@@ -91,7 +107,7 @@ def views(workflow: WorkflowReport, incidents: Sequence[IncidentReport], *, path
         return []
     whole = drafts(around if path_only and len(health) > _SHOWN_WHOLE else health)
     narrow = best(whole, "narrow")
-    return [best(whole, "wide"), best(drafts(around), "narrow") if narrow.overflow and incidents else narrow]
+    return [best(whole, "wide"), best(drafts(around), "narrow") if narrow.overflow and thin_for_phones else narrow]
 
 
 def _health(workflow: WorkflowReport, incidents: Sequence[IncidentReport], only_theirs: bool) -> dict[str, Health]:

@@ -16,15 +16,19 @@ from whobroke.loop.stored import StoredSelection
 from whobroke.model.profile import Profile, Subject
 from whobroke.model.run import Run
 from whobroke.model.text import same_name
+from whobroke.review.reviewing import review
+from whobroke.review.sample import sample
 from whobroke.server.pages.fields import Fields
 from whobroke.server.pages.links import address
 from whobroke.server.pages.overview import milestones
 from whobroke.server.pages.runs import rows_of
 from whobroke.server.pages.site import Site
-from whobroke.store import ledger, profiles
+from whobroke.store import ledger, profiles, traces
 
 _LATEST: Final = 5
 CONTRACT_RUNS: Final = 200
+REVIEW_RUNS: Final = 300
+_REVIEW_BYTES: Final = 64 * 2**20
 
 
 @dataclass
@@ -34,6 +38,7 @@ class ComponentPages:
     @property
     def routes(self) -> list[Route]:
         views = {"/workflow": self._workflow, "/component": self._component, "/handoff": self._handoff}
+        views["/review"] = self._review
         return [self.site.get(path, view, self.site.facts("judged_at")) for path, view in views.items()]
 
     def _workflow(self, request: Request, query: Fields) -> Response:
@@ -66,6 +71,18 @@ class ComponentPages:
         search = Search(query.exact("workflow"), agents=subject[1:])
         values = self._values(search.workflow, subject, search)
         return self.site.show(request, "handoff.html", contract=self._contract(subject, search), **values)
+
+    def _review(self, request: Request, query: Fields) -> Response:
+        """Of the latest runs, as many as can be read again in a few seconds."""
+        site, latest, room = self.site, list[str](), _REVIEW_BYTES
+        ids = [run.id for run in Search(query.exact("workflow")).page(site.store, None, REVIEW_RUNS).runs]
+        for trace in sorted(traces.named(site.store, ids), reverse=True):
+            latest += [trace.id] * (not latest or (room := room - trace.bytes - 500 * trace.spans) > 0)
+        for found in sample(StoredSelection((), site.settings, store=site.store, only=latest).source(), site.settings):
+            return site.show(request, "architecture.html", review=review(found, site.settings))
+        raise NotFoundError(
+            "page", "no run of this workflow has an agent or a call", "The overview lists the workflows."
+        )
 
     def _values(self, workflow: str, subject: Subject, search: Search) -> dict[str, Any]:
         store, report = self.site.store, self.site.answers.verdict()

@@ -19,7 +19,6 @@ from whobroke.model.clock import iso
 from whobroke.model.errors import InputError
 from whobroke.model.settings import Settings
 from whobroke.model.text import short_id
-from whobroke.report import blocks
 from whobroke.report.drawing import timeline
 from whobroke.report.html import environment
 from whobroke.server.access import Access
@@ -66,7 +65,7 @@ class Site:
         self._templates = environment("whobroke.server.pages", link=link)
         self._templates.globals |= {"percent": percent, "likely": range_in_words}
         self._templates.tests["starting"] = str.startswith
-        self._templates.globals |= {"address": address, "iso": iso, "timeline": timeline, "filled": blocks.filled}
+        self._templates.globals |= {"address": address, "iso": iso, "timeline": timeline}
 
     @property
     def store(self) -> Store:

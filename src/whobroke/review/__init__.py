@@ -1,0 +1,1 @@
+"""An architecture review, from the traces alone."""
