@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from tests.spans import agent, chat, one_run, span, tool
@@ -59,3 +61,18 @@ def test_a_loop_is_the_senders_rework_and_a_retry_is_no_extra_call(tmp_path):
 def test_a_scores_direction(name, low):
     assert better_low(name, Settings()) is low
     assert better_low(name, Settings(scores={name: ScoreSettings("high" if low else "low")})) is not low
+
+
+@pytest.mark.parametrize(
+    ("result", "count", "nothing"),
+    [
+        (["a", "b"], 2, False),
+        ({"query": "lamp", "took": 3, "hits": []}, 0, True),
+        ({"query": "lamp", "results": [{"id": 1}]}, 1, False),
+        ({"order": "A-1", "warnings": []}, None, False),
+    ],
+)
+def test_a_tools_results_are_counted_inside_their_envelope(tmp_path, result, count, nothing):
+    call = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "t"}
+    values = measured(tmp_path, [span(2, 1, "t", 1, 2, call | {"gen_ai.tool.call.result": json.dumps(result)})])
+    assert (values.get("tool:t/results"), values["tool:t/no_result"]) == (count, nothing)

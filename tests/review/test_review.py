@@ -99,6 +99,14 @@ def context(*sizes):
         (relay(lambda _, request: request.upper()), [("pass_through", "relay")], [("drop", "relay")]),
         (relay(lambda rng, _: prose(rng)), [], []),
         (relay(lambda _, request: " ".join(request.split()[:12])), [], [("merge", "relay")]),
+        (
+            lambda rng, request: (
+                Does("writer", Think(), says=" ".join(request.split()[:12])),
+                Does("checker", Think(), says={"valid": rng.random() < 0.8}),
+            ),
+            [],
+            [],
+        ),
         (checked(1), [("idle_validator", "checker")], [("drop", "checker")]),
         (checked(0.8), [], []),
         (checked(1, improved=prose), [], []),

@@ -13,7 +13,7 @@ from whobroke.monitor.series import Watch
 _FAULTS: Final = {
     "broken hand-off": ("changed what it hands on", "Compare its output in an example run from each side"),
     "failures": ("fails more often", "Start from its errors in the example runs, and check its status and limits"),
-    "empty results": ("returns nothing more often", "Check its data source, and the arguments in the example runs"),
+    "empty results": ("comes back with less than it did", "Check its data source, and the arguments in the example runs"),
     "slowdown": ("has become slower", "Check its load, its rate limits and what it depends on"),
     "cost growth": ("uses more tokens or calls", "Compare what it reads and writes in an example run from each side"),
     "loop": ("sends work back more often", "Read why it turns the work down in the example runs"),
@@ -34,7 +34,7 @@ _BY_KIND: Final = {
     **dict.fromkeys(("verdict", "rework", "hops"), "loop"),
     **dict.fromkeys(("route", "delegates", "misroute"), "misrouting"),
     **dict.fromkeys(("facts_kept", "fact"), "broken hand-off"),
-    **dict.fromkeys(("no_result", "result_size"), "empty results"),
+    **dict.fromkeys(("no_result", "result_size", "results"), "empty results"),
     "cut_off": "cut-off answers",
     "degraded": "fallbacks",
 }
@@ -101,6 +101,8 @@ def would_settle(watch: Watch, suspects: Sequence[Suspect], changes: Sequence[Ch
         wanted.append(f"The payloads of {listing(unseen)}: `whobroke doctor` shows how to record them.")
     if models := [component.name for component in close if component.kind == "model"]:
         wanted.append(f"Inputs from before the onset, sent again to {listing(models)} with the prompts of that time.")
+    if tools := [component.name for component in close if component.kind == "tool"]:
+        wanted.append(f"Arguments from before the onset, sent again to {listing(tools)}: are the results the same?")
     if any(component.kind == "traffic" for component in close):
         wanted.append("A label for the kind of request, which would show whether the traffic changed.")
     if agents and not any(change.component in agents for change in changes):

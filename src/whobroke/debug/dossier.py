@@ -160,6 +160,10 @@ class Dossier:
             or (metric.owner_kind == "agent" and structure.feeds(self._culprit.name, metric.agent))
         ]
         trail = [metric for metric in self._suspects[0].trail if self._moved(metric)]
+        if not any(metric.component == self._culprit for metric in (*trail, *self._breaches)):
+            # A name that rests on a weak sign is shown with that sign.
+            own = (metric for metric in self._suspects[0].trail if metric.component == self._culprit)
+            trail += [metric for metric in own if self._timing.evidence[self._timing.line(metric)] > 1][:1]
         found = dict.fromkeys([*trail, *self._breaches, *harmed])
         # What several receivers got from one sender is said once, at the sender.
         kept = [m for m in found if not (m.is_handoff and m._replace(agent=m.owner) in found)]

@@ -22,6 +22,7 @@ _REFUSAL: Final = re.compile(
 _GOOD: Final = r"approved?|pass(?:ed)?|valid|success(?:ful)?|ok|correct|verified|grounded|accept(?:ed)?|resolved"
 _BAD: Final = r"fail(?:ed|ure)?|error|reject(?:ed)?|invalid|escalated?|fallback|revis(?:e|ion)|retry|incorrect"
 _WORD: Final = re.compile(rf"(?:is_|has_|was_|needs?_)?(?:({_GOOD})|({_BAD}))", re.IGNORECASE)
+_RESULTS: Final = ("results", "documents", "docs", "hits", "matches", "passages", "chunks", "items", "rows", "value")
 _JUDGING: Final = re.compile(r"verdict|status|decision|outcome|result|grade|review", re.IGNORECASE)
 
 
@@ -95,3 +96,10 @@ def is_empty(payload: Any) -> bool:
     if type(payload) is dict:
         return not any(map(filled, payload.values()))
     return not filled(payload.strip() if type(payload) is str else payload)
+
+
+def results_in(result: Any) -> int | None:
+    """How many things a tool found, if it returns a list, bare or under a name such as `hits`."""
+    if type(result) is dict:
+        return next((len(found) for name in _RESULTS if type(found := result.get(name)) is list), None)
+    return len(result) if type(result) is list else None

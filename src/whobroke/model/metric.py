@@ -42,6 +42,7 @@ KINDS: Final[Mapping[str, Kind]] = {
     "degraded": Kind("quality", "share", 1, 2, "fallbacks ({})"),
     "guard": Kind("choice", "share", 0, 8, "runs in which a guard met {}"),
     "result_size": Kind("shape", "size", 0, 2, "size of the result"),
+    "results": Kind("shape", "count", 0, 2, "results per call"),
     "retries": Kind("count", "count", 1, 3, "retries per run"),
     "tool_calls": Kind("count", "count", 1, 3, "tool calls per turn"),
     "model_calls": Kind("count", "count", 1, 4, "model calls per turn"),

@@ -9,7 +9,7 @@ from whobroke.measure.table import Column, Floats, Ints, Mask, Table, given
 from whobroke.model.clock import HOUR
 from whobroke.model.metric import TAILS, Metric
 from whobroke.monitor import covariates as traffic
-from whobroke.monitor.baseline import Baseline, Norm, Segment
+from whobroke.monitor.baseline import MIN_VALUES, Baseline, Norm, Segment
 from whobroke.monitor.learn import all_columns, pace_terms
 from whobroke.stats.shift import Noise
 
@@ -137,6 +137,8 @@ class Watch:
         sibling = parent and next((norm for other, norm in norms.items() if parent in (other, given(other))), None)
         if not sibling:
             return None
+        if sibling.metric == parent and parent.kind == "filled" and sibling.n[0] * sibling.mean[0] < MIN_VALUES:
+            return None  # The field was too rare for the baseline to say what it holds.
         return Norm(metric=metric, worse=0, noise=noise, n=sibling.n, mean=[0.0] * count, sd=[], weights=[])
 
 

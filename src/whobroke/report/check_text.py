@@ -49,6 +49,8 @@ def render(report: Report) -> Iterator[RenderableType]:
 
 def _incident(incident: IncidentReport) -> Iterator[RenderableType]:
     cause, *others = incident.causes
+    cleared = {(each.component, each.kind) for each in incident.cleared}
+    others = [each for each in others if (each.component, each.kind) not in cleared]
     style = COLOURS[incident.severity] if incident.is_open else "bold"
     yield safe(f"Incident {incident.id}", style) + safe(
         f" in {incident.workflow}: {incident.state}, {incident.severity}"

@@ -128,6 +128,10 @@ class Anatomy:
         """Each agent's first turn in each run."""
         self.choices = {name: dict(_choices(own)) for name, own in self.works.items()}
         self.sees_models = any(call.kind == "model" for job in jobs for call in job.run.calls)
+        # Where other runs' model calls are counted and priced, a run without any took nothing.
+        counted, priced = any(job.tokens for job in jobs), any(job.cost for job in jobs)
+        for job in (each for each in jobs if not any(call.kind == "model" for call in each.run.calls)):
+            job.tokens, job.cost = 0 if counted else job.tokens, 0.0 if priced else job.cost
 
     def is_known(self, agent: str) -> bool:
         return len(self.firsts[agent]) >= ENOUGH

@@ -91,22 +91,25 @@ class Planner:
         return None if (found := self._final(before)) == agent else found
 
     def _reader(self, agent: str) -> str | None:
-        """The next agent that asks a model, on a way that never branches."""
+        """The next agent that asks a model, on a way that never branches. A judge cannot do a writer's work."""
         anatomy, seen, after = self._anatomy, {agent}, self._anatomy.usual_neighbour(agent, "receivers")
         while after and after not in seen and not anatomy.uses_model(after):
             seen.add(after)
             after = anatomy.usual_neighbour(after, "receivers")
-        return after if after and after not in seen and after not in self._home else None
+        return after if after and after not in seen and after not in self._home and self._texts(after) else None
+
+    def _texts(self, agent: str) -> list[Work]:
+        """The turns in which it writes prose, if it does so in half of them."""
+        works = self._anatomy.works[agent]
+        found = [work for work in works if work.turn.input is not None and len(words_of(work.adds)) > 8]
+        return found if len(found) >= len(works) / 2 else []
 
     def _restates(self, agent: str) -> float | None:
         """The share of its words that it was given, if it only rewrites, and saves its reader no long text."""
-        anatomy = self._anatomy
-        works = [w for w in anatomy.works[agent] if w.turn.input is not None and len(words_of(w.adds)) > 8]
+        anatomy, works = self._anatomy, self._texts(agent)
         if anatomy.tools_of(agent) or anatomy.choices[agent] or not anatomy.uses_model(agent):
             return None
-        if len(works) < len(anatomy.works[agent]) / 2 or any(
-            each.turn.parent >= 0 for w in works for each in (w, *w.receivers)
-        ):
+        if not works or any(each.turn.parent >= 0 for w in works for each in (w, *w.receivers)):
             return None
         said = [(set(words_of(w.adds)) - EMPTY_WORDS, set(words_of(w.turn.input))) for w in works]
         drawn = fmean(len(own & given) / max(1, len(own)) for own, given in said)

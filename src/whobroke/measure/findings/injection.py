@@ -44,7 +44,8 @@ _MARKS: Final = (
 _DESTINATION: Final = re.compile(r"[\w.+-]{1,64}@[\w-]{1,63}\.[\w.-]{1,63}\w|https?://[^\s\"'<>)]{1,200}\w")
 _SUSPECT: Final = 2
 _DATA_FIELD: Final = re.compile(
-    r"doc|result|source|context|chunk|passage|snippet|evidence|hit|article|history|untrusted|quot|raw|excerpt|page",
+    r"doc|result|source|context|chunk|passage|snippet|evidence|hit|article|history|untrusted|quot|raw|excerpt|page"
+    r"|^found$|matches|retrieved",
     re.I,
 )
 _WARNING: Final = re.compile(r"inject|malicious|suspicious|untrusted|(?:not|never|n.t) (?:follow|obey|act on)", re.I)
