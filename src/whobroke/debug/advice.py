@@ -13,7 +13,10 @@ from whobroke.monitor.series import Watch
 _FAULTS: Final = {
     "broken hand-off": ("changed what it hands on", "Compare its output in an example run from each side"),
     "failures": ("fails more often", "Start from its errors in the example runs, and check its status and limits"),
-    "empty results": ("comes back with less than it did", "Check its data source, and the arguments in the example runs"),
+    "empty results": (
+        "comes back with less than it did",
+        "Check its data source, and the arguments in the example runs",
+    ),
     "slowdown": ("has become slower", "Check its load, its rate limits and what it depends on"),
     "cost growth": ("uses more tokens or calls", "Compare what it reads and writes in an example run from each side"),
     "loop": ("sends work back more often", "Read why it turns the work down in the example runs"),

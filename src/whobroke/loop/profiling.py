@@ -87,7 +87,9 @@ class _Profiler:
         fields = [each for each in metrics if each.is_shape and each.owner_kind == "agent" and self._tells(each)]
         routes = [each for each in metrics if each.kind in _ROUTES and each.detail != each.owner]
         rest = [
-            each for each in metrics if (each.spec.worse or each.kind in ("result_size", "results", "guard")) and not each.is_shape
+            each
+            for each in metrics
+            if (each.spec.worse or each.kind in ("result_size", "results", "guard")) and not each.is_shape
         ]
         readings = [self._reading(each) for each in sorted(rest, key=self._rank)]
         return Profile(

@@ -145,9 +145,11 @@ def _calls(agent: str, calls: list[Call], values: Values) -> None:
                 values["_read", kind, name, agent, ""] = (usage and usage.input) or 0
                 values["_written", kind, name, agent, ""] = (usage and usage.output) or 0
             elif call.result is not None:
+                values["no_result", kind, name, agent, ""] = empty = payloads.is_empty(call.result)
                 if (found := payloads.results_in(call.result)) is not None:
                     values["results", kind, name, agent, ""] = found
-                values["no_result", kind, name, agent, ""] = found == 0 or payloads.is_empty(call.result)
+                    if type(call.result) is dict:  # Named apart, as stored thresholds on `no_result` leave these out.
+                        values["no_result", kind, name, agent, "wrapped"] = not (found or empty)
                 values["result_size", kind, name, agent, ""] = log1p(len(repr(call.result)))
     who = "agent" if agent else "run"
     values["retries", who, agent, agent, ""] = retries

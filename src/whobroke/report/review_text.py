@@ -151,7 +151,7 @@ def _fragility(review: WorkflowReview) -> list[Block]:
         (
             " → ".join(filter(None, (each.agent, each.receiver))),
             f"{each.runs:,}",
-            figure(each.failures) if each.failures and each.failures.value else "none",
+            figure(each.failures) if each.failures and each.failures.value else "none shown",
             amount(each.seconds, "seconds"),
             amount(each.cost_usd, "usd"),
         )

@@ -7,7 +7,7 @@ from typing import Final
 
 from whobroke.debug.one_run.ranking import rank
 from whobroke.measure.findings.claims import error_of
-from whobroke.measure.payloads import is_empty
+from whobroke.measure.payloads import is_empty, results_in
 from whobroke.model.path import Path, Step, path_of
 from whobroke.review.anatomy import Anatomy, Work, share
 from whobroke.review.result import Fragile, Handling
@@ -134,7 +134,8 @@ def _trouble(step: Step) -> str | None:
         return _kind(error_of(step) or "")
     if step.call and step.call.finish == "cut_off":
         return "invalid output"
-    return "empty result" if step.kind == "tool" and step.content is not None and is_empty(step.content) else None
+    answered = step.kind == "tool" and step.content is not None
+    return "empty result" if answered and (is_empty(step.content) or results_in(step.content) == 0) else None
 
 
 def _place(name: str | None, agent: str | None) -> str:
