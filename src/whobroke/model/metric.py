@@ -161,6 +161,8 @@ class Metric(NamedTuple):
         if self.kind in ("type", "value"):
             path, _, what = self.detail.partition("=")
             return f"{_field(path)} is {what}"
+        if self.kind == "no_result" and self.detail:
+            return "replies with no results in them"
         if self.kind == "finding":
             entry = CATALOGUE.get(self.detail)
             return self.spec.words.format(entry.words if entry else f"the finding `{self.detail}`")
