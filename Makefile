@@ -10,7 +10,7 @@ demo: .venv/.installed
 
 test: .venv/.developing
 	$(BIN)/python -m compileall -q src
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 browser: .venv/.developing
 	$(BIN)/playwright install chromium
