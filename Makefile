@@ -41,3 +41,9 @@ $(BIN)/python:
 .venv/.developing: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable '.[all,dev]'
 	@touch $@ .venv/.installed
+
+# Each peer is over 800 MB, and has pins of its own.
+.peers/%/.installed: tests/peers/%.txt
+	$(PYTHON) -m venv .peers/$*
+	.peers/$*/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
+	@touch $@

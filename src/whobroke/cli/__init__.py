@@ -18,6 +18,7 @@ from whobroke.cli.fixes import fix
 from whobroke.cli.guards import guard
 from whobroke.cli.hypotheses import hypothesis
 from whobroke.cli.look import doctor, runs
+from whobroke.cli.pull import pull
 from whobroke.cli.replay import replay
 from whobroke.cli.review import review
 from whobroke.cli.serve import alert, mcp, serve
@@ -45,6 +46,7 @@ from whobroke.model.text import printable
         eval_group,
         serve,
         import_,
+        pull,
         store_group,
         alert,
         mcp,

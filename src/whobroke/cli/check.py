@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from whobroke.cli.options import BaselineChoice, chooses_baseline, json_option, reads_runs
+from whobroke.cli.options import BaselineChoice, chooses_baseline, json_option, reads_runs, store_of
 from whobroke.cli.output import show
 
 if TYPE_CHECKING:
@@ -50,6 +50,7 @@ def check(
     On a whole store, it also brings incidents up to date and sends alerts, unless the service is running.
     """
     from whobroke.loop.check import all_metrics, build_report, fails_gate, replay_all
+    from whobroke.loop.linking import add_links
     from whobroke.monitor.rules import refuse_unmatched
 
     if store := choice.whole_store(selection):
@@ -63,6 +64,7 @@ def check(
         histories, plan = choice.load(selection)
         replays = replay_all(histories, selection.settings, plan, selection.progress)
         report = build_report(histories, replays, plan, selection.reading.skipped, charts=html is not None)
+        add_links(report, selection.settings.trace_url, store_of(selection))
     refuse_unmatched(list(patterns), all_metrics(histories), "--metric")
     selection.progress("", 0, 0)
     print_report(report, html, as_json)

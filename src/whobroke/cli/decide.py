@@ -106,7 +106,7 @@ def _decide(store: "Store", settings: "Settings", reason: str, act: "Callable[[D
 
     reason = Redactor(settings.privacy or PrivacySettings()).text(reason)
     with store.writing():
-        return act(Desk(store, settings.alerts, {}), reason, time.time_ns())
+        return act(Desk(store, settings.alerts, {}, settings.trace_url), reason, time.time_ns())
 
 
 @incident.command()

@@ -42,7 +42,7 @@ def show(parts: "Iterable[RenderableType]") -> None:
     screen = console()
     with screen.capture() as captured:
         for part in parts:
-            screen.print(part)
+            screen.print(part, crop=False)
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 

@@ -33,9 +33,11 @@ PORT = click.IntRange(0, 65535)
     help="A folder of eval results and replays to show.  [default: .whobroke/evals and whobroke-replays]",
 )
 @click.option("--baseline-until", type=time_argument, metavar="TIME", help="With FILES: as for `check`.")
+@click.option("--pull", "pulled", multiple=True, metavar="SOURCE", help="Keep pulling from it, as from all [sources].")
 @config_option
 @decisions_option
 def serve(
+    pulled: tuple[str, ...],
     files: tuple[Path, ...],
     evals: tuple[Path, ...],
     baseline_until: int | None,
@@ -55,15 +57,15 @@ def serve(
     from whobroke.server.showing_files import show_files
     from whobroke.store.database import store_path
 
-    if files and (store or grpc or grpc_port is not None):
-        raise click.UsageError("FILES are only shown, so they go with no --store or --grpc. See `whobroke import`.")
+    if files and (store or pulled or grpc or grpc_port is not None):
+        raise click.UsageError("FILES are only shown, so take no --store, --pull or --grpc. See `whobroke import`.")
     if baseline_until and not files:
         raise click.UsageError("--baseline-until goes with FILES. For a store, run `whobroke baseline`.")
     for stop in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises the signal again once it has shut down.
         signal.signal(stop, lambda *_: sys.exit(0))
     grpc_port = 4317 if grpc and grpc_port is None else grpc_port
     options = service.Options(store_path(store), host, port, grpc_port, list(allowed), no_token, decisions)
-    options.evals, options.files = evals or options.evals, files
+    options.evals, options.files, options.pulled = evals or options.evals, files, pulled
     if files:
         show_files(options, load_settings(config), baseline_until, progress_bar(), warn_of_skipped)
     else:

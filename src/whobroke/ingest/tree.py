@@ -1,13 +1,13 @@
 """From one run's telemetry to a tree of nodes, noting what is missing or impossible."""
 
-from collections import defaultdict
 from operator import attrgetter
 from typing import Final
 
+from whobroke.ingest.copies import merged
 from whobroke.ingest.dialects.failures import read_failure
 from whobroke.ingest.dialects.node import Node, read_span
 from whobroke.model.clock import LATEST
-from whobroke.model.telemetry import Event, Remark, Span, Telemetry
+from whobroke.model.telemetry import Event, Span, Telemetry
 
 SKEW: Final = 20_000_000
 """Nanoseconds by which clocks, and exports that round to milliseconds, may disagree without remark."""
@@ -16,7 +16,7 @@ _in_order: Final = attrgetter("start", "end", "span_id", "trace_id")
 
 def build_tree(items: list[Telemetry], gaps: set[str]) -> tuple[list[Node], list[Event]]:
     """The nodes, each parent before its children and siblings by start; and events that belong to no span."""
-    spans, loose = _merged(items)
+    spans, loose = merged(items)
     children: dict[str, list[Span]] = {}  # The latest first.
     tops = []
     ordered = sorted(spans.values(), key=_in_order, reverse=True)
@@ -68,36 +68,3 @@ def _descend(tops: list[Span], children: dict[str, list[Span]], gaps: set[str]) 
         if below := children.pop(span.trace_id + span.span_id, None):
             stack.append((below, node, shift))
     return nodes
-
-
-def _merged(items: list[Telemetry]) -> tuple[dict[str, Span], list[Event]]:
-    """The spans, each once and with its remarks, by trace id and span id joined."""
-    spans: dict[str, Span] = {}
-    remarks: list[Remark] = []
-    for item in items:
-        if isinstance(item, Remark):
-            remarks.append(item)
-        elif (known := spans.setdefault(item.trace_id + item.span_id, item)) is not item:
-            spans[item.trace_id + item.span_id] = _joined(known, item)
-    loose: list[Event] = []
-    if remarks:
-        added: defaultdict[str, list[Event]] = defaultdict(list)
-        for remark in {repr(remark): remark for remark in remarks}.values():
-            added[remark.trace_id + remark.span_id].append(remark.event)
-        for key, events in sorted(added.items()):
-            events.sort(key=attrgetter("time"))
-            if span := spans.get(key):
-                span.events = [*span.events, *(event for event in events if event not in span.events)]
-            else:
-                loose += events
-    return spans, loose
-
-
-def _joined(one: Span, other: Span) -> Span:
-    """A span sent twice, or in halves. The more finished copy wins, whichever came first."""
-    lesser, span = sorted((one, other), key=lambda each: (each.end, len(each.attributes), len(each.events)))
-    span.attributes = lesser.attributes | span.attributes
-    span.name, span.parent_id = span.name or lesser.name, span.parent_id or lesser.parent_id
-    span.error = lesser.error if span.error is None else span.error
-    span.events = span.events or lesser.events
-    return span

@@ -9,6 +9,7 @@ from typing import Final
 from msgspec.structs import replace
 
 from whobroke.loop import cases
+from whobroke.loop.linking import links_to
 from whobroke.model.case import CLOSING, Alert, Case, CaseKind, Entry, Happening, Sighting
 from whobroke.model.clock import LATEST, iso, parse_duration
 from whobroke.model.errors import InputError
@@ -30,6 +31,7 @@ class Desk:
     store: Store
     settings: AlertSettings
     routes: Mapping[str, Destination]
+    trace_url: str | None = None
 
     def file(self, case: Case, entries: list[Entry], now: int, report: Report | None = None) -> None:
         case, event, more = cases.announce(case, now, self.settings.escalate_after_hours)
@@ -112,6 +114,7 @@ class Desk:
             evidence=tidy([*why, *seen.evidence * ongoing]),
             next_step=tidy([seen.next_step])[0] if seen.next_step and ongoing else None,
             runs=tidy(seen.runs[:3]),
+            run_links=links_to(seen.runs[:3], self.trace_url, self.store),
             link=f"{address.rstrip('/')}/incidents/{case.id}" if address else None,
         )
 

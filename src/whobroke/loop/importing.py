@@ -9,11 +9,12 @@ from msgspec import Struct
 
 from whobroke.ingest.files import Progress, Reading, read_telemetry
 from whobroke.ingest.formats.logs import evaluation
+from whobroke.ingest.formats.reader import is_export
 from whobroke.ingest.formats.source import Source
 from whobroke.ingest.scorefile import ScoreFile
 from whobroke.loop.decisions import read_decisions
 from whobroke.loop.intake import Intake
-from whobroke.loop.measuring import Measurer
+from whobroke.loop.measuring import measure_all
 from whobroke.loop.stored import StoredSelection
 from whobroke.model.errors import InputError, Skipped
 from whobroke.model.settings import Settings
@@ -43,12 +44,9 @@ def import_files(
     progress: Progress,
 ) -> Imported:
     """Traces go first, so that scores find their runs. After an error, what was read stays, and may be sent again."""
-    intake, measurer, done = (
-        Intake(store, settings.privacy),
-        Measurer(store, settings),
-        Imported(skipped=reading.skipped),
-    )
-    tables = [ScoreFile(path) for path in (*scores, *(each for each in files if each.suffix.lower() in _TABLES))]
+    intake, done = Intake(store, settings.privacy), Imported(skipped=reading.skipped)
+    sheets = [path for path in files if path.suffix.lower() in _TABLES and not is_export(path)]
+    tables = [ScoreFile(path) for path in (*scores, *sheets)]
     lists = [path for path in files if path.suffix.lower() == ".toml"]
     if missing := [path for path in lists if not path.exists()]:
         raise InputError(missing[0], "cannot be read: No such file or directory", "Check the path.")
@@ -62,7 +60,7 @@ def import_files(
             reading.skipped.add("import", "log records name neither a trace nor a model response")
             reading.skipped.count += added.unplaced - 1
 
-    if traces := [path for path in files if path.suffix.lower() not in (*_TABLES, ".toml")]:
+    if traces := [path for path in files if path not in (*sheets, *lists)]:
         for batch in _batches(read_telemetry(traces, reading, progress)):
             take(batch)
     if tables:
@@ -75,10 +73,7 @@ def import_files(
     for each in decided:
         done.decisions += (new := intake.decide(each))
         done.already_there += len(list(each)) - new
-    with store.in_charge() as in_charge:
-        if in_charge:
-            measurer.adopt(time.time_ns())
-            measurer.finish(time.time_ns(), progress)
+    measure_all(store, settings, progress)
     return done
 
 

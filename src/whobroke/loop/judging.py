@@ -18,6 +18,7 @@ from whobroke.loop.check import Plan, build_report, replay_all
 from whobroke.loop.decisions import read_decisions
 from whobroke.loop.desk import Desk
 from whobroke.loop.histories import Histories, History, gather, gather_records
+from whobroke.loop.linking import add_links
 from whobroke.loop.profiling import profiles_of
 from whobroke.loop.replay import MAX_DAYS, Replay
 from whobroke.loop.stored import StoredSelection
@@ -91,6 +92,7 @@ def judge(
     replays = replay_all(histories, settings, plan, progress)
     report = build_report(histories, replays, plan, Skipped(), charts=True)
     _keep_old_verdicts(store, report)
+    add_links(report, settings.trace_url, store)
     for incident in report.incidents:
         incident.changes += _moved_gauges(store, incident)
     return Judgement(report, histories, replays, revision, decided, set(pinned))

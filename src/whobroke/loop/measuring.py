@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import time
 from importlib.metadata import version
 from typing import Final
 
@@ -26,6 +27,15 @@ _log: Final = logging.getLogger("whobroke")
 def look_back(settings: Settings) -> int:
     """How far back the rules read."""
     return max([DAY, *(rule.window_minutes * MINUTE for rule in settings.rules.values() if not rule.gauge)])
+
+
+def measure_all(store: Store, settings: Settings, progress: Progress = lambda *_: None) -> None:
+    """Unless a service has the store, and will do so."""
+    with store.in_charge() as in_charge:
+        if in_charge:
+            measurer = Measurer(store, settings)
+            measurer.adopt(time.time_ns())
+            measurer.finish(time.time_ns(), progress)
 
 
 class Measurer:

@@ -23,7 +23,7 @@ from whobroke.store.database import Store
 
 
 def desk_of(store: Store, settings: Settings) -> Desk:
-    return Desk(store, settings.alerts, destinations(settings.alerts, os.environ))
+    return Desk(store, settings.alerts, destinations(settings.alerts, os.environ), settings.trace_url)
 
 
 def tick(desk: Desk, settings: Settings, decisions: Path, progress: Progress = lambda *_: None) -> judging.Judgement:

@@ -5,6 +5,7 @@ from typing import Final
 import msgspec
 
 from whobroke.loop.desk import Desk
+from whobroke.loop.following import sources_behind
 from whobroke.loop.measuring import look_back
 from whobroke.model.case import RuleState, Sighting
 from whobroke.model.clock import MINUTE, iso
@@ -21,6 +22,7 @@ from whobroke.store.database import Store
 MAX_RUNS: Final = 20_000
 _SKEW: Final = 5 * MINUTE
 _WORKFLOWS: Final = 500
+_KINDS: Final = ("outage", "rule", "broken_rule", "traffic_stopped", "undeliverable", "source_behind")
 
 
 def watch(desk: Desk, settings: Settings, now: int, listening: int = 0) -> None:
@@ -33,7 +35,8 @@ def watch(desk: Desk, settings: Settings, now: int, listening: int = 0) -> None:
         gauges, since = reported.latest_gauges(store, now + _SKEW), store.fact("rules_since") or 0
         ongoing = [case.seen for case in ledger.open_cases(store, ["outage", "traffic_stopped"])]
         stopped = {each.key: each for each in ongoing if each.kind == "traffic_stopped"}
-        seen = []
+        seen = sources_behind(store, now)
+        listening = now if seen else listening
         for name in runs.workflows(store, _WORKFLOWS):
             for last, live in runs.endings(store, name, now + _SKEW, 1):
                 if name in stopped and last <= stopped[name].since:
@@ -50,7 +53,7 @@ def watch(desk: Desk, settings: Settings, now: int, listening: int = 0) -> None:
     unknown = [outcome.state.name for outcome in outcomes if outcome.state.state in ("waiting", "broken")]
     with store.writing():
         seen += undeliverable(store, desk.routes, now)
-        desk.reconcile(["outage", "rule", "broken_rule", "traffic_stopped", "undeliverable"], seen, now, unknown)
+        desk.reconcile(_KINDS, seen, now, unknown)
         desk.remind(now)
         store.note("rule_states", pack([outcome.state for outcome in outcomes]))
         store.note("watched_at", now)
@@ -62,7 +65,7 @@ def rule_states(store: Store) -> list[RuleState]:
 
 def live_notices(store: Store, now: int) -> list[Notice]:
     """What a report of a store says beyond a report of the same runs in a file."""
-    shown = ("outage", "rule", "traffic_stopped", "tick_failed", "undeliverable", "broken_suite")
+    shown = ("outage", "rule", "traffic_stopped", "tick_failed", "undeliverable", "broken_suite", "source_behind")
     notices = [
         Notice("", case.seen.kind, f"{_in_brief(case.seen)} (id {case.id})")
         for case in ledger.open_cases(store)

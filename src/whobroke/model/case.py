@@ -17,6 +17,7 @@ CaseKind: TypeAlias = Literal[
     "tick_failed",
     "undeliverable",
     "broken_suite",
+    "source_behind",
 ]
 Happening: TypeAlias = Literal[
     "opened",
@@ -115,6 +116,7 @@ class Alert(Struct, kw_only=True):
     runs: list[str]
     link: str | None
     fix: str | None = None
+    run_links: dict[str, str] = {}
 
 
 class RuleState(Struct):

@@ -1,6 +1,8 @@
 """Times. Inside whobroke a time is a whole number of nanoseconds since 1970, in UTC."""
 
 import re
+import time as system_clock
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Final
@@ -73,6 +75,26 @@ def parse_duration(text: str) -> int:
     if not found:
         raise ValueError(f"{text!r:.60} is not a length of time. Write 30m, 4h or 2d.")
     return int(float(found[1]) * {"s": SECOND, "m": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}[found[2][0]])
+
+
+def time_or_age(given: str) -> int:
+    """As `time_argument`, or a length of time that counts back from now."""
+    for read in (lambda text: max(1, system_clock.time_ns() - parse_duration(text)), time_argument):
+        with suppress(ValueError):
+            return read(given)
+    raise ValueError(f"{given!r:.60} is not a time. Write 14d, 36h, 2030-01-31 or 2030-01-31T14:00Z.")
+
+
+def retry_pause(retry_after: str, now: int) -> int:
+    """What a Retry-After header asks for, in seconds or as a date, but an hour at most."""
+    from email.utils import parsedate_to_datetime
+
+    try:
+        if re.fullmatch(r"\d{1,12}(?:\.\d+)?", retry_after):
+            return min(int(float(retry_after) * SECOND), HOUR)
+        return max(0, min(from_datetime(parsedate_to_datetime(retry_after)) - now, HOUR))
+    except ValueError:
+        return 0
 
 
 def decision_time(end_of_runs: int | None, clock: int) -> int:

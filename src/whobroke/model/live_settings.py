@@ -4,6 +4,7 @@ from typing import Annotated, Final, Literal
 
 from msgspec import Meta, Struct
 
+from whobroke.model.clock import time_or_age
 from whobroke.model.verdict import Severity
 
 Service = Literal["slack", "pagerduty", "webhook", "apprise"]
@@ -78,6 +79,26 @@ class LiveEval(Struct, frozen=True):
     share: Annotated[float, Meta(gt=0, le=1)] = 0.1
     max_usd_per_day: Annotated[float, Meta(gt=0, le=1e9)] | None = None
     where: dict[str, str | bool | int] = {}
+
+
+class SourceSettings(Struct, frozen=True):
+    """Somewhere to pull from. The service follows each."""
+
+    tool: Text
+    project: Text | None = None
+    since: Text | None = None
+    service: Text | None = None
+    environment: Text | None = None
+    every: Annotated[float, Meta(ge=1, le=600)] = 60.0
+    """Seconds."""
+
+    def __post_init__(self) -> None:
+        if self.since:
+            time_or_age(self.since)
+
+    @property
+    def start(self) -> int | None:
+        return time_or_age(self.since) if self.since else None
 
 
 class Route(Struct, frozen=True):

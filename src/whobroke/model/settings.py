@@ -8,7 +8,7 @@ from msgspec import Meta, Struct, field, structs
 
 from whobroke.model.findings import CATALOGUE, FindingSettings, known_kind
 from whobroke.model.limits import Limits
-from whobroke.model.live_settings import AlertSettings, LiveEval, LiveRule, PrivacySettings, Retention
+from whobroke.model.live_settings import AlertSettings, LiveEval, LiveRule, PrivacySettings, Retention, SourceSettings
 from whobroke.model.tomlfile import read_toml
 
 SETTINGS_FILE: Final = Path("whobroke.toml")
@@ -136,6 +136,8 @@ class Settings(Struct, frozen=True):
     retention: Retention = field(default_factory=Retention)
     privacy: PrivacySettings | None = None
     guard: Limits | None = None
+    sources: dict[str, SourceSettings] = {}
+    trace_url: Annotated[str, Meta(pattern=r"^https?://[^\s{}/]+/[^\s<>|]*\{trace_id\}[^\s<>|]*$")] | None = None
 
 
 def load_settings(path: Path | None) -> Settings:

@@ -181,6 +181,8 @@ class IncidentReport(Struct, kw_only=True):
     fixes: list[FixReport] = []
     replays: list[ReplaySeen] = []
     hypotheses: list[HypothesisSeen] = []
+    example_links: dict[str, str] = {}
+    """For example runs, their traces in another tool."""
 
     @property
     def is_open(self) -> bool:

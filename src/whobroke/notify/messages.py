@@ -23,13 +23,18 @@ def details(alert: Alert) -> list[str]:
     return [*alert.evidence, *step, f"whobroke {alert.incident}{where}"]
 
 
+def links(alert: Alert) -> list[tuple[str, str]]:
+    """Each address with its text. None comes from a trace."""
+    examples = [(address, f"Example run {number}") for number, address in enumerate(alert.run_links.values(), 1)]
+    return [(alert.link, "Open in whobroke"), *examples] if alert.link else examples
+
+
 def slack(alert: Alert) -> dict[str, Any]:
     def section(text: str) -> dict[str, Any]:
         return {"type": "section", "text": {"type": "plain_text", "text": shorten(text, 3000), "emoji": False}}
 
     blocks = [section(headline(alert)), section("\n".join(details(alert)))]
-    if alert.link:
-        link = f"<{_escaped(alert.link)}|Open in whobroke>"
+    if link := "  ".join(f"<{_escaped(address)}|{text}>" for address, text in links(alert)):
         blocks.append({"type": "section", "text": {"type": "mrkdwn", "text": link, "verbatim": True}})
     return {"text": _escaped(headline(alert)), "mrkdwn": False, "unfurl_links": False, "blocks": blocks}
 
@@ -49,7 +54,7 @@ def pagerduty(alert: Alert, key: str) -> dict[str, Any]:
             **({"component": alert.components[0]} if alert.components else {}),
             "custom_details": {"evidence": details(alert), "confidence": alert.confidence, "runs": alert.runs},
         }
-        event["links"] = [{"href": alert.link, "text": "Open in whobroke"}] if alert.link else []
+        event["links"] = [{"href": address, "text": text} for address, text in links(alert)]
     return event
 
 

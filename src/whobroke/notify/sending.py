@@ -1,19 +1,17 @@
 """One attempt to deliver one alert, and what each service's answer means."""
 
 import logging
-from email.utils import parsedate_to_datetime
 from typing import Final, NamedTuple
 
 import httpx2
 import msgspec
 
 from whobroke.model.case import Alert
-from whobroke.model.clock import SECOND, from_datetime
+from whobroke.model.clock import SECOND, retry_pause
 from whobroke.notify import messages
 from whobroke.notify.routes import Destination
 
 _TIMEOUT: Final = 10
-_LONGEST_PAUSE: Final = 3600 * SECOND
 # These log the address, which is the secret.
 logging.getLogger("httpx2").disabled = logging.getLogger("apprise").disabled = True
 
@@ -54,19 +52,7 @@ def request(
         return Failure(f"no answer ({type(error).__name__})")
     if 200 <= status < 300:
         return None
-    return Failure(f"HTTP {status}", status < 500 and status not in (408, 429), _pause(asked, now))
-
-
-def _pause(retry_after: str, now: int) -> int:
-    try:
-        pause = (
-            int(retry_after) * SECOND
-            if retry_after.isdigit()
-            else from_datetime(parsedate_to_datetime(retry_after)) - now
-        )
-    except ValueError:
-        return 0
-    return max(0, min(pause, _LONGEST_PAUSE))
+    return Failure(f"HTTP {status}", status < 500 and status not in (408, 429), retry_pause(asked, now))
 
 
 def _by_apprise(alert: Alert, urls: str) -> Failure | None:
@@ -75,6 +61,6 @@ def _by_apprise(alert: Alert, urls: str) -> Failure | None:
     services = apprise.Apprise()
     if not services.add(urls):
         return Failure("Apprise does not understand the address", final=True)
-    body = "\n".join([*map(messages.inert, messages.details(alert)), alert.link or ""]).strip()
+    body = "\n".join([*map(messages.inert, messages.details(alert)), *dict(messages.links(alert))]).strip()
     sent = services.notify(body, messages.inert(messages.headline(alert)), body_format=apprise.NotifyFormat.TEXT)
     return None if sent else Failure("Apprise could not deliver it")

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Final
 
 from rich.console import RenderableType
+from rich.segment import Segment, Segments
 from rich.text import Text
 
 from whobroke.model.text import listing, plural
@@ -94,6 +95,14 @@ def _incident(incident: IncidentReport) -> Iterator[RenderableType]:
             ("Next step", safe(incident.next_step, "bold", 2000)),
         ]
     )
+    yield from _links(incident)
+
+
+def _links(incident: IncidentReport) -> Iterator[RenderableType]:
+    """Each on a line that is never wrapped, so that it can be clicked."""
+    for side, title in (("before", "A run before"), ("after", "A run since")):
+        if link := next(filter(None, map(incident.example_links.get, incident.examples[side])), None):
+            yield Segments([Segment(f"  {title:<14} {safe(link, width=2000).plain}\n")])
 
 
 def _evidence(evidence: Sequence[Evidence], title: str) -> RenderableType:

@@ -26,6 +26,7 @@ from whobroke.notify.routes import destinations
 from whobroke.server.access import access_for
 from whobroke.server.app import build
 from whobroke.server.bodies import Bodies
+from whobroke.server.followers import Followers
 from whobroke.server.keeper import Keeper
 from whobroke.server.log import log, start_log
 from whobroke.server.pages.site import Site
@@ -49,6 +50,7 @@ class Options:
     evals: Sequence[Path] = EVAL_FOLDERS
     files: Sequence[Path] = ()
     """Those of which the store is a temporary copy. No one is alerted, and nothing more is taken in."""
+    pulled: Sequence[str] = ()
 
 
 def serve(options: Options, settings: Settings) -> None:
@@ -64,6 +66,7 @@ def serve(options: Options, settings: Settings) -> None:
         refuse_digests(settings)
         if not (suite := split(live.suite)[0]).is_file():
             raise InputError(suite, "there is no such file", "Correct `suite` under [evals].")
+    followers = Followers(() if options.files else [*settings.sources, *options.pulled], settings)
     start_log()
     host = f"[{options.host}]" if ":" in options.host else options.host
     with ExitStack() as stack:
@@ -76,7 +79,8 @@ def serve(options: Options, settings: Settings) -> None:
         if store.fact("address") != (link := settings.alerts.link or address):
             with store.writing():
                 store.note("address", link)
-        receiver, desk = Receiver(Intake(store, settings.privacy)), Desk(store, settings.alerts, routes)
+        receiver = Receiver(Intake(store, settings.privacy))
+        desk = Desk(store, settings.alerts, routes, settings.trace_url)
         keeper = Keeper(desk, settings, options.decisions, heartbeat, live=not options.files)
 
         def problems() -> list[str]:
@@ -101,6 +105,8 @@ def serve(options: Options, settings: Settings) -> None:
         gc.set_threshold(200_000)
         keeper.start()
         stack.callback(keeper.stop)
+        followers.start(store)
+        stack.callback(followers.stop)
         config = uvicorn.Config(
             app,
             lifespan="off",

@@ -99,4 +99,10 @@ MIGRATIONS: Final = (
     CREATE TABLE profiles (name TEXT PRIMARY KEY, body BLOB NOT NULL);
     CREATE TABLE sessions (digest BLOB PRIMARY KEY, ends INTEGER NOT NULL) WITHOUT ROWID;
     """,
+    """
+    -- Where traces were pulled from. `foreign_id` is the tool's own spelling of the id, if it has one.
+    CREATE TABLE sources (number INTEGER PRIMARY KEY AUTOINCREMENT, key TEXT NOT NULL UNIQUE, body BLOB NOT NULL);
+    CREATE TABLE origins (trace INTEGER PRIMARY KEY, source INTEGER NOT NULL, foreign_id TEXT);
+    CREATE INDEX origins_by_id ON origins (foreign_id) WHERE foreign_id IS NOT NULL;
+    """,
 )

@@ -88,7 +88,7 @@ def _erase(store: Store, doomed: list[Trace]) -> None:
         else:
             store.rows("DELETE FROM blocks WHERE number = ?", number)
     runs.remove(store, [trace.run for trace in doomed if trace.run])
-    for table, column in (("copies", "trace"), ("responses", "trace"), ("traces", "number")):
+    for table, column in (("copies", "trace"), ("responses", "trace"), ("origins", "trace"), ("traces", "number")):
         store.rows(f"DELETE FROM {table} WHERE {column} IN {_AMONG}", numbers)
     for table in ("links", "spared"):
         store.rows(f"DELETE FROM {table} WHERE trace IN {_AMONG}", ids)

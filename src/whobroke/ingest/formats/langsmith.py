@@ -5,10 +5,11 @@ from datetime import datetime
 from typing import Any
 
 from whobroke.ingest.formats.ids import normal_id
-from whobroke.ingest.formats.logs import evaluation
+from whobroke.ingest.formats.logs import editable, evaluation
 from whobroke.ingest.formats.source import Source, checked
+from whobroke.ingest.jsontext import as_object, parsed
 from whobroke.model.clock import from_datetime, parse_time
-from whobroke.model.telemetry import Span, Telemetry
+from whobroke.model.telemetry import Remark, Span, Telemetry
 
 
 def matches(document: dict[str, Any]) -> bool:
@@ -17,16 +18,19 @@ def matches(document: dict[str, Any]) -> bool:
 
 def read_document(row: dict[str, Any], source: Source) -> Iterator[Telemetry]:
     if "key" in row and "run_id" in row:
-        run_id = normal_id(row["run_id"])
-        time = parse_time(row["created_at"]) if row.get("created_at") else 0
-        yield evaluation(
-            normal_id(row.get("trace_id")) or run_id, run_id, row["key"], row["score"], time, row.get("value")
-        )
+        yield feedback(row)
         return
     yield (span := _span(row))
-    for name, stats in (row.get("feedback_stats") or {}).items():
+    for name, stats in as_object(row.get("feedback_stats")).items():
         yield evaluation(span.trace_id, span.span_id, name, stats.get("avg"), 0)
     yield from source.each(row.get("child_runs") or (), lambda child: read_document(child, source))
+
+
+def feedback(row: dict[str, Any]) -> Remark:
+    run_id, time = normal_id(row["run_id"]), parse_time(row["created_at"]) if row.get("created_at") else 0
+    trace_id = normal_id(row.get("trace_id")) or run_id
+    score = evaluation(trace_id, run_id, row["key"], row.get("score"), time, row.get("value"))
+    return editable(score, row.get("id"), row.get("modified_at"))
 
 
 def _span(row: dict[str, Any]) -> Span:
@@ -37,25 +41,26 @@ def _span(row: dict[str, Any]) -> Span:
         start = parse_time(row["start_time"])
     else:
         start = from_datetime(datetime.strptime(path[-1][0], "%Y%m%dT%H%M%S%f"))
-    extra = row.get("extra") or {}
-    counted = row.get("run_type") == "llm" and row.get("total_tokens")
+    extra, kind = as_object(row.get("extra")), row.get("run_type") and str(row["run_type"]).lower()
+    details, above = as_object(row.get("prompt_token_details")), parsed(row.get("parent_run_ids")) or [None]
+    counted = kind == "llm" and row.get("total_tokens")
     attributes = {
-        "langsmith.span.kind": row.get("run_type"),
+        "langsmith.span.kind": kind,
         "langsmith.span.tags": row.get("tags"),
-        "metadata": extra.get("metadata"),
+        "metadata": extra.get("metadata") or row.get("metadata"),
         "llm.invocation_parameters": extra.get("invocation_params"),
-        "gen_ai.prompt": row.get("inputs") or None,
-        "gen_ai.completion": row.get("outputs"),
+        "gen_ai.prompt": parsed(row.get("inputs")) or None,
+        "gen_ai.completion": parsed(row.get("outputs")),
         "gen_ai.usage.input_tokens": row.get("prompt_tokens") if counted else None,
         "gen_ai.usage.output_tokens": row.get("completion_tokens") if counted else None,
-        "gen_ai.usage.input_token_details": row.get("prompt_token_details") if counted else None,
+        "gen_ai.usage.input_token_details": (details.get("raw", details) or None) if counted else None,
         "llm.cost.total": row.get("total_cost") if counted else None,
     }
     return checked(
         Span(
             normal_id(row.get("trace_id") or (path[0][1] if path else row["id"])),
             normal_id(row["id"]),
-            normal_id(row.get("parent_run_id") or (path[-2][1] if len(path) > 1 else None)),
+            normal_id(row.get("parent_run_id") or (path[-2][1] if len(path) > 1 else above[-1])),
             str(row.get("name") or ""),
             start,
             parse_time(row["end_time"]) if row.get("end_time") else 0,

@@ -1,8 +1,13 @@
 """Log records and exported scores, both as remarks on a span."""
 
-from typing import Any
+from typing import Any, Final
 
+from whobroke.model.clock import parse_time
 from whobroke.model.telemetry import Event, Remark
+
+ABOUT_TRACE: Final = "whobroke.trace"
+"""An event with attributes that a tool keeps apart from the trace's spans. They belong on its outermost ones."""
+SCORE_ID, SCORE_UPDATED = "whobroke.score.id", "whobroke.score.updated"
 
 
 def remark(trace_id: str, span_id: str, event: Event, body: Any) -> Remark:
@@ -28,3 +33,10 @@ def evaluation(
         **({"whobroke.agent": agent} if agent else {}),
     }
     return Remark(trace_id, span_id, Event("gen_ai.evaluation.result", time, attributes))
+
+
+def editable(score: Remark, name: object, updated: object) -> Remark:
+    """With its id in the tool that holds it, so that a later state replaces it."""
+    if name:
+        score.event.attributes |= {SCORE_ID: str(name), SCORE_UPDATED: parse_time(updated) if updated else 0}
+    return score

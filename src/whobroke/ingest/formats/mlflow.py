@@ -5,7 +5,7 @@ from typing import Any
 
 from whobroke.ingest.formats import console
 from whobroke.ingest.formats.ids import normal_id
-from whobroke.ingest.formats.logs import evaluation
+from whobroke.ingest.formats.logs import editable, evaluation
 from whobroke.ingest.formats.source import Source, first
 from whobroke.model.clock import parse_time
 from whobroke.model.telemetry import Span, Telemetry
@@ -17,13 +17,13 @@ def matches(document: dict[str, Any]) -> bool:
 
 def read_document(trace: dict[str, Any], source: Source) -> Iterator[Telemetry]:
     info = trace["info"]
-    spans = list(source.each(trace["data"]["spans"], lambda row: [_span(row, info)]))
+    spans = list(source.each(trace["data"]["spans"], lambda row: [described(read_span(row), info)]))
     yield from spans
     if spans:
-        yield from source.each(info.get("assessments") or (), lambda row: _score(row, spans[0].trace_id))
+        yield from read_scores(info, spans[0].trace_id, source)
 
 
-def _span(row: dict[str, Any], info: dict[str, Any]) -> Span:
+def read_span(row: dict[str, Any]) -> Span:
     if "context" not in row:  # Schema 3 follows OTLP's names; schema 2 follows the SDK's.
         row = row | {
             "context": row,
@@ -31,7 +31,11 @@ def _span(row: dict[str, Any], info: dict[str, Any]) -> Span:
             "start_time": row["start_time_unix_nano"],
             "end_time": row.get("end_time_unix_nano"),
         }
-    span = console.span(row)
+    return console.span(row)
+
+
+def described(span: Span, info: dict[str, Any]) -> Span:
+    """The root carries the trace's own tags and metadata."""
     if not span.parent_id:
         about = (first(info, "trace_metadata", "request_metadata") or {}) | (info.get("tags") or {})
         for key, value in about.items():
@@ -40,9 +44,14 @@ def _span(row: dict[str, Any], info: dict[str, Any]) -> Span:
     return span
 
 
+def read_scores(info: dict[str, Any], trace_id: str, source: Source) -> Iterator[Telemetry]:
+    return source.each(info.get("assessments") or (), lambda row: _score(row, trace_id))
+
+
 def _score(row: dict[str, Any], trace_id: str) -> Iterator[Telemetry]:
-    """Expectations are ground truth, not judgements, and an overridden assessment is no longer valid."""
-    if (feedback := row.get("feedback")) and row.get("valid", True) and not feedback.get("error"):
+    """Expectations are ground truth, not judgements. An overridden assessment stays without its value."""
+    if feedback := row.get("feedback"):
         time = parse_time(row["create_time"]) if row.get("create_time") else 0
-        name = first(row, "assessment_name", "name")
-        yield evaluation(trace_id, normal_id(row.get("span_id")), name, feedback.get("value"), time)
+        value = feedback.get("value") if row.get("valid", True) and not feedback.get("error") else None
+        score = evaluation(trace_id, normal_id(row.get("span_id")), first(row, "assessment_name", "name"), value, time)
+        yield editable(score, row.get("assessment_id"), row.get("last_update_time"))

@@ -5,10 +5,12 @@ import io
 import json
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, Final
 
-from whobroke.ingest.formats import console, jaeger, langfuse, langsmith, mlflow, otlp_json, phoenix
+from whobroke.ingest.formats import console, jaeger, langfuse, langsmith, mlflow, otlp_json, phoenix, tables
 from whobroke.ingest.formats.documents import Documents
 from whobroke.ingest.formats.source import NotTracesError, Source
 from whobroke.model.errors import InputError
@@ -29,7 +31,7 @@ _PROTOBUF: Final = re.compile(rb"(?:[\x00-\x09]...)?\n[\x80-\xff]{0,4}[\x00-\x7f
 _GIVE_UP_AFTER: Final = 100_000
 _REMEDY: Final = (
     "Give OTLP (JSON, JSON Lines or protobuf), the SDK's console output, or a JSON export from "
-    "Langfuse, MLflow, LangSmith, Phoenix, Jaeger or Tempo."
+    "Langfuse, MLflow, LangSmith, Phoenix, Jaeger or Tempo, or their bulk exports."
 )
 
 
@@ -64,8 +66,7 @@ def _decode(stream: io.BufferedReader, source: Source) -> Iterator[list[Telemetr
         source.formats.add("OTLP protobuf")
         yield from otlp_proto.read(stream, source)
         return
-    text = io.TextIOWrapper(stream, json.detect_encoding(head), errors="replace")
-    for document in Documents(text, source, otlp_json.decode_line):
+    for document in _documents(stream, head, source):
         if isinstance(document, otlp_json.Request):
             source.formats.add("OTLP JSON")
             yield list(otlp_json.each_item(document, source))
@@ -73,6 +74,24 @@ def _decode(stream: io.BufferedReader, source: Source) -> Iterator[list[Telemetr
             yield list(source.each([document], lambda each: _read_document(each, source)))
         if source.skipped.count > _GIVE_UP_AFTER and not source.formats:
             return
+
+
+def _documents(stream: io.BufferedReader, head: bytes, source: Source) -> Iterable[Any]:
+    if head.startswith(tables.PARQUET):
+        return tables.parquet_rows(stream, source)
+    encoding = json.detect_encoding(head)
+    text = io.TextIOWrapper(stream, encoding, errors="replace")
+    if header := tables.export_header(head.decode(encoding, errors="replace")):
+        return tables.csv_rows(text, *header, source)
+    return Documents(text, source, otlp_json.decode_line)
+
+
+def is_export(path: Path) -> bool:
+    """Whether a CSV file is a tool's bulk export, and not a sheet of scores."""
+    with suppress(OSError), path.open("rb") as file:
+        head = file.read(8192)
+        return tables.export_header(head.decode(json.detect_encoding(head), errors="replace")) is not None
+    return False
 
 
 def _read_document(document: dict[str, Any], source: Source) -> Iterator[Telemetry]:

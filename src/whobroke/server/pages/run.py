@@ -17,6 +17,7 @@ from whobroke.ingest.formats import otlp_writer
 from whobroke.ingest.formats.logs import evaluation
 from whobroke.ingest.formats.source import Source
 from whobroke.loop.answers import NotFoundError
+from whobroke.loop.linking import links_to
 from whobroke.loop.opening import Opened, Opener
 from whobroke.loop.proposals import named
 from whobroke.measure.cost import totals
@@ -78,6 +79,7 @@ class RunPages:
             "run.html",
             run=run,
             base=link("trace", run.id),
+            elsewhere=links_to([run.id], site.settings.trace_url, site.store).get(run.id),
             used=totals(run, site.settings.prices),
             healthy=healthy,
             explanation=explanation,

@@ -1,0 +1,34 @@
+"""From a source's name to something that can be pulled from."""
+
+import os
+from collections.abc import Callable
+from typing import Final
+
+from whobroke.loop.intake import Intake
+from whobroke.loop.pulling import Puller
+from whobroke.model.errors import InputError
+from whobroke.model.live_settings import SourceSettings
+from whobroke.model.settings import Settings
+from whobroke.model.text import listing
+from whobroke.sources.client import Waiting
+from whobroke.sources.langfuse import Langfuse
+from whobroke.sources.langsmith import Langsmith
+from whobroke.sources.mlflow import Mlflow
+from whobroke.sources.phoenix import Phoenix
+from whobroke.store.database import Store
+
+_TOOLS: Final = {"langfuse": Langfuse, "phoenix": Phoenix, "mlflow": Mlflow, "langsmith": Langsmith}
+
+
+def source_named(name: str, settings: Settings) -> SourceSettings:
+    chosen = settings.sources.get(name) or SourceSettings(name)
+    if chosen.tool.lower() not in _TOOLS:
+        known = listing([*_TOOLS, *(each for each in settings.sources if each not in (name, *_TOOLS))], 12)
+        raise InputError(chosen.tool, "is not a source to pull from", f"The sources are {known}.")
+    return chosen
+
+
+def open_source(chosen: SourceSettings, settings: Settings, waiting: Waiting) -> Callable[[Store, bool], Puller]:
+    """What is wrong with the environment shows at once. The result takes the store, and whether it will be followed."""
+    tool = _TOOLS[chosen.tool.lower()](os.environ, chosen.project, waiting)
+    return lambda store, following: Puller(store, Intake(store, settings.privacy), tool, chosen, following)

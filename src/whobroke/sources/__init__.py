@@ -1,0 +1,1 @@
+"""History in, from other tools and from buckets."""
