@@ -2,7 +2,7 @@ PYTHON ?= $(shell command -v python3.11 >/dev/null && python3.11 -c '' 2>/dev/nu
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test browser lint bench docs
+.PHONY: demo test test-peers browser lint bench docs
 
 demo: .venv/.installed
 	$(BIN)/whobroke demo
@@ -11,6 +11,9 @@ demo: .venv/.installed
 test: .venv/.developing
 	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest --numprocesses 3 --dist loadfile
+
+test-peers: .venv/.developing .peers/mlflow/.installed .peers/phoenix/.installed .peers/sdks/.installed
+	$(BIN)/pytest tests/peers/test_tools.py tests/peers/test_recipes.py
 
 browser: .venv/.developing
 	$(BIN)/playwright install chromium

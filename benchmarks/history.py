@@ -1,10 +1,14 @@
 """Writes simulated runs as gzipped OTLP JSON Lines, with small spans or with real-sized prompts."""
 
+import base64
 import gzip
 import json
 import random
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+
+from google.protobuf.json_format import ParseDict
+from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from benchmarks.simulation.traffic import WORDS
 from whobroke.model.run import Run
@@ -31,6 +35,14 @@ def write_history(path: Path, runs: Iterable[Run], kilobytes_per_run: int = 0) -
                     flush()
         flush()
     return total
+
+
+def protobuf_of(document: dict) -> bytes:
+    for part in document["resourceSpans"]:
+        for span in (span for scope in part["scopeSpans"] for span in scope["spans"]):
+            for key in {"traceId", "spanId", "parentSpanId"} & span.keys():
+                span[key] = base64.b64encode(bytes.fromhex(span[key])).decode()
+    return ParseDict(document, TracesData()).SerializeToString()
 
 
 def _spans(run: Run, rng: random.Random, prose: str, size: int) -> Iterator[dict]:

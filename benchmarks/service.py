@@ -4,7 +4,6 @@ The yardstick is decoding the same protobuf into Python dicts. It needs Linux, f
 """
 
 import argparse
-import base64
 import gzip
 import http.client
 import json
@@ -18,20 +17,11 @@ from itertools import islice
 from pathlib import Path
 from statistics import median
 
-from google.protobuf.json_format import ParseDict
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
-from benchmarks.history import write_history
+from benchmarks.history import protobuf_of, write_history
 from benchmarks.simulation.traffic import play
 from benchmarks.speed import system
-
-
-def protobuf_of(document: dict) -> bytes:
-    for part in document["resourceSpans"]:
-        for span in (span for scope in part["scopeSpans"] for span in scope["spans"]):
-            for key in {"traceId", "spanId", "parentSpanId"} & span.keys():
-                span[key] = base64.b64encode(bytes.fromhex(span[key])).decode()
-    return ParseDict(document, TracesData()).SerializeToString()
 
 
 def to_dicts(body: bytes) -> list[dict]:

@@ -17,11 +17,11 @@ import zstandard
 from tests.spans import T0, agent, chat, span, tool
 
 
-def eventually(probe, seconds=90):
+def eventually(probe, seconds=90, pause=0.05):
     deadline = time.monotonic() + seconds
     while not (found := probe()):
         assert time.monotonic() < deadline, "it did not happen"
-        time.sleep(0.05)
+        time.sleep(pause)
     return found
 
 

@@ -23,7 +23,7 @@ from opentelemetry.sdk.logs.export import SimpleLogRecordProcessor
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-from benchmarks.service import protobuf_of
+from benchmarks.history import protobuf_of
 from tests.live import Service, eventually, everything_in, small_run
 from tests.spans import request, span
 

@@ -7,7 +7,9 @@ from tests.live import small_run
 from tests.sources.stand_ins import spans_in
 from tests.spans import request
 
-for name in [name for name in os.environ if name.startswith(("LANGFUSE", "LANGSMITH", "LANGCHAIN", "PHOENIX", "MLFLOW"))]:
+for name in [
+    name for name in os.environ if name.startswith(("LANGFUSE", "LANGSMITH", "LANGCHAIN", "PHOENIX", "MLFLOW"))
+]:
     del os.environ[name]
 
 

@@ -24,7 +24,9 @@ def stamp(time):
 
 
 def between(rows, key, low, high):
-    low, high = (datetime.fromisoformat(each or usual) for each, usual in ((low, "2000-01-01T00Z"), (high, "2100-01-01T00Z")))
+    low, high = (
+        datetime.fromisoformat(each or usual) for each, usual in ((low, "2000-01-01T00Z"), (high, "2100-01-01T00Z"))
+    )
     chosen = [row for row in rows if low <= datetime.fromisoformat(row[key]) < high]
     return sorted(chosen, key=lambda row: row[key], reverse=True)
 
@@ -32,7 +34,12 @@ def between(rows, key, low, high):
 def judgements(span):
     for number, event in enumerate(span.events):
         name, value = (event.attributes[f"gen_ai.evaluation.{key}"] for key in ("name", "score.value"))
-        yield str(uuid.uuid5(uuid.NAMESPACE_OID, f"{span.trace_id}{span.span_id}{number}")), name, value, stamp(event.time)
+        yield (
+            str(uuid.uuid5(uuid.NAMESPACE_OID, f"{span.trace_id}{span.span_id}{number}")),
+            name,
+            value,
+            stamp(event.time),
+        )
 
 
 class StandIn:
@@ -190,21 +197,27 @@ class Langsmith(StandIn):
                 path.insert(0, known[span.trace_id, path[0].parent_id])
             ids = [id_of(each.trace_id, each.span_id) for each in path]
             tokens = [attributes.get(f"gen_ai.usage.{side}_tokens") or 0 for side in ("input", "output")]
+            given = json.loads(attributes["input.value"]) if "input.value" in attributes else None
+            gave = json.loads(attributes["output.value"]) if "output.value" in attributes else None
             labels = {key[4:]: value for key, value in attributes.items() if key.startswith("app.")}
             own = {"lc_agent_name": "gen_ai.agent.name", "ls_model_name": "gen_ai.request.model"}
             labels |= {name: attributes[key] for name, key in own.items() if key in attributes}
             texts = (attributes.get(f"gen_ai.{side}.messages") for side in ("input", "output"))
-            given, gave = (text and json.loads(json.loads(text)[0]["parts"][0]["content"]) for text in texts)
+            if "gen_ai.output.messages" in attributes:
+                given, gave = (json.loads(json.loads(text)[0]["parts"][0]["content"]) for text in texts)
             self.spans.append(
                 {
                     "id": ids[-1],
                     "trace_id": ids[0],
                     "parent_run_ids": ids[:-1],
                     "dotted_order": ".".join(
-                        f"{to_datetime(each.start):%Y%m%dT%H%M%S%f}Z{name}" for each, name in zip(path, ids, strict=True)
+                        f"{to_datetime(each.start):%Y%m%dT%H%M%S%f}Z{name}"
+                        for each, name in zip(path, ids, strict=True)
                     ),
                     "name": span.name.rpartition(" ")[2],
-                    "run_type": {"chat": "llm", "execute_tool": "tool"}.get(span.name.partition(" ")[0], "chain"),
+                    "run_type": {"chat": "llm", "execute_tool": "tool"}.get(
+                        attributes.get("gen_ai.operation.name"), "chain"
+                    ),
                     "start_time": stamp(span.start),
                     "end_time": stamp(span.end) if span.end else None,
                     "error": span.error,

@@ -35,15 +35,21 @@ def seen(*paths):
 
 
 def exported(row, **more):
-    names = {key: re.sub("[A-Z]", lambda found: f"_{found[0].lower()}", key) for key in row} | {"model": "provided_model_name"}
+    names = {key: re.sub("[A-Z]", lambda found: f"_{found[0].lower()}", key) for key in row} | {
+        "model": "provided_model_name"
+    }
     times = re.compile(r"(\d{4}-\d\d-\d\d)T([\d:.]+)Z")
-    return {names[key]: times.sub(r"\1 \2", value) if isinstance(value, str) else value for key, value in row.items()} | more
+    return {
+        names[key]: times.sub(r"\1 \2", value) if isinstance(value, str) else value for key, value in row.items()
+    } | more
 
 
 def as_csv(rows, separator=",", heading=str, before="", encoding="utf-8"):
     writer = csv.writer(text := io.StringIO(), delimiter=separator)
     writer.writerow(map(heading, rows[0]))
-    writer.writerows([json.dumps(cell) if isinstance(cell, dict | list) else cell for cell in row.values()] for row in rows)
+    writer.writerows(
+        [json.dumps(cell) if isinstance(cell, dict | list) else cell for cell in row.values()] for row in rows
+    )
     return (before + text.getvalue()).encode(encoding)
 
 
@@ -52,7 +58,9 @@ FORMS = {
     "json": lambda rows: json.dumps(rows).encode(),
     "csv": as_csv,
     "csv.gz": lambda rows: gzip.compress(as_csv(rows)),
-    "excel.csv": lambda rows: as_csv(rows, ";", lambda name: name.replace("_", " ").title(), "Export\r\n\r\n", "utf-8-sig"),
+    "excel.csv": lambda rows: as_csv(
+        rows, ";", lambda name: name.replace("_", " ").title(), "Export\r\n\r\n", "utf-8-sig"
+    ),
     "tsv": lambda rows: as_csv(rows, "\t", str.upper, encoding="utf-16"),
 }
 
@@ -123,7 +131,7 @@ def test_langsmith_parquet_gives_the_runs_that_were_sent(start, spans, wanted, t
 def test_phoenix_parquet_gives_the_runs_that_were_sent(spans, wanted, tmp_path):
     def nested(attributes):
         found = {}
-        for key, value in attributes.items():
+        for key, value in ((key, value) for key, value in attributes.items() if key.startswith("gen_ai.")):
             *path, last = key.split(".")[1:]
             inner = found
             for part in path:
@@ -134,8 +142,12 @@ def test_phoenix_parquet_gives_the_runs_that_were_sent(spans, wanted, tmp_path):
     rows = [
         {"context.trace_id": span.trace_id, "context.span_id": span.span_id, "parent_id": span.parent_id or None}
         | {"name": span.name, "span_kind": "UNKNOWN", "attributes.gen_ai": nested(span.attributes)}
+        | {f"attributes.{key}": span.attributes.get(key) for key in ("input.value", "output.value")}
         | {"status_code": "ERROR" if span.error else "UNSET", "status_message": span.error or ""}
-        | {"events": [{"name": "seen", "timestamp": stamp(span.end)}], "eval.useful.score": None if span.parent_id else 0.5}
+        | {
+            "events": [{"name": "seen", "timestamp": stamp(span.end)}],
+            "eval.useful.score": None if span.parent_id else 0.5,
+        }
         for span in spans
     ]
     table = pyarrow.Table.from_pylist(rows)

@@ -69,7 +69,9 @@ def test_the_langsmith_sdk_accepts_the_stand_in(start, history):
         runs = Client(f"{new.url}/api/v1", api_key=SECRET, auto_batch_tracing=False).runs
         selects = [name.upper() for name in langsmith._FIELDS]
         asked = runs.query(project_ids=[PROJECT], min_start_time=datetime(2001, 1, 1, tzinfo=UTC), selects=selects)
-        return [Run.model_validate(run.to_dict()) async for run in asked] if hasattr(asked, "__aiter__") else list(asked)
+        return (
+            [Run.model_validate(run.to_dict()) async for run in asked] if hasattr(asked, "__aiter__") else list(asked)
+        )
 
     assert len({run.id for run in asyncio.run(query())}) == len(spans)
 
@@ -77,19 +79,27 @@ def test_the_langsmith_sdk_accepts_the_stand_in(start, history):
 @pytest.mark.parametrize(("kind", "old"), [(Langfuse, False), (Langfuse, True), (Langsmith, False)])
 def test_a_pulled_history_gives_the_files_incident_despite_trouble(whobroke, start, history, tmp_path, kind, old):
     tool, turn = start(kind, history[1], old=old, page=150), count()
-    tool.trouble = lambda _: {3: (429, {"retry-after": "0.1"}), 6: "cut", 9: (503, {"retry-after": "0.1"})}.get(next(turn))
+    tool.trouble = lambda _: {3: (429, {"retry-after": "0.1"}), 6: "cut", 9: (503, {"retry-after": "0.1"})}.get(
+        next(turn)
+    )
     done = whobroke("pull", tool.name, "--since", "14d", "--json", env=tool.env)
     assert (done.returncode, done.json["spans"], done.json["skipped"]["count"]) == (0, len(history[1]), 0)
 
     def summary(report):
-        return report["runs"], [(each["causes"][0]["component"], each["detected_at"][11:]) for each in report["incidents"]]
+        return report["runs"], [
+            (each["causes"][0]["component"], each["detected_at"][11:]) for each in report["incidents"]
+        ]
 
     report = whobroke("check", "--json", "--html", "report.html").json
     assert summary(report) == summary(whobroke("check", history[0], "--json").json)
     assert summary(report)[1][0][0] == "finder"
     (incident,) = report["incidents"]
     example = incident["examples"]["after"][0]
-    there = f"project/p1/traces/{example}" if kind is Langfuse else f"o/{TENANT}/projects/p/{PROJECT}/r/{uuid.UUID(example)}"
+    there = (
+        f"project/p1/traces/{example}"
+        if kind is Langfuse
+        else f"o/{TENANT}/projects/p/{PROJECT}/r/{uuid.UUID(example)}"
+    )
     assert incident["example_links"][example] == f"{tool.url}/{there}"
     assert f'href="{tool.url}/{there}"' in (tmp_path / "report.html").read_text()
     assert f" {tool.url}/{there}\n" in whobroke("check").stdout
@@ -155,7 +165,9 @@ def test_a_run_that_also_comes_over_otlp_counts_once(whobroke, start, recent, ki
     for words in [("pull", tool.name), ("import", "sent.json")][:: 1 if pull_first else -1]:
         whobroke(*words, env=tool.env)
     (run,) = runs(whobroke)
-    assert run == runs(whobroke, "sent.json")[0] | {"scores": [{"name": "useful", "value": 1, "label": None, "agent": None}]}
+    assert run == runs(whobroke, "sent.json")[0] | {
+        "scores": [{"name": "useful", "value": 1, "label": None, "agent": None}]
+    }
 
 
 def test_a_run_that_began_just_before_the_time_asked_for_comes_whole(whobroke, start, recent):
@@ -202,13 +214,16 @@ def test_the_service_follows_a_source_and_reports_one_that_refuses(serve, start,
     tool.add(recent(2, seconds=9))
     link = f"{tool.url}/project/p1/traces/{2:032x}"
     assert eventually(hook.taken)[0]["run_links"] == {f"{2:032x}": link}
-    assert f'href="{link}"' in service.http.get(f"/runs/{2:032x}").text
+    for page in (f"/runs/{2:032x}", f"/incidents/{hook.taken()[0]['incident']}"):
+        assert f'href="{link}"' in service.http.get(page).text
 
     tool.trouble = lambda _: (401, {})
     behind = eventually(lambda: [each for each in hook.taken() if each["kind"] == "source_behind"])
     assert (behind[0]["page"], "the keys are wrong" in behind[0]["evidence"][1]) == (True, True)
     tool.trouble = lambda _: None
-    eventually(lambda: [each for each in hook.taken() if (each["kind"], each["event"]) == ("source_behind", "resolved")])
+    eventually(
+        lambda: [each for each in hook.taken() if (each["kind"], each["event"]) == ("source_behind", "resolved")]
+    )
     assert SECRET not in service.log
 
 
@@ -218,10 +233,13 @@ def test_follow_keeps_going_until_it_is_stopped(whobroke, start, recent, tmp_pat
         monkeypatch.setenv(name, value)
     words = [sys.executable, "-m", "whobroke", "pull", "langsmith", "--follow", "--every", "1"]
     with subprocess.Popen(words, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
-        assert "Added 5 spans" in process.stdout.readline()
-        tool.add(recent(2))
-        assert "pulled 5 spans" in process.stderr.readline()
-        process.terminate()
+        try:
+            assert "Added 5 spans" in process.stdout.readline()
+            tool.add(recent(2))
+            assert "5 spans and 0 other records from 'shop'" in process.stderr.readline()
+        finally:
+            process.terminate()
+            process.communicate()
     assert (process.returncode, len(runs(whobroke))) == (0, 2)
 
 

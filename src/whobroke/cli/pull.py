@@ -94,6 +94,6 @@ def pull(
 
 def _lines(done: "Pulled", store: Path, option: str, follow: bool) -> list[str]:
     again = f" {done.already_there:,} were there already, or were updated." if done.already_there else ""
-    counts = f"{plural(done.spans, 'span')} and {done.records:,} scores or other records"
+    counts = f"{plural(done.spans, 'span')} and {plural(done.records, 'other record')}, such as scores,"
     step = "Following it. For a verdict, run" if follow else "Next:"
     return [f"Added {counts} from {done.source} to {store}.{again}", f"{step} whobroke check{option}"]

@@ -19,7 +19,7 @@ from whobroke.store import runs, traces
 from whobroke.store.database import Store
 
 AT_A_TIME: Final = 256
-_METHOD: Final = 3
+_METHOD: Final = 4
 """Raise it when reading or measuring changes, and every store is measured again."""
 _log: Final = logging.getLogger("whobroke")
 

@@ -102,7 +102,7 @@ def _links(incident: IncidentReport) -> Iterator[RenderableType]:
     """Each on a line that is never wrapped, so that it can be clicked."""
     for side, title in (("before", "A run before"), ("after", "A run since")):
         if link := next(filter(None, map(incident.example_links.get, incident.examples[side])), None):
-            yield Segments([Segment(f"  {title:<14} {safe(link, width=2000).plain}\n")])
+            yield Segments([Segment(f"  {title + ':':<13} {safe(link, width=2000).plain}\n")])
 
 
 def _evidence(evidence: Sequence[Evidence], title: str) -> RenderableType:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Final
 
 from whobroke.loop.desk import Desk
+from whobroke.loop.following import sources_behind
 from whobroke.loop.measuring import AT_A_TIME, Measurer
 from whobroke.loop.watching import watch
 from whobroke.model.case import Sighting
@@ -100,7 +101,7 @@ class Keeper:
         self._keep_scoring(now)
         store = self._store
         data = store.fact("revision") or 0
-        news = data, store.fact("gauged")
+        news = data, store.fact("gauged"), len(sources_behind(store, now))
         if self._live and self._watches.allows(now) and (news != self._watched or self._watches.since(now) >= MINUTE):
             self._watches.mark(now)
             watch(self._desk, self._settings, now, self._started)

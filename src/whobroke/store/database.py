@@ -99,8 +99,10 @@ class Store:
     def _transaction(self, begin: str) -> Iterator[None]:
         with self._reporting():
             connection = self._connection
-            connection.execute(begin)
+            if connection.in_transaction:
+                raise RuntimeError("a transaction is open already")
             try:
+                connection.execute(begin)
                 yield
                 connection.execute("COMMIT")
             finally:

@@ -11,6 +11,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from whobroke.loop.answers import NotFoundError
+from whobroke.loop.linking import links_to
 from whobroke.loop.opening import Opener
 from whobroke.loop.standing import standing
 from whobroke.model.change import FixKind
@@ -65,7 +66,8 @@ class IncidentPages:
             "silenced": case.silenced_until > time.time_ns(),
         }
         if (report := standing(site.store, case, site.decisions)) is None:
-            return site.show(request, "notice.html", **values)
+            links = links_to(case.seen.runs, site.answers.settings.trace_url, site.store)
+            return site.show(request, "notice.html", run_links=links, **values)
         incident = report.incidents[0]
         return site.show(
             request,

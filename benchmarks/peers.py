@@ -1,0 +1,79 @@
+"""Other programs as real processes on loopback. `make` installs them under `.peers/`."""
+
+import os
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import httpx2
+
+PEERS = Path(__file__).parents[1] / ".peers"
+# Phoenix's gRPC listener would bind every interface.
+_PHOENIX = """
+import sys
+from phoenix.server.grpc_server import GrpcServer
+async def nothing(*_, **__): pass
+GrpcServer.__aenter__ = GrpcServer.__aexit__ = nothing
+from phoenix.server.main import main
+sys.argv = ["phoenix", "serve"]
+main()
+"""
+
+
+class Running(NamedTuple):
+    url: str
+    process: subprocess.Popen
+    seconds_to_start: float
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@contextmanager
+def started(words: list, folder: Path, env: dict[str, str] | None = None) -> Iterator[subprocess.Popen]:
+    """In a process group of its own, which ends with it."""
+    with (folder / f"{Path(words[0]).name}.log").open("a") as log:
+        process = subprocess.Popen(
+            list(map(str, words)), cwd=folder, env=os.environ | (env or {}), stdout=log, stderr=log, process_group=0
+        )
+    try:
+        yield process
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+@contextmanager
+def answering(words: list, folder: Path, port: int, path: str, env: dict[str, str] | None = None) -> Iterator[Running]:
+    start, url = time.perf_counter(), f"http://127.0.0.1:{port}"
+    with started(words, folder, env) as process, httpx2.Client(trust_env=False) as http:
+        while process.poll() is None and time.perf_counter() - start < 180:
+            with suppress(httpx2.TransportError):
+                if http.get(url + path).status_code < 500:
+                    break
+            time.sleep(0.02)
+        else:
+            raise RuntimeError(f"{words[0]} did not start: see the log in {folder}")
+        yield Running(url, process, time.perf_counter() - start)
+
+
+def mlflow(folder: Path):
+    words = [PEERS / "mlflow/bin/mlflow", "server", "--host", "127.0.0.1", "--port", port := free_port()]
+    words += ["--workers", 1, "--backend-store-uri", f"sqlite:///{folder}/mlflow.db"]
+    quiet = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
+    return answering(words, folder, port, "/health", quiet | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"})
+
+
+def phoenix(folder: Path):
+    env = {"HOST": "127.0.0.1", "PORT": (port := free_port()), "WORKING_DIR": folder, "DISABLE_AGENT_ASSISTANT": "true"}
+    env |= {"TELEMETRY_ENABLED": "false", "ALLOW_EXTERNAL_RESOURCES": "false"}
+    env = {f"PHOENIX_{name}": str(value) for name, value in env.items()}
+    return answering([PEERS / "phoenix/bin/python", "-c", _PHOENIX], folder, port, "/healthz", env)
