@@ -5,6 +5,7 @@ import gzip
 import json
 import random
 from collections.abc import Iterable, Iterator
+from hashlib import blake2b
 from pathlib import Path
 
 from google.protobuf.json_format import ParseDict
@@ -55,8 +56,8 @@ def _spans(run: Run, rng: random.Random, prose: str, size: int) -> Iterator[dict
         ]
         return {
             "traceId": run.id * 2,
-            "spanId": f"{number:016x}",
-            **({"parentSpanId": f"{parent:016x}"} if parent else {}),
+            "spanId": _span_id(run, number),
+            **({"parentSpanId": _span_id(run, parent)} if parent else {}),
             "name": name,
             "kind": 1,
             "startTimeUnixNano": str(step.start),
@@ -90,6 +91,11 @@ def _spans(run: Run, rng: random.Random, prose: str, size: int) -> Iterator[dict
         yield span(2 + index, 2 + turn.parent, f"invoke_agent {turn.agent}", turn, attributes, turn.agent)
     labels = {f"app.{name}": value for name, value in run.labels.items()}
     yield span(1, 0, "invoke_workflow job", run, {"gen_ai.workflow.name": "job"} | labels, None)
+
+
+def _span_id(run: Run, number: int) -> str:
+    """Like real ones, they neither repeat across traces nor compress."""
+    return blake2b(f"{run.id} {number}".encode(), digest_size=8).hexdigest()
 
 
 def _messages(**texts: str) -> str:

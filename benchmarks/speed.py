@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -27,6 +28,14 @@ def system(days: int, runs_per_day: int) -> System:
         s for s in drawn if (s.topology, s.payloads, s.scores, len(s.agents), s.turns, len(s.labels) > 1) == wanted
     )
     chosen.shifts, chosen.faults = {}, [Fault("drops", chosen.agents[1].name, 0.65 * days, 0.8)]
+    return chosen
+
+
+def wide(days: int, runs_per_day: int) -> System:
+    """The same chain with 50 agents and 20 labels."""
+    chosen = system(days, runs_per_day)
+    chosen.agents += [replace(chosen.agents[number % 4], name=f"more-{number}") for number in range(46)]
+    chosen.labels = {f"label{number}": {f"v{value}": (1.0, 0.0) for value in range(4)} for number in range(20)}
     return chosen
 
 

@@ -4,22 +4,21 @@ import dataclasses
 import pickle
 import random
 from collections.abc import Iterator
-from copy import deepcopy
 from functools import cached_property
-from itertools import islice, takewhile
+from itertools import chain, islice, takewhile
 from pathlib import Path
 
 import zstandard
 
 from benchmarks.simulation.systems import BASELINE_DAYS, Deploy, Fault, add_faults, draw_system
 from benchmarks.simulation.traffic import START, play
-from benchmarks.simulation.trials import FAULTY_DAYS, SETTINGS
+from benchmarks.simulation.trials import FAULTY_DAYS, SETTINGS, table_of
 from whobroke.debug.confidence import GATE
 from whobroke.debug.incident import Incident
 from whobroke.loop.replay import Replay
 from whobroke.loop.tick import tick
 from whobroke.measure.record import record_of
-from whobroke.measure.table import Table, TableBuilder
+from whobroke.measure.table import Table
 from whobroke.model.clock import DAY, HOUR, next_hour
 
 KINDS = ("real", "useless", "half", "harmful")
@@ -56,7 +55,7 @@ class Story:
         return self._kept("diagnosed", self._diagnose)
 
     def _diagnose(self) -> tuple[str, str, int, int] | None:
-        table, until = self._built(TableBuilder("simulated", SETTINGS), self._records).build(), START + 14 * DAY
+        table, until = table_of(self._records), START + 14 * DAY
         replay = Replay(table, SETTINGS, next_hour(int(table.end.max())), table.changes, last_tick=until)
         replay.until(until)
         state, delay = replay.state, int(random.Random(f"fix/{self.seed}").uniform(2, 24) * HOUR)
@@ -70,21 +69,12 @@ class Story:
         true = any(f.component == incident.culprit.name and START + f.onset * DAY < now for f in self.system.faults)
         return true and incident.confidence >= GATE and not incident.excuse
 
-    @staticmethod
-    def _built(builder: TableBuilder, records) -> TableBuilder:
-        for record in records:
-            builder.add(record)
-        return builder
-
-    @cached_property
-    def _before(self) -> TableBuilder:
-        earlier = takewhile(lambda record: record.run.start < self.diagnosed[3], self._records)
-        return self._built(TableBuilder("simulated", SETTINGS), earlier)
-
     def table(self, kind: str, runs: int) -> Table:
-        return self._kept(
-            f"{kind}-{runs}", lambda: self._built(deepcopy(self._before), self._after(kind, runs)).build()
-        )
+        def make() -> Table:
+            earlier = takewhile(lambda record: record.run.start < self.diagnosed[3], self._records)
+            return table_of(chain(earlier, self._after(kind, runs)))
+
+        return self._kept(f"{kind}-{runs}", make)
 
     def _after(self, kind: str, runs: int) -> Iterator:
         """A half fix halves the fault. A harmful one removes it, and makes the component fail or crawl instead."""

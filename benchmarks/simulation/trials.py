@@ -1,6 +1,7 @@
 """One trial: a simulated history through the ordinary loop, and through the two-sigma rule."""
 
 import pickle
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -10,8 +11,10 @@ import numpy as np
 from benchmarks.simulation.systems import BASELINE_DAYS, System, add_faults, draw_system
 from benchmarks.simulation.traffic import PRICES, START, play
 from whobroke.loop.replay import Replay
-from whobroke.measure.record import record_of
-from whobroke.measure.table import Table, TableBuilder
+from whobroke.measure.batch import SheetWriter
+from whobroke.measure.joining import TableBuilder
+from whobroke.measure.record import Record, record_of
+from whobroke.measure.table import Table
 from whobroke.model.clock import DAY, HOUR, next_hour
 from whobroke.model.settings import Settings
 
@@ -49,13 +52,19 @@ def history(seed: int, faulty: bool, cache: Path | None, runs_per_day: float | N
     system = draw_system(seed, BASELINE_DAYS + watched, runs_per_day)
     if faulty:
         add_faults(system)
-    builder = TableBuilder("simulated", SETTINGS)
-    for run in play(system):
-        builder.add(record_of(run, SETTINGS))
-    made = system, builder.build()
+    made = system, table_of(record_of(run, SETTINGS) for run in play(system))
     if stored:
         stored.write_bytes(pickle.dumps(made))
     return made
+
+
+def table_of(records: Iterable[Record], references: Iterable[Record] = ()) -> Table:
+    writer, builder = SheetWriter("simulated", SETTINGS), TableBuilder("simulated", SETTINGS)
+    for reference, part in ((True, references), (False, records)):
+        for record in part:
+            writer.add(record, reference)
+    builder.add(writer.finish())
+    return builder.build()
 
 
 def replayed(table: Table) -> Replay:
@@ -120,13 +129,8 @@ def compare_batches(seed: int, faulty: bool) -> tuple[System, list[str]]:
     system.shifts = {}
     if faulty:
         add_faults(system, 8, large=True)
-    builder = TableBuilder("simulated", SETTINGS)
-    for run in islice(play(system, 1.0), 200):
-        builder.add(record_of(run, SETTINGS))
-    builder.changes.forget_changes()
-    for run in islice(play(system, 12.0), 200):
-        builder.add(record_of(run, SETTINGS))
-    table = builder.build()
+    before, after = ([record_of(run, SETTINGS) for run in islice(play(system, day), 200)] for day in (1.0, 12.0))
+    table = table_of(after, before)
     replay = Replay(table, SETTINGS, next_hour(int(table.end.max())), table.changes)
     replay.compare(np.arange(400) < 200)
     return system, [incident.culprit.name for incident in replay.state.incidents if not incident.excuse]

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from whobroke.measure.changes import ChangeWatch
+from whobroke.measure.changes import ChangeWatch, observed
 from whobroke.model.clock import HOUR
 from whobroke.model.run import Call, Run, Setup, Turn
 from whobroke.model.settings import ChangeSettings
@@ -13,7 +13,8 @@ def changes(setups, models=None, **settings):
     for hour, setup in enumerate(setups):
         time, calls = hour * HOUR, [Call("model", models[hour], 0, 0, 0)] if models else []
         turns = [Turn("a", time, time, setup=setup)]
-        watch.see(Run(id="", workflow="", start=time, end=time, turns=turns, calls=calls, handoffs=[], agents=[]))
+        run = Run(id="", workflow="", start=time, end=time, turns=turns, calls=calls, handoffs=[], agents=[])
+        watch.see(observed(run), time, time)
     return [(change.time // HOUR, change.diff or change.summary) for change in watch.changes()]
 
 

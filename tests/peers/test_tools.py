@@ -51,7 +51,7 @@ def to_phoenix(url, documents, project):
         )
         return {"node": {"name": project, "recordCount": count}} in answer.json()["data"]["projects"]["edges"]
 
-    eventually(stored, 900, pause=1)
+    eventually(stored, 400, pause=1)
     return {"PHOENIX_ENDPOINT": url, "PHOENIX_PROJECT_NAME": project}
 
 

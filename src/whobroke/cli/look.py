@@ -73,7 +73,8 @@ def doctor(selection: "Selection", as_json: bool) -> None:
     from whobroke.report.doctor import examine, render
     from whobroke.report.jsonout import to_json
 
-    checkup = examine(survey_all((run for run, _ in selection.runs()), selection.settings), selection.reading)
+    surveys = survey_all((run for run, _ in selection.runs()), selection.settings)
+    checkup = examine(surveys, selection.reading, selection.settings)
     selection.progress("", 0, 0)
     if as_json:
         print(to_json(checkup))

@@ -11,9 +11,10 @@ from whobroke.ingest.files import Progress
 from whobroke.ingest.selection import Selection
 from whobroke.loop import decisions
 from whobroke.loop.check import Plan, build_report, replay_all
-from whobroke.loop.histories import gather_records
+from whobroke.loop.histories import join
 from whobroke.loop.judging import Judgement
 from whobroke.loop.proposals import Ruling, find_incident, propose
+from whobroke.measure.batch import batches_of
 from whobroke.measure.record import Record, record_of
 from whobroke.model.errors import Skipped
 from whobroke.model.settings import Settings
@@ -54,7 +55,7 @@ def _measured(traces: Path, progress: Progress) -> list[Record]:
 
 
 def _judged(records: Iterable[Record], kept: Path, progress: Progress) -> Judgement:
-    histories = gather_records(((each, False) for each in records), Settings())
+    histories = join(batches_of(((each, False) for each in records), Settings()), Settings())
     plan = Plan(decisions=decisions.read_decisions(kept))
     replays = replay_all(histories, Settings(), plan, progress)
     return Judgement(build_report(histories, replays, plan, Skipped(), charts=True), histories, replays, 0, 0, set())

@@ -1,14 +1,17 @@
 """Sorts runs into workflows, and measures each."""
 
-from collections.abc import Collection, Iterable
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Final
 
 import numpy as np
 
-from whobroke.measure.record import Record, record_of
+from whobroke.measure.batch import FACTS, REFERENCE, TURN, Batch, batches_of
+from whobroke.measure.joining import TableBuilder
+from whobroke.measure.record import record_of
 from whobroke.measure.survey import Survey
-from whobroke.measure.table import Mask, Table, TableBuilder
+from whobroke.measure.table import Mask, Table
 from whobroke.model.clock import DAY, next_hour
 from whobroke.model.run import Run
 from whobroke.model.settings import Settings
@@ -16,8 +19,6 @@ from whobroke.model.verdict import Notice
 
 MAX_WORKFLOWS: Final = 500
 OVERFLOW: Final = "(all further workflows)"
-_SURVEY_ALL: Final = 500
-_SURVEY_EVERY: Final = 23
 _STRAY_GAP: Final = 90 * DAY
 
 
@@ -54,37 +55,39 @@ def _within_limit(name: str, known: Collection[str]) -> str:
 
 def gather(runs: Iterable[tuple[Run, bool]], settings: Settings, *, comparing: bool = False) -> Histories:
     records = ((record_of(run, settings), reference) for run, reference in runs)
-    return gather_records(records, settings, comparing=comparing)
+    return join(batches_of(records, settings, comparing), settings)
 
 
-def gather_records(records: Iterable[tuple[Record, bool]], settings: Settings, *, comparing: bool = False) -> Histories:
-    """When comparing, environments are not kept apart, since the two sides may be two environments."""
-    found = Histories()
-    parts: dict[str, tuple[TableBuilder, Survey, list[bool]]] = {}
-    for record, reference in records:
-        run = record.run
-        found.runs += not reference
-        if not (run.turns or run.calls):
-            found.idle += 1
+def join(batches: Iterable[Batch | None], settings: Settings) -> Histories:
+    """Batches must come in order of time. After a None, time starts anew and conversations are others."""
+    return joined(batches, lambda name: TableBuilder(name, settings))[0]
+
+
+def joined(
+    batches: Iterable[Batch | None], builder_for: Callable[[str], TableBuilder]
+) -> tuple[Histories, dict[str, TableBuilder]]:
+    found, builders, turns = Histories(), dict[str, TableBuilder](), Counter[str]()
+    for batch in batches:
+        if batch is None:
+            turns.clear()
             continue
-        name = _within_limit(run.workflow if comparing else run.workflow_key, parts)
-        builder, survey, flags = parts.get(name) or parts.setdefault(
-            name, (TableBuilder(name, settings), Survey(settings), [])
-        )
-        if not reference and flags and flags[-1] and all(flags):
-            builder.changes.forget_changes()  # Those inside the earlier batch explain no difference.
-        builder.add(record)
-        flags.append(reference)
-        if len(flags) <= _SURVEY_ALL or not len(flags) % _SURVEY_EVERY:
-            survey.add(run)
-    for builder, survey, flags in sorted(parts.values(), key=lambda part: -len(part[2])):
-        found.workflows.append(History(builder.build(), survey, np.array(flags)))
-    return found
+        found.runs, found.idle = found.runs + batch.runs, found.idle + batch.idle
+        for conversation, number, row in batch.talks:
+            turns[conversation] += 1
+            if number >= 0 and not (facts := batch.sheets[number].facts)[at := row * len(FACTS) + TURN]:
+                facts[at] = turns[conversation]
+        for sheet in batch.sheets:
+            if (name := _within_limit(sheet.workflow, builders)) not in builders:
+                builders[name] = builder_for(name)
+            builders[name].add(sheet)
+    for builder in sorted(builders.values(), key=len, reverse=True):
+        found.workflows.append(History(builder.build(), builder.survey, builder.fact(REFERENCE) > 0))
+    return found, builders
 
 
 def survey_all(runs: Iterable[Run], settings: Settings) -> dict[str, Survey]:
     surveys: dict[str, Survey] = {}
     for run in runs:
         name = _within_limit(run.workflow_key, surveys)
-        (surveys.get(name) or surveys.setdefault(name, Survey(settings))).add(run)
-    return surveys
+        (surveys.get(name) or surveys.setdefault(name, Survey())).add(run, settings)
+    return {name: survey.settle() for name, survey in surveys.items()}

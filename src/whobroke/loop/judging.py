@@ -1,7 +1,6 @@
 """The hourly loop on a store: the verdict that `check` gives, and the incidents brought up to date with it."""
 
 import logging
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,18 +10,18 @@ from typing import Final
 import msgspec
 from msgspec.structs import replace
 
-from whobroke.ingest.files import Progress, count_turn
+from whobroke.ingest.files import Progress
 from whobroke.loop import cases
 from whobroke.loop.accepting import acceptance
 from whobroke.loop.check import Plan, build_report, replay_all
 from whobroke.loop.decisions import read_decisions
 from whobroke.loop.desk import Desk
-from whobroke.loop.histories import Histories, History, gather, gather_records
+from whobroke.loop.histories import Histories, History, gather, join
 from whobroke.loop.linking import add_links
 from whobroke.loop.profiling import profiles_of
 from whobroke.loop.replay import MAX_DAYS, Replay
 from whobroke.loop.stored import StoredSelection
-from whobroke.measure.record import Record
+from whobroke.measure.batch import batches_of
 from whobroke.model.case import Case, Sighting
 from whobroke.model.change import Acceptance, Decisions
 from whobroke.model.clock import DAY, HOUR, iso, last_whole_hour, parse_time, to_datetime
@@ -78,7 +77,7 @@ def judge(
             spared, found = runs.spared(store), StoredSelection((), settings, progress=progress, store=store).source()
             histories = gather(((run, False) for run in found if run.id not in spared), settings)
         else:
-            histories = gather_records(_records(store), settings)
+            histories = join(batches_of(((each, False) for each in runs.records(store)), settings), settings)
         revision, decided = store.fact("revision") or 0, store.fact("decided") or 0
         pinned = pinned_baselines(store)
         plan = Plan(
@@ -109,14 +108,6 @@ def _keep_old_verdicts(store: Store, report: Report) -> None:
             if fix.state != "watching" and fix.id not in shown and not (fresh and fresh.rolled_back_at):
                 fixes[fix.id] = fix
     report.fixes = sorted(fixes.values(), key=lambda fix: fix.at)
-
-
-def _records(store: Store) -> Iterator[tuple[Record, bool]]:
-    turns: Counter[str] = Counter()
-    for record in runs.records(store):
-        count_turn(record.run, turns)
-        record.values["conversation_turn", "traffic", "traffic", "", ""] = record.run.conversation_turn
-        yield record, False
 
 
 def _outlived(incidents: list[Case], histories: Histories, trimmed: set[str]) -> Iterator[Acceptance]:

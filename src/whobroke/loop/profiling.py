@@ -49,7 +49,7 @@ def profiles_of(history: History, replay: Replay, report: Report) -> Iterator[tu
         listed.append(Listed(subject, profile.runs, state, failures, spread.median if spread else None))
     listed.sort(key=lambda each: min(2, _WORST_FIRST.index(each.state)))
     labels = {label: sorted(each.values)[:30] for label, each in table.labels.items()}
-    yield (name,), Outline(examine_workflow(name, history.survey), listed, labels, profiler.findings())
+    yield (name,), Outline(examine_workflow(name, history.survey, replay.settings), listed, labels, profiler.findings())
 
 
 class _Profiler:

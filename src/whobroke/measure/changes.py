@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any, Final, TypeAlias
+from typing import Any, Final, NamedTuple, TypeAlias
 
 from whobroke.measure.prompts import PromptWatch
 from whobroke.model.change import Change
@@ -14,6 +14,41 @@ _Subject: TypeAlias = tuple[str, str, str, str]  # The component's kind and name
 _WARM_UP: Final = 20
 _RETURN_STREAK: Final = 10
 _RETURN_ABSENCE: Final = 50
+
+
+class Observed(NamedTuple):
+    """How one run was set up."""
+
+    settings: tuple[tuple[_Subject, Any], ...]
+    prompts: tuple[tuple[str, str], ...]
+
+
+def observed(run: Run) -> Observed:
+    seen: dict[_Subject, Any] = {}
+    prompts: dict[str, str] = {}
+    if run.version:
+        seen["workflow", "", "version", ""] = run.version
+    for call in run.calls:
+        if call.kind == "tool":
+            if call.served_by:
+                seen.setdefault(("tool", call.name, "data", ""), call.served_by)
+        elif not call.error:
+            if call.turn >= 0:
+                seen.setdefault(("agent", run.turns[call.turn].agent, "model", ""), call.name)
+            if call.served_by:
+                seen.setdefault(("model", call.name, "version", ""), call.served_by)
+    for turn in run.turns:
+        if not (setup := turn.setup):
+            continue
+        if setup.version:
+            seen.setdefault(("agent", turn.agent, "version", ""), setup.version)
+        for name, value in setup.parameters.items() if setup.parameters else ():
+            seen.setdefault(("agent", turn.agent, "parameters", name), value)
+        if setup.tools is not None:
+            seen.setdefault(("agent", turn.agent, "tools", ""), frozenset(setup.tools.items()))
+        if setup.prompt:
+            prompts.setdefault(turn.agent, setup.prompt)
+    return Observed(tuple(seen.items()), tuple(prompts.items()))
 
 
 @dataclass(slots=True)
@@ -36,7 +71,7 @@ class ChangeWatch:
     def __init__(self, settings: ChangeSettings) -> None:
         self._settings = settings
         self._values: dict[_Subject, _Setting] = {}
-        self._prompts: defaultdict[str, PromptWatch] = defaultdict(lambda: PromptWatch(settings.prompt_masks))
+        self._prompts: dict[str, PromptWatch] = {}
         self._found: defaultdict[_Subject, list[Change]] = defaultdict(list)
 
     def changes(self) -> list[Change]:
@@ -46,43 +81,20 @@ class ChangeWatch:
     def forget_changes(self) -> None:
         self._found.clear()
 
-    def see(self, run: Run) -> None:
-        seen: dict[_Subject, Any] = {}
-        if run.version:
-            seen["workflow", "", "version", ""] = run.version
-        for call in run.calls:
-            if call.kind == "tool":
-                if call.served_by:
-                    seen.setdefault(("tool", call.name, "data", ""), call.served_by)
-            elif not call.error:
-                if call.turn >= 0:
-                    seen.setdefault(("agent", run.turns[call.turn].agent, "model", ""), call.name)
-                if call.served_by:
-                    seen.setdefault(("model", call.name, "version", ""), call.served_by)
-        prompted = set()
-        for turn in run.turns:
-            if not (setup := turn.setup):
-                continue
-            if setup.version:
-                seen.setdefault(("agent", turn.agent, "version", ""), setup.version)
-            for name, value in (setup.parameters or {}).items():
-                seen.setdefault(("agent", turn.agent, "parameters", name), value)
-            if setup.tools is not None:
-                seen.setdefault(("agent", turn.agent, "tools", ""), frozenset(setup.tools.items()))
-            if setup.prompt and turn.agent not in prompted:
-                prompted.add(turn.agent)
-                if edit := self._prompts[turn.agent].see(run.start, setup.prompt, run.conversation):
-                    change = Change(
-                        edit.time, turn.agent, "agent", "prompt", "system prompt edited", edit.diff, run.end
-                    )
-                    self._found["agent", turn.agent, "prompt", ""].append(change)
-        for subject, value in seen.items():
-            self._see(subject, value, run)
+    def see(self, seen: Observed, start: int, end: int, conversation: str | None = None) -> None:
+        for agent, prompt in seen.prompts:
+            if agent not in self._prompts:
+                self._prompts[agent] = PromptWatch(self._settings.prompt_masks)
+            if edit := self._prompts[agent].see(start, prompt, conversation):
+                change = Change(edit.time, agent, "agent", "prompt", "system prompt edited", edit.diff, end)
+                self._found["agent", agent, "prompt", ""].append(change)
+        for subject, value in seen.settings:
+            self._see(subject, value, start, end)
 
-    def _see(self, subject: _Subject, value: Any, run: Run) -> None:
+    def _see(self, subject: _Subject, value: Any, start: int, end: int) -> None:
         """A value is a change when it is first seen, or when it comes back for good, as in a rollback."""
         if (setting := self._values.get(subject)) is None:
-            self._values[subject] = _Setting(value, run.start)
+            self._values[subject] = _Setting(value, start)
             return
         setting.count += 1
         if value == setting.current:
@@ -94,12 +106,7 @@ class ChangeWatch:
             setting.last_seen[setting.current] = setting.count - 1
             is_change = value not in setting.last_seen
             setting.absence = setting.count - setting.last_seen.get(value, setting.count)
-            setting.previous, setting.current, setting.streak, setting.streak_start = (
-                setting.current,
-                value,
-                1,
-                run.start,
-            )
+            setting.previous, setting.current, setting.streak, setting.streak_start = setting.current, value, 1, start
             if setting.count <= _WARM_UP and not is_change:  # These values alternate; none replaced another.
                 self._found.pop(subject, None)
             if len(setting.last_seen) > max(5, setting.count / 4):  # It is computed anew for each run.
@@ -107,7 +114,7 @@ class ChangeWatch:
                 setting.varies, is_change = True, False
         if is_change:
             summary = _summary(subject, setting.previous, value)
-            change = Change(setting.streak_start, subject[1], subject[0], subject[2], summary, known_at=run.end)
+            change = Change(setting.streak_start, subject[1], subject[0], subject[2], summary, known_at=end)
             self._found[subject].append(change)
 
 

@@ -1,8 +1,10 @@
 """What a workflow's traces contain, and where its time and money go."""
 
-from collections import Counter, defaultdict
+from array import array
+from collections import Counter
 from dataclasses import dataclass, field
-from statistics import fmean, median
+from math import nan
+from typing import NamedTuple
 
 from whobroke.measure.values import own_seconds
 from whobroke.model.clock import LATEST
@@ -12,9 +14,24 @@ from whobroke.model.verdict import AgentUse, Edge
 from whobroke.pricing import call_cost
 
 
+class _Form(NamedTuple):
+    """What is counted of a run. Most runs share theirs with many others."""
+
+    agents: tuple[str, ...]
+    calls: tuple[tuple[str, str], ...]
+    callers: tuple[int, ...]
+    """The turn of each model call that was answered."""
+    edges: tuple[tuple[int, int], ...]
+    scores: frozenset[str]
+    shown: frozenset[str]
+    recognised: frozenset[tuple[str, str]]
+    gaps: tuple[str, ...]
+
+
 @dataclass
 class Survey:
-    settings: Settings
+    """Call `settle` after the last run."""
+
     runs: int = 0
     start: int = LATEST
     end: int = 0
@@ -24,71 +41,124 @@ class Survey:
     gaps: Counter[str] = field(default_factory=Counter)
     scores: Counter[str] = field(default_factory=Counter)
     unpriced: set[str] = field(default_factory=set)
-    components: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-    labels: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    components: dict[str, Counter[str]] = field(
+        default_factory=lambda: {kind: Counter() for kind in ("agent", "model", "tool")}
+    )
+    labels: dict[str, set[str]] = field(default_factory=dict)
     model_calls: Counter[str | None] = field(default_factory=Counter)
     """By agent."""
     _edges: Counter[tuple[str, str]] = field(default_factory=Counter)
-    _use: defaultdict[str, list[tuple[float, float | None]]] = field(default_factory=lambda: defaultdict(list))
+    _use: dict[str, "array[float]"] = field(default_factory=dict)
+    """By agent: the seconds and the cost (or NaN) of each run in turn."""
+    _forms: dict[_Form, int] = field(default_factory=dict)
 
-    def add(self, run: Run) -> None:
+    def add(self, run: Run, settings: Settings) -> None:
         self.runs += 1
         self.start, self.end = min(self.start, run.start), max(self.end, run.end)
-        self.recognised |= run.recognised
-        self.gaps.update(run.gaps)
-        self.scores.update({score.name for score in run.scores})
-        for kind, name in dict.fromkeys(
-            [*(("agent", t.agent) for t in run.turns), *((c.kind, c.name) for c in run.calls)]
-        ):
-            self.components[kind][name] += 1
         for name, value in run.labels.items():
-            if len(self.labels[name]) <= 200:
-                self.labels[name].add(value)
-        forward = (handoff for handoff in run.handoffs if handoff.kind != "return")
-        self._edges.update((run.turns[each.sender].agent, run.turns[each.receiver].agent) for each in forward)
-        self._add_use(run)
-        models, setups = ([call for call in run.calls if call.kind == "model"], [t.setup for t in run.turns if t.setup])
-        shown = {
-            "agents": run.turns,
-            "model calls": models,
-            "tokens": any(call.usage for call in models),
-            "payloads": any(turn.output is not None for turn in run.turns)
-            or (not run.turns and run.output is not None),
-            "shared state": any(len(set((each.fields or {}).values())) > 1 for each in run.handoffs),
-            "prompts": any(setup.prompt for setup in setups),
-            "versions": run.version or any(setup.version for setup in setups),
-            "scores": run.scores,
-            "agent scores": any(score.agent for score in run.scores),
-            "labels": run.labels,
-            "conversations": run.conversation,
-            "later turns": run.conversation_turn > 1,
-        }
-        self.having.update(name for name, present in shown.items() if present)
-
-    def _add_use(self, run: Run) -> None:
-        seconds: defaultdict[str, float] = defaultdict(float)
-        costs: defaultdict[str | None, list[float | None]] = defaultdict(list)
-        for turn, own in zip(run.turns, own_seconds(run), strict=True):
-            seconds[turn.agent] += own
+            if len(values := self.labels.get(name) or self.labels.setdefault(name, set())) <= 200:
+                values.add(value)
+        agents, callers, shown = tuple([turn.agent for turn in run.turns]), [], _shown(run)
+        costs: dict[str, float] = {}
         for call in run.calls:
-            if call.kind == "model" and (call.usage or not call.error):
-                self.model_calls[run.agent_of(call)] += 1
-                costs[run.agent_of(call)].append(cost := call_cost(call, self.settings.prices))
-                if cost is None and call.usage:
+            if call.kind == "model":
+                shown.add("model calls")
+                if call.usage:
+                    shown.add("tokens")
+                elif call.error:
+                    continue
+                callers.append(call.turn)
+                if (cost := call_cost(call, settings.prices)) is None and call.usage:
                     self.unpriced.add(call.served_by or call.name)
-        for agent, time in seconds.items():
-            known = costs[agent] and None not in costs[agent]
-            self._use[agent].append((time, sum(cost or 0 for cost in costs[agent]) if known else None))
+                if call.turn >= 0:
+                    costs[agents[call.turn]] = costs.get(agents[call.turn], 0) + (nan if cost is None else cost)
+        seconds: dict[str, float] = {}
+        for agent, own in zip(agents, own_seconds(run), strict=True):
+            seconds[agent] = seconds.get(agent, 0) + own
+        for agent, own in seconds.items():
+            (self._use.get(agent) or self._use.setdefault(agent, array("d"))).extend((own, costs.get(agent, nan)))
+        form = _Form(
+            agents,
+            tuple([(call.kind, call.name) for call in run.calls]),
+            tuple(callers),
+            tuple([(each.sender, each.receiver) for each in run.handoffs if each.kind != "return"]),
+            frozenset([score.name for score in run.scores]),
+            frozenset(shown),
+            run.recognised,
+            run.gaps,
+        )
+        self._forms[form] = self._forms.get(form, 0) + 1
+        if len(self._forms) > 1000:
+            self.settle()
+
+    def settle(self) -> "Survey":
+        for form, runs in self._forms.items():
+            self.recognised |= form.recognised
+            for counter, names in (
+                (self.gaps, form.gaps),
+                (self.scores, sorted(form.scores)),
+                (self.having, form.shown),
+            ):
+                for name in names:
+                    counter[name] += runs
+            for kind, name in dict.fromkeys([*[("agent", agent) for agent in form.agents], *form.calls]):
+                self.components[kind][name] += runs
+            for turn in form.callers:
+                self.model_calls[form.agents[turn] if turn >= 0 else None] += runs
+            for sender, receiver in form.edges:
+                self._edges[form.agents[sender], form.agents[receiver]] += runs
+        self._forms.clear()
+        return self
+
+    def merge(self, later: "Survey") -> None:
+        self.runs, self.start, self.end = self.runs + later.runs, min(self.start, later.start), max(self.end, later.end)
+        for name in ("having", "recognised", "gaps", "scores", "unpriced", "model_calls", "_edges"):
+            getattr(self, name).update(getattr(later, name))
+        for kind, counts in later.components.items():
+            self.components[kind].update(counts)
+        for name, values in later.labels.items():
+            if len(known := self.labels.setdefault(name, set())) <= 200:
+                known.update(sorted(values - known)[: 201 - len(known)])
+        for agent, use in later._use.items():
+            self._use.setdefault(agent, array("d")).extend(use)
 
     def agents(self) -> list[AgentUse]:
         """In order of first appearance. Time leaves out the wait for delegates; both are per run taken part in."""
+        import numpy as np  # `doctor` has no other use for it.
+
         found = []
         for agent, use in self._use.items():
-            times, costs = sorted(time for time, _ in use), [cost for _, cost in use if cost is not None]
+            times, costs = np.sort(use[::2]), np.array(use[1::2])
+            cost = float(np.nanmean(costs)) if not np.isnan(costs).all() else None
             found.append(
-                AgentUse(agent, len(use), median(times), times[int(0.95 * len(use))], fmean(costs) if costs else None)
+                AgentUse(agent, len(times), float(np.median(times)), float(times[int(0.95 * len(times))]), cost)
             )
         return found
 
     def edges(self) -> list[Edge]:
         return [Edge(sender, receiver, count / self.runs) for (sender, receiver), count in self._edges.items()]
+
+
+def _shown(run: Run) -> set[str]:
+    shown = set()
+    for turn in run.turns:
+        shown.add("agents")
+        if turn.output is not None:
+            shown.add("payloads")
+        if turn.setup and turn.setup.prompt:
+            shown.add("prompts")
+        if turn.setup and turn.setup.version:
+            shown.add("versions")
+    for score in run.scores:
+        shown.update(("scores", "agent scores") if score.agent else ("scores",))
+    for name, present in (
+        ("payloads", not run.turns and run.output is not None),
+        ("shared state", [each for each in run.handoffs if each.fields and len({*each.fields.values()}) > 1]),
+        ("versions", run.version),
+        ("labels", run.labels),
+        ("conversations", run.conversation),
+        ("later turns", run.conversation_turn > 1),
+    ):
+        if present:
+            shown.add(name)
+    return shown

@@ -12,6 +12,7 @@ from whobroke.ingest.files import Reading
 from whobroke.measure.survey import Survey
 from whobroke.model.clock import DAY, iso
 from whobroke.model.errors import Skipped
+from whobroke.model.settings import Settings
 from whobroke.model.text import listing, plural
 from whobroke.monitor.baseline import FULL_DAYS, MIN_RUNS
 from whobroke.monitor.covariates import MAX_VALUES
@@ -77,7 +78,7 @@ class Checkup(Struct, kw_only=True):
     skipped: Skipped
 
 
-def examine(surveys: dict[str, Survey], reading: Reading) -> Checkup:
+def examine(surveys: dict[str, Survey], reading: Reading, settings: Settings) -> Checkup:
     ranked = sorted(surveys.items(), key=lambda each: -each[1].runs)
     runs, remarks = sum(survey.runs for survey in surveys.values()), []
     if reading.setup_traces:
@@ -88,7 +89,7 @@ def examine(surveys: dict[str, Survey], reading: Reading) -> Checkup:
         remarks.append(
             'Nearly every run has its own workflow name. If they are one kind of job, set [runs] workflow = "NAME".'
         )
-    workflows = [examine_workflow(name, survey) for name, survey in ranked]
+    workflows = [examine_workflow(name, survey, settings) for name, survey in ranked]
     return Checkup(
         runs=runs,
         files=reading.files,
@@ -99,11 +100,11 @@ def examine(surveys: dict[str, Survey], reading: Reading) -> Checkup:
     )
 
 
-def examine_workflow(name: str, survey: Survey) -> WorkflowCheckup:
+def examine_workflow(name: str, survey: Survey, settings: Settings) -> WorkflowCheckup:
     def named(kind: str) -> list[str]:
         return sorted(each for what, each in survey.recognised if what == kind)
 
-    scores = {score: "low" if better_low(score, survey.settings) else "high" for score in sorted(survey.scores)}
+    scores = {score: "low" if better_low(score, settings) else "high" for score in sorted(survey.scores)}
     return WorkflowCheckup(
         name,
         survey.runs,
@@ -117,13 +118,12 @@ def examine_workflow(name: str, survey: Survey) -> WorkflowCheckup:
         [label for label, values in survey.labels.items() if len(values) <= MAX_VALUES],
         scores,
         dict(survey.gaps),
-        list(_assumed(survey, named("agents"), scores)),
+        list(_assumed(survey, named("agents"), scores, settings)),
         list(_missing(survey, [*named("framework"), *named("dialect")])),
     )
 
 
-def _assumed(survey: Survey, ways: list[str], scores: dict[str, str]) -> Iterator[Assumption]:
-    settings = survey.settings
+def _assumed(survey: Survey, ways: list[str], scores: dict[str, str], settings: Settings) -> Iterator[Assumption]:
     if not (settings.runs.workflow or settings.runs.workflow_attribute):
         yield Assumption("The workflow is named by its service and entry point, with ids taken out.", "[runs] workflow")
     for way in ways:
