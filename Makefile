@@ -2,7 +2,7 @@ PYTHON ?= $(shell command -v python3.11 >/dev/null && python3.11 -c '' 2>/dev/nu
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test test-peers browser lint bench docs
+.PHONY: demo test test-peers test-cluster browser lint bench docs
 
 demo: .venv/.installed
 	$(BIN)/whobroke demo
@@ -14,6 +14,9 @@ test: .venv/.developing
 
 test-peers: .venv/.developing .peers/mlflow/.installed .peers/phoenix/.installed .peers/sdks/.installed
 	$(BIN)/pytest tests/peers/test_tools.py tests/peers/test_recipes.py
+
+test-cluster: .venv/.developing .peers/s3/.installed
+	$(BIN)/pytest tests/peers/test_bucket.py
 
 browser: .venv/.developing
 	$(BIN)/playwright install chromium
@@ -44,6 +47,10 @@ $(BIN)/python:
 .venv/.developing: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable '.[all,dev]'
 	@touch $@ .venv/.installed
+
+.peers/s3/.installed:
+	micromamba create --yes --quiet --prefix $(CURDIR)/.peers/s3 --channel conda-forge seaweedfs=4.18
+	@touch $@
 
 # Each peer is over 800 MB, and has pins of its own.
 .peers/%/.installed: tests/peers/%.txt

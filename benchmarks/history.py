@@ -5,9 +5,11 @@ import gzip
 import json
 import random
 from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
 from hashlib import blake2b
 from pathlib import Path
 
+import zstandard
 from google.protobuf.json_format import ParseDict
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
@@ -41,8 +43,9 @@ def write_history(path: Path, runs: Iterable[Run], kilobytes_per_run: int = 0) -
 def protobuf_of(document: dict) -> bytes:
     for part in document["resourceSpans"]:
         for span in (span for scope in part["scopeSpans"] for span in scope["spans"]):
-            for key in {"traceId", "spanId", "parentSpanId"} & span.keys():
-                span[key] = base64.b64encode(bytes.fromhex(span[key])).decode()
+            for holder in (span, *span.get("links", ())):
+                for key in {"traceId", "spanId", "parentSpanId"} & holder.keys():
+                    holder[key] = base64.b64encode(bytes.fromhex(holder[key])).decode()
     return ParseDict(document, TracesData()).SerializeToString()
 
 
@@ -105,3 +108,32 @@ def _messages(**texts: str) -> str:
 def _pairs(attributes: dict) -> list[dict]:
     keys = {str: "stringValue", int: "intValue", float: "doubleValue"}
     return [{"key": key, "value": {keys[type(v)]: str(v) if type(v) is int else v}} for key, v in attributes.items()]
+
+
+def as_exported(history: Path, twice: float = 0.1) -> Iterator[tuple[str, bytes]]:
+    """Names and contents, laid out as the Collector's S3 exporter does, in each of its encodings by turns.
+
+    Each batch is dealt over two objects, so that most runs are split, and some objects are written twice.
+    """
+    rng = random.Random(0)
+    with gzip.open(history) as lines:
+        for line in lines:
+            (part,) = json.loads(line)["resourceSpans"]
+            spans = part["scopeSpans"][0]["spans"]
+            for half in filter(None, (spans[::2], spans[1::2])):
+                written = datetime.fromtimestamp(int(half[-1]["endTimeUnixNano"]) / 1e9, UTC)
+                document = {"resourceSpans": [part | {"scopeSpans": [{"spans": half}]}]}
+                suffix = rng.choice([".json", ".binpb"]) + rng.choice(["", ".gz", ".gz", ".zst"])
+                data = json.dumps(document).encode() if ".json" in suffix else protobuf_of(document)
+                data = (
+                    gzip.compress(data, 1)
+                    if ".gz" in suffix
+                    else zstandard.compress(data)
+                    if ".zst" in suffix
+                    else data
+                )
+                for _ in range(1 + (rng.random() < twice)):
+                    yield (
+                        f"{written:year=%Y/month=%m/day=%d/hour=%H/minute=%M}/traces_{rng.randrange(10**9)}{suffix}",
+                        data,
+                    )

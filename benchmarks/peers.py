@@ -1,12 +1,14 @@
 """Other programs as real processes on loopback. `make` installs them under `.peers/`."""
 
 import os
+import secrets
 import signal
 import socket
 import subprocess
+import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -77,3 +79,43 @@ def phoenix(folder: Path):
     env |= {"TELEMETRY_ENABLED": "false", "ALLOW_EXTERNAL_RESOURCES": "false"}
     env = {f"PHOENIX_{name}": str(value) for name, value in env.items()}
     return answering([PEERS / "phoenix/bin/python", "-c", _PHOENIX], folder, port, "/healthz", env)
+
+
+@contextmanager
+def seaweed(folder: Path) -> Iterator[dict[str, str]]:
+    """An S3 server with an empty bucket `traces`. Yields the variables by which to reach it, and nothing else."""
+    keys = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": secrets.token_hex(16)}
+    words = [PEERS / "s3/bin/weed", "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3"]
+    words += ["-master.telemetry=false", "-master.volumeSizeLimitMB=256", "-volume.max=32", "-s3.port.iceberg=0"]
+    ports = {part: free_port() for part in ("master", "volume", "filer", "s3")}
+    words += [
+        word for part, port in ports.items() for word in (f"-{part}.port={port}", f"-{part}.port.grpc={free_port()}")
+    ]
+    words += [f"-{part}.localSocket={folder}/{part}.sock" for part in ("filer", "s3")]
+    with answering(words, folder, ports["s3"], "/status", keys) as running:
+        env = keys | {"AWS_ENDPOINT_URL": running.url, "AWS_EC2_METADATA_DISABLED": "true", "AWS_REGION": "us-east-1"}
+        s3(env).mkdir("traces")
+        yield env
+
+
+def s3(env: dict[str, str]):
+    from s3fs import S3FileSystem
+
+    keys = {"key": env["AWS_ACCESS_KEY_ID"], "secret": env["AWS_SECRET_ACCESS_KEY"]}
+    return S3FileSystem(endpoint_url=env["AWS_ENDPOINT_URL"], use_listings_cache=False, **keys)
+
+
+class Dask(NamedTuple):
+    address: str
+    workers: list[subprocess.Popen]
+
+
+@contextmanager
+def dask(folder: Path, workers: int, env: dict[str, str] | None = None) -> Iterator[Dask]:
+    """Without nannies, so that a worker that is killed stays dead."""
+    program, address = Path(sys.executable).with_name("dask"), f"tcp://127.0.0.1:{free_port()}"
+    local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    worker = [program, "worker", address, *local, "--no-nanny", "--nthreads", 1, "--local-directory", folder]
+    with ExitStack() as stack:
+        stack.enter_context(started([program, "scheduler", *local, "--port", address.rpartition(":")[2]], folder))
+        yield Dask(address, [stack.enter_context(started(worker, folder, env)) for _ in range(workers)])

@@ -54,7 +54,7 @@ def test_any_order_batching_and_resending_gives_the_files_runs(tmp_path_factory,
     measurer.finish(1)
     expected = list(read_runs([path], Settings(), Reading()))
     assert list(StoredSelection((), Settings(), store=store).source()) == expected
-    assert [(r.run.trace_ids, r.run.spans, r.run.scores) for r in runs.records(store)] == [
+    assert [(r.run.trace_ids, r.run.spans, r.run.scores) for _, r in runs.records(store)] == [
         (run.trace_ids, run.spans, run.scores) for run in expected
     ]
     assert (store.fact("spans"), store.fact("runs"), [len(run.scores) for run in expected]) == (18, 3, [0, 1, 1])

@@ -1,12 +1,13 @@
 """`baseline`: thresholds as a file for version control."""
 
 import sys
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from whobroke.cli.options import FILE, baseline_until, json_option, reads_runs, store_of
+from whobroke.cli.options import FILE, baseline_until, cluster_option, json_option, reads_runs, store_of
 from whobroke.cli.output import show
 from whobroke.model.errors import InputError
 
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     help="With --check and no FILES: the git revision to compare the file with.",
 )
 @click.option("--reason", default="", help="Why looser thresholds are right. It is kept beside each of them.")
+@cluster_option
 @json_option
 def baseline(
     selection: "Selection",
@@ -47,11 +49,12 @@ def baseline(
     only_check: bool,
     against: str,
     reason: str,
+    cluster: str | None,
     as_json: bool,
 ) -> None:
     """Learn thresholds from FILES or a store: from each workflow's first 14 days, or up to --baseline-until."""
     from whobroke.loop.calibrate import learn_thresholds
-    from whobroke.loop.histories import gather
+    from whobroke.loop.gathering import concluded
     from whobroke.monitor import thresholds as files
     from whobroke.report.thresholds import render, thresholds_json
 
@@ -59,9 +62,8 @@ def baseline(
     if old and not (selection.files or store_of(selection)):
         old, new, left_out = files.read_thresholds(path, _committed(path, against)), old, list[str]()
     else:
-        new, left_out = learn_thresholds(
-            gather(selection.runs(), selection.settings), selection.settings, baseline_until
-        )
+        learn = partial(learn_thresholds, settings=selection.settings, until=baseline_until)
+        new, left_out = concluded(learn, selection, cluster=cluster)
         new = files.carried_over(old, new) if old else new
     looser = files.loosenings(old, new, path) if old else []
     if not only_check:

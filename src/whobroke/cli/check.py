@@ -2,13 +2,23 @@
 
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from whobroke.cli.options import BaselineChoice, chooses_baseline, json_option, reads_runs, store_of
+from whobroke.cli.options import (
+    PLACE,
+    BaselineChoice,
+    chooses_baseline,
+    cluster_option,
+    json_option,
+    reads_runs,
+    store_of,
+)
 from whobroke.cli.output import show
+from whobroke.model.places import Place, Url
 
 if TYPE_CHECKING:
     from whobroke.ingest.selection import Selection
@@ -34,6 +44,10 @@ if TYPE_CHECKING:
     help="Exit 1 only for incidents that breach such a metric.",
 )
 @click.option("--require-evidence", is_flag=True, help="Also exit 1 if a workflow has too few runs to judge.")
+@cluster_option
+@click.option(
+    "--parquet", type=PLACE, metavar="URL", help="With --cluster: also write the measured runs to this new folder."
+)
 @json_option
 def check(
     selection: "Selection",
@@ -42,34 +56,41 @@ def check(
     fail_on: str,
     patterns: tuple[str, ...],
     require_evidence: bool,
+    cluster: str | None,
+    parquet: Place | None,
     as_json: bool,
 ) -> None:
-    """Find what has got worse in FILES or in a store, and trace it to one component.
+    """Find what has got worse in FILES, a bucket or a store, and trace it to one component.
 
     With no baseline option, the baseline is ./whobroke-thresholds.toml, or else each workflow's first 14 days.
     On a whole store, it also brings incidents up to date and sends alerts, unless the service is running.
     """
-    from whobroke.loop.check import all_metrics, build_report, fails_gate, replay_all
-    from whobroke.loop.linking import add_links
-    from whobroke.monitor.rules import refuse_unmatched
+    from whobroke.loop.check import Gate, fails_gate, verdict_on
 
-    if store := choice.whole_store(selection):
+    gate, settings = Gate(fail_on == "critical", patterns), selection.settings
+    if parquet and not cluster:
+        raise click.UsageError("--parquet is written by a cluster's workers, so give --cluster as well.")
+    if not cluster and (store := choice.whole_store(selection)):
         from whobroke.loop.rounds import make_round
         from whobroke.loop.watching import live_notices
 
-        judged = make_round(store, selection.settings, choice.decisions, selection.progress)
-        histories, replays, report = judged.histories, judged.replays, judged.report
+        judged = make_round(store, settings, choice.decisions, selection.progress)
+        report, failed = judged.report, fails_gate(judged.report, judged.histories, judged.replays, gate)
         report.notices[:0] = live_notices(store, time.time_ns())
     else:
-        histories, plan = choice.load(selection)
-        replays = replay_all(histories, selection.settings, plan, selection.progress)
-        report = build_report(histories, replays, plan, selection.reading.skipped, charts=html is not None)
-        add_links(report, selection.settings.trace_url, store_of(selection))
-    refuse_unmatched(list(patterns), all_metrics(histories), "--metric")
+        from whobroke.loop.gathering import concluded
+        from whobroke.loop.linking import add_links
+
+        judge = partial(verdict_on, settings=settings, plan=choice.plan(selection), gate=gate, charts=bool(html))
+        judge = judge if cluster else partial(judge, progress=selection.progress)
+        target = Url(str(parquet.absolute())) if isinstance(parquet, Path) else parquet
+        report, failed = concluded(judge, selection, choice.before, choice.baseline_where, cluster, target)
+        report.skipped = selection.reading.skipped
+        add_links(report, settings.trace_url, store_of(selection))
     selection.progress("", 0, 0)
     print_report(report, html, as_json)
     unknown = report.status == "unknown" or any(workflow.status == "unknown" for workflow in report.workflows)
-    sys.exit(fails_gate(report, replays, fail_on == "critical", patterns) or (require_evidence and unknown))
+    sys.exit(failed or (require_evidence and unknown))
 
 
 def print_report(report: "Report", html: Path | None, as_json: bool, more: dict[str, object] | None = None) -> None:

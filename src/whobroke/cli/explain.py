@@ -189,7 +189,7 @@ def _read(selection: "Selection", wanted: str | None) -> "Surroundings":
     from whobroke.loop.surroundings import surroundings
 
     for file in selection.files if len(selection.files) == 1 and not wanted else ():
-        if (piped := str(file) == "-") or file.is_file():
+        if isinstance(file, Path) and ((piped := str(file) == "-") or file.is_file()):
             with open(0 if piped else file, "rb", closefd=not piped) as raw:
                 if path := read_transcript(raw, "standard input" if piped else str(file)):
                     return Surroundings(path)

@@ -9,6 +9,7 @@ import click
 
 from whobroke.cli.output import progress_bar, warn_of_skipped
 from whobroke.model.clock import LATEST, time_argument
+from whobroke.model.places import Place, Url, is_url
 
 if TYPE_CHECKING:
     from whobroke.ingest.selection import Selection
@@ -20,6 +21,14 @@ if TYPE_CHECKING:
 
 Command = Callable[..., Any]
 FILE: Final = click.Path(path_type=Path, allow_dash=True)
+
+
+class _Place(click.Path):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return Url(value) if isinstance(value, str) and is_url(value) else super().convert(value, param, ctx)
+
+
+PLACE: Final = _Place(path_type=Path, allow_dash=True)
 
 
 def condition(text: str) -> tuple[str, str]:
@@ -44,6 +53,9 @@ decisions_option: Final = click.option(
     show_default=True,
     help="Reported changes, fixes and accepted incidents.",
 )
+cluster_option: Final = click.option(
+    "--cluster", metavar="ADDRESS", help="Do the work on this Dask scheduler's workers."
+)
 config_option: Final = click.option("--config", type=FILE, help="Settings, in place of ./whobroke.toml.")
 store_option: Final = click.option(
     "--store", type=click.Path(path_type=Path), help="The store.  [default: .whobroke/store.db]"
@@ -60,7 +72,7 @@ def filters_runs(command: Command) -> Command:
         where: tuple[tuple[str, str], ...],
         store: Path | None,
         config: Path | None,
-        files: tuple[Path, ...] = (),
+        files: tuple[Place, ...] = (),
         scores: tuple[Path, ...] = (),
         **rest: Any,
     ) -> None:
@@ -108,7 +120,7 @@ def reads_runs(command: Command) -> Command:
     scores = "Scores to add, keyed by run id or by a run attribute."
     return with_options(
         filters_runs(command),
-        click.argument("files", nargs=-1, type=FILE),
+        click.argument("files", nargs=-1, type=PLACE),
         click.option("--scores", type=FILE, multiple=True, metavar="CSV", help=scores),
     )
 
@@ -119,7 +131,7 @@ def store_of(selection: "Selection") -> "Store | None":
 
 class BaselineChoice(NamedTuple):
     baseline_until: int | None
-    before: tuple[Path, ...]
+    before: tuple[Place, ...]
     baseline_where: tuple[tuple[str, str], ...]
     thresholds: Path | None
     decisions: Path
@@ -129,9 +141,14 @@ class BaselineChoice(NamedTuple):
         return None if any(self[:4]) or selection.filtered or selection.score_files else store_of(selection)
 
     def load(self, selection: "Selection") -> "tuple[Histories, Plan]":
+        from whobroke.loop.gathering import histories_of
+
+        plan = self.plan(selection)
+        return histories_of(selection, self.before, self.baseline_where), plan
+
+    def plan(self, selection: "Selection") -> "Plan":
         from whobroke.loop.check import Plan
         from whobroke.loop.decisions import read_decisions
-        from whobroke.loop.histories import gather
         from whobroke.model.settings import THRESHOLDS_FILE
         from whobroke.monitor.thresholds import baselines, read_thresholds
 
@@ -147,8 +164,7 @@ class BaselineChoice(NamedTuple):
         if self.thresholds or (THRESHOLDS_FILE.exists() and not any(self[:3])):
             path = self.thresholds or THRESHOLDS_FILE
             plan.committed = {**plan.committed, **baselines(read_thresholds(path), path)}
-        runs = selection.runs(before=self.before, also=self.baseline_where)
-        return gather(runs, selection.settings, comparing=plan.comparing), plan
+        return plan
 
     def judged(self, selection: "Selection") -> "Judgement":
         """What `check` would say. Nothing is written or sent."""
@@ -192,7 +208,7 @@ def chooses_baseline(command: Command) -> Command:
         wrapper,
         baseline_until,
         click.option(
-            "--before", type=FILE, multiple=True, help="The baseline is this batch of runs, whatever its dates."
+            "--before", type=PLACE, multiple=True, help="The baseline is this batch of runs, whatever its dates."
         ),
         click.option(
             "--baseline-where",

@@ -43,7 +43,7 @@ def pull(
     as_json: bool,
     **given: str | float | None,
 ) -> None:
-    """Fetch traces and scores from SOURCE: langfuse, phoenix, mlflow, langsmith, or a name under [sources].
+    """Fetch traces from SOURCE: langfuse, phoenix, mlflow, langsmith, a bucket's URL, or a name under [sources].
 
     The address and the keys come from the environment variables that the tool's own SDK reads.
     If it is interrupted, run it again: it goes on where it stopped.

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 import click
 
 from whobroke.cli.gates import PATH
-from whobroke.cli.options import FILE, json_option, reads_runs
+from whobroke.cli.options import PLACE, cluster_option, json_option, reads_runs
 from whobroke.cli.output import show
+from whobroke.model.places import Place
 
 if TYPE_CHECKING:
     from whobroke.ingest.selection import Selection
@@ -15,12 +16,18 @@ if TYPE_CHECKING:
 
 @click.command()
 @reads_runs
-@click.option("--before", type=FILE, multiple=True, help="The runs of an earlier design, to compare with.")
+@click.option("--before", type=PLACE, multiple=True, help="The runs of an earlier design, to compare with.")
 @click.option("--markdown", type=PATH, help="Also write the review as Markdown.")
 @click.option("--html", type=PATH, help="Also write it as one HTML file, with the graph.")
+@cluster_option
 @json_option
 def review(
-    selection: "Selection", before: tuple[Path, ...], markdown: Path | None, html: Path | None, as_json: bool
+    selection: "Selection",
+    before: tuple[Place, ...],
+    markdown: Path | None,
+    html: Path | None,
+    cluster: str | None,
+    as_json: bool,
 ) -> None:
     """Review the architecture of the system in FILES or in a store, and propose a simpler one if there is one."""
     from whobroke.loop.reviews import review_selection
@@ -29,7 +36,7 @@ def review(
     from whobroke.report.html import render_review
     from whobroke.report.jsonout import to_json
 
-    found = review_selection(selection, before)
+    found = review_selection(selection, before, cluster)
     selection.progress("", 0, 0)
     for path, render in ((markdown, review_text.as_markdown), (html, render_review)):
         if path:

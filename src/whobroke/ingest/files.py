@@ -1,18 +1,18 @@
-"""Reads files, folders and standard input into runs."""
+"""Reads files, folders, buckets and standard input into runs."""
 
 import io
-import os
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from whobroke.ingest.assemble import Detail, assemble
-from whobroke.ingest.formats.reader import read_stream
+from whobroke.ingest.entries import entries_in, fetched, opened
+from whobroke.ingest.formats.reader import decode, read_stream
 from whobroke.ingest.formats.source import NotTracesError, Source
 from whobroke.ingest.grouping import Grouper
+from whobroke.ingest.pieces import Piece
 from whobroke.model.errors import InputError, Skipped
+from whobroke.model.places import Entry, Place
 from whobroke.model.run import Run
 from whobroke.model.settings import Settings
 from whobroke.model.telemetry import Telemetry
@@ -31,6 +31,11 @@ class Reading:
     setup_traces: int = 0
     stray_remarks: int = 0
 
+    def merge(self, later: "Reading") -> None:
+        self.skipped.merge(later.skipped)
+        self.formats |= later.formats
+        self.files += later.files
+
 
 def count_turn(run: Run, turns: Counter[str]) -> None:
     """Number a run within its conversation, unless its spans have. Runs must come in order of their start."""
@@ -40,24 +45,24 @@ def count_turn(run: Run, turns: Counter[str]) -> None:
 
 
 def read_runs(
-    paths: Sequence[Path],
+    places: Sequence[Place],
     settings: Settings,
     reading: Reading,
     progress: Progress = lambda *_: None,
     detail: Detail = "all",
     in_full: int | None = None,
+    entries: Sequence[Entry] | None = None,
 ) -> Iterator[Run]:
-    """Yield the runs in `paths` in order of their start, whatever the order of the input.
+    """Yield the runs in `places` in order of their start, whatever the order of the input.
 
     With `in_full`, runs long before the last so many come in outline. Traces that are no runs may lie between them.
+    `entries` are those in `places`, if they have been listed already.
     """
     with Grouper() as grouper:
-        for items, size in read_telemetry(paths, reading, progress):
+        for items, size in read_entries(entries_in(places) if entries is None else entries, reading, progress):
             grouper.add(items, size)
-        groups = grouper.groups()
-        if not groups:
-            remedy = "Give the files with the spans as well: log records and scores only add to those."
-            raise InputError(", ".join(map(str, paths[:3])), "no spans found", remedy)
+        if not (groups := grouper.groups()):
+            raise no_spans(places, reading)
         turns: Counter[str] = Counter()
         for done, group in enumerate(groups):
             if not done % 256:
@@ -72,49 +77,50 @@ def read_runs(
         reading.stray_remarks += grouper.stray_remarks()
 
 
+def no_spans(places: Sequence[Place], reading: Reading) -> InputError:
+    where = ", ".join(map(str, places[:3]))
+    if not reading.files:
+        remedy = "Name a file by itself to see why it is not read. In a bucket, days before --since are left out."
+        return InputError(where, "no file of traces is in this folder", remedy)
+    remedy = "Give the files with the spans as well: log records and scores only add to those."
+    return InputError(where, "no spans found", remedy)
+
+
 def read_telemetry(
-    paths: Sequence[Path], reading: Reading, progress: Progress
+    places: Sequence[Place], reading: Reading, progress: Progress
+) -> Iterator[tuple[list[Telemetry], int]]:
+    yield from read_entries(entries_in(places), reading, progress)
+    if not reading.files:
+        raise no_spans(places, reading)
+
+
+def read_entries(
+    entries: Sequence[Entry], reading: Reading, progress: Progress = lambda *_: None
 ) -> Iterator[tuple[list[Telemetry], int]]:
     """Each document's telemetry, and how many bytes it came from."""
-    files = {file: file == path for path in paths for file in _files(path)}
-    total, done = sum(file.stat().st_size for file in files if file.is_file()), 0
-    for file, named in files.items():
-        source = Source("standard input" if str(file) == "-" else str(file))
+    total, done = sum(each.size for each in entries), 0
+    for entry, data in fetched(entries):
+        source = Source(entry.name)
         try:
-            with _open(file) as raw:
+            with opened(entry, data) as raw:
                 counted = 0
                 for items in read_stream(raw, source):
                     yield items, source.size - counted
                     counted = source.size
-                    progress("Reading", done + (raw.tell() if total and raw.seekable() else counted), total)
+                    progress("Reading", done + (raw.tell() if raw.seekable() else counted * (not total)), total)
         except NotTracesError as error:
-            if named:
+            if entry.named:
                 raise
             reading.skipped.add(error.place, error.cause)
             continue
         except OSError as error:
-            raise InputError(file, f"cannot be read: {error.strerror}", "Check the path and its rights.") from None
-        done += file.stat().st_size if file.is_file() else 0
-        reading.files += 1
-        reading.formats |= source.formats
-        reading.skipped.count += source.skipped.count
-        reading.skipped.examples = (reading.skipped.examples + source.skipped.examples)[:10]
-    if not reading.files:
-        remedy = "Name a file by itself to see why it is not read."
-        raise InputError(", ".join(map(str, paths[:3])), "no file of traces is in this folder", remedy)
+            cause = f"cannot be read: {error.strerror}"
+            raise InputError(entry.place, cause, "Check the path and its rights.") from None
+        done += entry.size
+        reading.merge(Reading(source.skipped, source.formats, 1))
 
 
-def _files(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    inside = (file for file in path.rglob("*") if file.is_file())
-    return sorted(file for file in inside if not any(p.startswith(".") for p in file.relative_to(path).parts))
-
-
-def _open(file: Path) -> io.BufferedReader:
-    if str(file) == "-":
-        raw = io.FileIO(sys.stdin.fileno(), closefd=False)
-        if raw.seekable() and raw.tell() == os.fstat(raw.fileno()).st_size:
-            raw.seek(0)  # It has been read once.
-        return io.BufferedReader(raw, 2**20)
-    return io.BufferedReader(io.FileIO(file), 2**20)
+def read_piece(piece: Piece, reading: Reading) -> Iterator[tuple[list[Telemetry], int]]:
+    for items in decode(io.BufferedReader(io.BytesIO(piece.data), 2**16), piece.source):
+        yield items, 0
+    reading.merge(Reading(piece.source.skipped, piece.source.formats))

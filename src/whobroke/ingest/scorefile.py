@@ -55,7 +55,8 @@ class ScoreFile:
     def _key(self, text: str) -> str:
         return text.lower() if self._attribute else normal_id(text)
 
-    def attach(self, run: Run) -> None:
+    def attach(self, run: Run) -> list[str]:
+        """Returns the keys that matched."""
         keys: tuple[str, ...] = run.trace_ids
         if self._attribute:
             named = run.attributes | ({"conversation": run.conversation} if run.conversation else {})
@@ -64,10 +65,13 @@ class ScoreFile:
                 for name, value in named.items()
                 if self._attribute in (plain_name(name), f"app_{plain_name(name)}")
             )
-        for key in keys:
-            if key in self._scores:
-                run.scores = [*run.scores, *self._scores[key]]
-                self._places.pop(key, None)
+        for key in (matched := [key for key in keys if key in self._scores]):
+            run.scores = [*run.scores, *self._scores[key]]
+            self.note_match(key)
+        return matched
+
+    def note_match(self, key: str) -> None:
+        self._places.pop(key, None)
 
     def finish(self, skipped: Skipped) -> None:
         """Report the rows that matched no run."""

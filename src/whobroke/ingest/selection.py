@@ -5,20 +5,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from whobroke.ingest.assemble import Detail
+from whobroke.ingest.entries import entries_in
 from whobroke.ingest.files import Progress, Reading, read_runs
 from whobroke.ingest.formats.ids import normal_id
 from whobroke.ingest.scorefile import ScoreFile
-from whobroke.model.clock import LATEST, iso
+from whobroke.ingest.sieve import Sieve, Sifted
+from whobroke.model.clock import LATEST
 from whobroke.model.errors import InputError
+from whobroke.model.places import Entry, Place
 from whobroke.model.run import Run
 from whobroke.model.settings import Settings
-from whobroke.model.text import listing, plural
-
-
-def satisfies(run: Run, conditions: Sequence[tuple[str, str]]) -> bool:
-    """Different labels must all match; one label given twice may match either value."""
-    matched = {name for name, value in conditions if (run.label(name) or "").lower() == value.lower()}
-    return len(matched) == len({name for name, _ in conditions})
 
 
 def has_id(run: Run, start: str) -> bool:
@@ -31,7 +27,7 @@ def no_such_run(place: object, wanted: str) -> InputError:
 
 @dataclass
 class Selection:
-    files: Sequence[Path]
+    files: Sequence[Place]
     settings: Settings
     since: int = 0
     until: int = LATEST
@@ -43,6 +39,7 @@ class Selection:
     id_prefix: str = ""
     """A hint to sources with an index: only runs with such a trace id are wanted."""
     _in_full: int | None = None
+    _listed: dict[tuple[int | Place, ...], list[Entry]] = field(default_factory=dict)
 
     @property
     def place(self) -> object:
@@ -72,40 +69,36 @@ class Selection:
         """The runs to choose from, in order of their start."""
         return self._read(self.files)
 
-    def _read(self, files: Sequence[Path]) -> Iterator[Run]:
-        return (
-            read_runs(files, self.settings, self.reading, self.progress, self.detail, self._in_full)
-            if files
-            else iter(())
-        )
+    def entries(self, places: Sequence[Place], *, earlier: bool = False) -> list[Entry]:
+        """A bucket is listed once."""
+        since = 0 if earlier else self.since
+        if (key := (since, *places)) not in self._listed:
+            self._listed[key] = entries_in(places, since)
+        return self._listed[key]
 
-    def runs(self, *, before: Sequence[Path] = (), also: Sequence[tuple[str, str]] = ()) -> Iterator[tuple[Run, bool]]:
-        """Each run, and whether it is one to compare with: those in `before` first, or those that match `also`."""
+    def _read(self, places: Sequence[Place], *, earlier: bool = False) -> Iterator[Run]:
+        if places:
+            entries = self.entries(places, earlier=earlier)
+            yield from read_runs(
+                places, self.settings, self.reading, self.progress, self.detail, self._in_full, entries
+            )
+
+    def sides(
+        self, before: Sequence[Place], also: Sequence[tuple[str, str]]
+    ) -> Iterator[tuple[Sequence[Place], Sieve]]:
+        """What to read and how to sift it: `before` first. Finish each sieve before taking the next."""
         scores = [ScoreFile(path) for path in self.score_files]
-        for earlier, source in ((True, self._read(before)), (False, self.source())):
-            total = kept = 0
-            first, last = LATEST, 0
-            values: dict[str, set[str]] = {name: set() for name, _ in self.where}
-            for run in source:
-                for each in scores:
-                    each.attach(run)
-                total, first, last = total + 1, min(first, run.start), max(last, run.end)
-                for name, seen in values.items():
-                    if len(seen) < 8 and (value := run.label(name)):
-                        seen.add(value)
-                reference = bool(also) and satisfies(run, also)
-                in_time = earlier or (self.since <= run.start and run.end <= self.until)
-                if in_time and (reference or not self.where or satisfies(run, self.where)):
-                    kept += 1
-                    yield run, earlier or reference
-            if total and not kept:
-                facts = [f"The {plural(total, 'run')} here span {iso(first)} to {iso(last)}."]
-                facts += [
-                    f"{name} is {listing(sorted(seen))}." if seen else f"No run has {name!r}."
-                    for name, seen in values.items()
-                ]
-                raise InputError(
-                    before[0] if earlier else self.place, "no run matches --since, --until and --where", " ".join(facts)
-                )
+        if before:
+            yield before, Sieve(self.since, self.until, self.where, also, scores, earlier=True)
+        yield self.files, Sieve(self.since, self.until, self.where, also, scores)
         for each in scores:
             each.finish(self.reading.skipped)
+
+    def runs(self, *, before: Sequence[Place] = (), also: Sequence[tuple[str, str]] = ()) -> Iterator[tuple[Run, bool]]:
+        """Each run, and whether it is one to compare with: those in `before` first, or those that match `also`."""
+        for places, sieve in self.sides(before, also):
+            sifted = Sifted()
+            for run in self._read(places, earlier=True) if sieve.earlier else self.source():
+                if (reference := sieve.sift(run, sifted)) is not None:
+                    yield run, reference
+            sieve.finish(sifted, places[0] if sieve.earlier else self.place)

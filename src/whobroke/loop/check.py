@@ -1,13 +1,15 @@
 """`check`: every workflow through the loop, and the result as one report."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from whobroke.debug.dossier import Dossier
 from whobroke.ingest.files import Progress
 from whobroke.loop.decisions import reported_changes
 from whobroke.loop.fix_reports import add_fixes, undoing_notices
 from whobroke.loop.histories import Histories, History
+from whobroke.loop.memory import Recall
 from whobroke.loop.replay import Replay
 from whobroke.loop.summary import waiting_breaches, workflow_charts, workflow_notices, workflow_report
 from whobroke.model.change import Decisions
@@ -23,6 +25,11 @@ from whobroke.monitor.rules import covers, refuse_unmatched
 _WORST_FIRST: tuple[Status, ...] = ("critical", "degraded", "nominal", "unknown")
 
 
+class Gate(NamedTuple):
+    only_critical: bool
+    patterns: Sequence[str]
+
+
 @dataclass
 class Plan:
     """Which baseline to use: the first of these that is given, or else each workflow's first 14 days."""
@@ -34,6 +41,9 @@ class Plan:
     last_tick: int = LATEST
     strict: bool = True
     """Whether thresholds for unknown metrics are an error. In a young store those may be yet to come."""
+    trimmed: Collection[str] = ()
+    """The workflows that have lost runs to retention."""
+    recalls: Mapping[str, Recall] = field(default_factory=dict)
 
 
 def replay_all(
@@ -63,6 +73,9 @@ def _replay(history: History, settings: Settings, plan: Plan, now: int) -> Repla
     changes = [*table.changes, *(change for change in reported if table.start.min() <= change.time <= now)]
     decided = Decisions.of(d for d in plan.decisions if getattr(d, "workflow", table.workflow) == table.workflow)
     replay = Replay(table, settings, now, sorted(changes, key=lambda change: change.time), decided, plan.last_tick)
+    replay.trimmed, replay.recall = table.workflow in plan.trimmed, plan.recalls.get(table.workflow)
+    if replay.recall:
+        replay.recall.begin(table, replay.usable, settings, replay.changes, decided)
     if plan.comparing:
         replay.compare(history.reference)
     elif plan.until is not None:
@@ -116,8 +129,24 @@ def build_report(
     return report
 
 
-def fails_gate(report: Report, replays: Sequence[Replay], only_critical: bool, patterns: Sequence[str]) -> bool:
+def verdict_on(
+    histories: Histories,
+    settings: Settings,
+    plan: Plan,
+    gate: Gate,
+    charts: bool,
+    progress: Progress = lambda *_: None,
+) -> tuple[Report, bool]:
+    """Also whether it fails the gate."""
+    replays = replay_all(histories, settings, plan, progress)
+    report = build_report(histories, replays, plan, Skipped(), charts=charts)
+    return report, fails_gate(report, histories, replays, gate)
+
+
+def fails_gate(report: Report, histories: Histories, replays: Sequence[Replay], gate: Gate) -> bool:
     """Whether an open incident is severe enough, and breaches one of the chosen metrics."""
+    only_critical, patterns = gate
+    refuse_unmatched(list(patterns), all_metrics(histories), "--metric")
     severity = {incident.id: incident.severity for incident in report.incidents}
     return any(
         (severity[incident.id] == "critical" or not only_critical)

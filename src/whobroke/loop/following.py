@@ -6,7 +6,7 @@ from typing import Final, Protocol
 
 from whobroke.ingest.files import Progress
 from whobroke.model.case import Sighting
-from whobroke.model.clock import iso
+from whobroke.model.clock import HOUR, iso
 from whobroke.model.errors import InputError
 from whobroke.model.pulling import Pulled, Standing
 from whobroke.model.text import plural, printable
@@ -43,6 +43,15 @@ def follow_once(source: Followed, since: int | None) -> None:
         )
     if done.skipped.count:
         _log.warning("skipped %s: %s", plural(done.skipped.count, "record"), printable(done.skipped.examples[0]))
+
+
+def failed(origin: origins.Origin, error: InputError, refused: bool) -> Standing:
+    standing, now = origin.standing(), time.time_ns()
+    lately = standing.trying_since and now - standing.tried < 2 * HOUR
+    standing.trying_since, standing.tried = standing.trying_since if lately else now, now
+    standing.problem, standing.refused = f"{error.cause}. {error.remedy}", refused
+    origin.save(standing)
+    return standing
 
 
 def sources_behind(store: Store, now: int) -> list[Sighting]:

@@ -16,12 +16,12 @@ from whobroke.loop.accepting import acceptance
 from whobroke.loop.check import Plan, build_report, replay_all
 from whobroke.loop.decisions import read_decisions
 from whobroke.loop.desk import Desk
-from whobroke.loop.histories import Histories, History, gather, join
+from whobroke.loop.histories import Histories, History, gather
 from whobroke.loop.linking import add_links
 from whobroke.loop.profiling import profiles_of
+from whobroke.loop.recalling import Recollection
 from whobroke.loop.replay import MAX_DAYS, Replay
 from whobroke.loop.stored import StoredSelection
-from whobroke.measure.batch import batches_of
 from whobroke.model.case import Case, Sighting
 from whobroke.model.change import Acceptance, Decisions
 from whobroke.model.clock import DAY, HOUR, iso, last_whole_hour, parse_time, to_datetime
@@ -49,6 +49,7 @@ class Judgement:
     """The store's counts of changes to runs and of decisions, as they were read."""
     trimmed: set[str]
     """The workflows that have lost runs to retention."""
+    recollection: Recollection | None = None
 
 
 def all_decisions(store: Store, path: Path) -> Decisions:
@@ -72,14 +73,15 @@ def judge(
     from_spans: bool = False,
 ) -> Judgement:
     """While the store is being rebuilt the spans are read, since a verdict on part of the runs would be wrong."""
+    recollection = None
     with store.reading():
+        pinned = pinned_baselines(store)
         if from_spans or runs.rebuilding(store):
             spared, found = runs.spared(store), StoredSelection((), settings, progress=progress, store=store).source()
             histories = gather(((run, False) for run in found if run.id not in spared), settings)
         else:
-            histories = join(batches_of(((each, False) for each in runs.records(store)), settings), settings)
+            histories = (recollection := Recollection(store, settings, set(pinned))).histories
         revision, decided = store.fact("revision") or 0, store.fact("decided") or 0
-        pinned = pinned_baselines(store)
         plan = Plan(
             store.fact("baseline_until"), committed=pinned, decisions=all_decisions(store, decisions), strict=False
         )
@@ -88,13 +90,14 @@ def judge(
         plan.committed = pinned | baselines(read_thresholds(THRESHOLDS_FILE), THRESHOLDS_FILE)
     if (histories.now or 0) <= last_whole_hour(now) + 2 * HOUR:  # The hour in progress is judged when it has ended.
         plan.last_tick = last_whole_hour(now)
+    plan.recalls, plan.trimmed = recollection.recalls if recollection else {}, set(pinned)
     replays = replay_all(histories, settings, plan, progress)
     report = build_report(histories, replays, plan, Skipped(), charts=True)
     _keep_old_verdicts(store, report)
     add_links(report, settings.trace_url, store)
     for incident in report.incidents:
         incident.changes += _moved_gauges(store, incident)
-    return Judgement(report, histories, replays, revision, decided, set(pinned))
+    return Judgement(report, histories, replays, revision, decided, set(pinned), recollection)
 
 
 def _keep_old_verdicts(store: Store, report: Report) -> None:
@@ -162,6 +165,8 @@ def record(desk: Desk, judgement: Judgement, now: int) -> bool:
         profiles.replace_all(store, profiled)
         store.note("judged_revision", judgement.revision + judgement.decided)
         store.note("judged_at", now)
+    if judgement.recollection:
+        judgement.recollection.keep()
     return True
 
 

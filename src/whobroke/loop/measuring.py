@@ -29,6 +29,13 @@ def look_back(settings: Settings) -> int:
     return max([DAY, *(rule.window_minutes * MINUTE for rule in settings.rules.values() if not rule.gauge)])
 
 
+def method_of(settings: Settings) -> str:
+    """Equal wherever a run would be measured alike."""
+    method = _METHOD, version("whobroke"), settings.runs, settings.agents, settings.prices, settings.facts
+    contracts = [each.schema for each in declared(settings.contracts)]
+    return hashlib.sha256(pack((*method, settings.findings, own.prepare(settings.findings), *contracts))).hexdigest()
+
+
 def measure_all(store: Store, settings: Settings, progress: Progress = lambda *_: None) -> None:
     """Unless a service has the store, and will do so."""
     with store.in_charge() as in_charge:
@@ -41,13 +48,8 @@ def measure_all(store: Store, settings: Settings, progress: Progress = lambda *_
 class Measurer:
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store, self._settings, self._reader = store, settings, Reader(settings.rules)
-        method = _METHOD, version("whobroke"), settings.runs, settings.agents, settings.prices, settings.facts
-        contracts = [each.schema for each in declared(settings.contracts)]
-        findings = settings.findings, own.prepare(settings.findings)
-        rules = settings.rules, self._reader.schemas
-        self._method, self._rules = (
-            hashlib.sha256(pack(each)).hexdigest() for each in ((*method, *findings, *contracts), rules)
-        )
+        self._method = method_of(settings)
+        self._rules = hashlib.sha256(pack((settings.rules, self._reader.schemas))).hexdigest()
 
     @property
     def fits(self) -> bool:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from whobroke.ingest.files import Progress
 from whobroke.ingest.formats.source import Source
+from whobroke.loop.following import failed
 from whobroke.loop.intake import Intake
 from whobroke.model.clock import DAY, HOUR, MINUTE, SECOND
 from whobroke.model.errors import InputError
@@ -72,14 +73,8 @@ class Puller:
 
     def note_failure(self, error: InputError) -> Standing:
         """Of a source that is followed. Before its project has been found, it goes by its server."""
-        place, now = self.tool.client.place, time.time_ns()
-        origin = self._origin or Origin.named(self.store, place, place)
-        standing = origin.standing()
-        lately = standing.trying_since and now - standing.tried < 2 * HOUR
-        standing.trying_since, standing.tried = standing.trying_since if lately else now, now
-        standing.problem, standing.refused = f"{error.cause}. {error.remedy}", isinstance(error, RefusalError)
-        origin.save(standing)
-        return standing
+        place = self.tool.client.place
+        return failed(self._origin or Origin.named(self.store, place, place), error, isinstance(error, RefusalError))
 
     def leave(self) -> None:
         """It is no longer followed, and so cannot be behind."""

@@ -6,6 +6,7 @@ from typing import Final
 import numpy as np
 
 from whobroke.debug.incident import Incident
+from whobroke.loop.memory import Recall
 from whobroke.loop.state import Data, Effect, State
 from whobroke.loop.tick import tick
 from whobroke.measure.table import Mask, Table
@@ -46,6 +47,9 @@ class Replay:
 
     judged: Mask | None = None
     """The runs that were held against a baseline, a provisional one included."""
+    trimmed: bool = False
+    """Retention takes the oldest runs, so hours are counted from a midnight and not from the first of them."""
+    recall: Recall | None = None
     _opened_on: dict[str, Data] = field(default_factory=dict)
 
     def data_of(self, incident: Incident) -> Data:
@@ -61,8 +65,13 @@ class Replay:
         self.baseline_runs = int(chosen.sum())
         if self.baseline_runs < MIN_RUNS:
             return None
-        self.baseline = learn(self.table, chosen, self.settings, in_time_order=in_time_order)
-        apply_rules(self.baseline, self.table, chosen, self.settings)
+
+        def anew() -> Baseline:
+            baseline = learn(self.table, chosen, self.settings, in_time_order=in_time_order)
+            apply_rules(baseline, self.table, chosen, self.settings)
+            return baseline
+
+        self.baseline = self.recall.baseline(chosen, anew) if self.recall else anew()
         return self.baseline
 
     def until(self, time: int) -> None:
@@ -144,7 +153,10 @@ class Replay:
             return
         assert self.baseline is not None
         end = self.table.end
-        origin = (int(end[judged].min()) - 1) // HOUR * HOUR
+        step = DAY if self.trimmed else HOUR
+        origin = (int(end[judged].min()) - 1) // step * step
+        if self.recall:
+            self.recall.hold_against(self.baseline, reference, origin)
         hour = np.where(judged, (end - 1 - origin) // HOUR, np.where(reference, REFERENCE, IGNORED))
         last = max(self.now, next_hour(int(end[judged].max())))
         self._watch(Watch(self.table, self.baseline, Clock(origin, (last - origin) // HOUR), hour))
@@ -156,8 +168,18 @@ class Replay:
         return self.data
 
     def _run(self, start: int, stop: int) -> None:
-        if self.data:
-            for now in range(max(start, self.data.watch.clock.origin) + HOUR, min(stop, self.last_tick) + 1, HOUR):
-                self.state, effects = tick(self.state, self.data, now)
-                self.effects += effects
-                self._opened_on |= {effect.incident: self.data for effect in effects if effect.incident}
+        if not self.data:
+            return
+        first, last = max(start, self.data.watch.clock.origin) + HOUR, min(stop, self.last_tick)
+        recall, done, known = self.recall, first - HOUR, len(self.effects)
+        if recall and (found := recall.latest(first, last)):
+            done, (_, self.state, effects_so_far) = found
+            self.effects = list(effects_so_far)
+        for now in range(done + HOUR, last + 1, HOUR):
+            self.state, effects = tick(self.state, self.data, now)
+            self.effects += effects
+            if recall:
+                recall.note(now, last, self.state, self.effects)
+        if recall:
+            recall.tidy(first, last)
+        self._opened_on |= {effect.incident: self.data for effect in self.effects[known:] if effect.incident}

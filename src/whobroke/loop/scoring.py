@@ -10,7 +10,7 @@ from whobroke.evals.sessions import Session
 from whobroke.ingest.assemble import assemble
 from whobroke.ingest.formats.logs import evaluation
 from whobroke.ingest.formats.source import Source
-from whobroke.ingest.selection import satisfies
+from whobroke.ingest.sieve import satisfies
 from whobroke.loop.intake import Intake
 from whobroke.model.clock import DAY
 from whobroke.model.live_settings import LiveEval

@@ -1,6 +1,7 @@
 """What a tick reads, and what it remembers about one workflow. State is immutable, and its times are absolute."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 from whobroke.debug.blame import Debugger, Suspect
@@ -54,8 +55,15 @@ class Data:
 
     def __init__(self, watch: Watch, settings: Settings, changes: Sequence[Change], decisions: Decisions) -> None:
         self.watch, self.changes, self.decisions = watch, changes, decisions
-        self.scanner = Scanner(watch, settings.monitor.false_alarms_per_month)
-        self.debugger = Debugger(watch, changes)
+        self._false_alarms = settings.monitor.false_alarms_per_month
+
+    @cached_property
+    def scanner(self) -> Scanner:
+        return Scanner(self.watch, self._false_alarms)
+
+    @cached_property
+    def debugger(self) -> Debugger:
+        return Debugger(self.watch, self.changes)
 
     def hour(self, now: int) -> int:
         return 1 if self.watch.clock.batch_hours else self.watch.clock.hour(now)

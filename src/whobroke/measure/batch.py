@@ -132,7 +132,7 @@ class BatchWriter:
         self._batch.runs += not reference
         if not (run.turns or run.calls):
             self._batch.idle += 1
-            return self.pass_over(run)
+            return self.pass_over(run.conversation)
         if (name := run.workflow if self._comparing else run.workflow_key) not in self._writers:
             self._writers[name] = len(self._writers), SheetWriter(name, self._settings)
         number, writer = self._writers[name]
@@ -140,10 +140,10 @@ class BatchWriter:
             self._batch.talks.append((run.conversation, number, len(writer.sheet.ids)))
         return writer.add(record, reference)
 
-    def pass_over(self, run: Run) -> None:
+    def pass_over(self, conversation: str | None) -> None:
         """A run that is not to be judged is still a turn of its conversation."""
-        if run.conversation:
-            self._batch.talks.append((run.conversation, -1, 0))
+        if conversation:
+            self._batch.talks.append((conversation, -1, 0))
 
     def finish(self) -> Batch:
         self._batch.sheets = [writer.finish() for _, writer in self._writers.values()]

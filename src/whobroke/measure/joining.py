@@ -75,12 +75,8 @@ class TableBuilder:
 
     def _add_values(self, sheet: Sheet, first: int, turns: Ints) -> None:
         """Columns stand in order of first appearance, whichever way the runs were split into sheets."""
-        rows, values, parts, at = (
-            np.frombuffer(sheet.rows, np.int32) + np.int32(first),
-            np.frombuffer(sheet.values),
-            [],
-            0,
-        )
+        rows, values = np.frombuffer(sheet.rows, np.int32) + np.int32(first), np.frombuffer(sheet.values)
+        parts, at = [], 0
         for key, count in zip(sheet.keys, sheet.counts, strict=True):
             parts.append((key, rows[at : at + count], turns.astype(float) if key == _TURN else values[at : at + count]))
             at += count

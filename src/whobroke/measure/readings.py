@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Final
 
 from whobroke.contracts.schemas import validator_of
-from whobroke.ingest.selection import satisfies
+from whobroke.ingest.sieve import satisfies
 from whobroke.measure.payloads import is_empty
 from whobroke.measure.values import Values, shown
 from whobroke.model.errors import InputError

@@ -10,6 +10,10 @@ class InputError(Exception):
         super().__init__(f"{place}: {cause}\n  {remedy}")
         self.place, self.cause, self.remedy = str(place), cause, remedy
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """It comes back from other processes as it was."""
+        return InputError, (self.place, self.cause, self.remedy)
+
 
 @dataclass
 class Skipped:
@@ -22,3 +26,6 @@ class Skipped:
         self.count += 1
         if len(self.examples) < 10:
             self.examples.append(f"{place}: {cause}"[:400])
+
+    def merge(self, later: "Skipped") -> None:
+        self.count, self.examples = self.count + later.count, (self.examples + later.examples)[:10]

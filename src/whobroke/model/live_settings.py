@@ -85,12 +85,15 @@ class SourceSettings(Struct, frozen=True):
     """Somewhere to pull from. The service follows each."""
 
     tool: Text
+    """Or a bucket's URL."""
     project: Text | None = None
     since: Text | None = None
     service: Text | None = None
     environment: Text | None = None
     every: Annotated[float, Meta(ge=1, le=600)] = 60.0
     """Seconds."""
+    share: Annotated[float, Meta(gt=0, le=1)] = 1.0
+    """Of a bucket's traces, how many to keep."""
 
     def __post_init__(self) -> None:
         if self.since:

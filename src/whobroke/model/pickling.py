@@ -30,6 +30,7 @@ _OURS: Final = {
     "improve.proof": ("Standing",),
     "loop.state": ("Effect", "State"),
     "loop.memory": ("Checkpoint", "Memory"),
+    "loop.recalling": ("Memo",),
 }
 
 

@@ -96,6 +96,8 @@ class Rule(Struct, frozen=True):
 
 class MonitorSettings(Struct, frozen=True):
     false_alarms_per_month: Annotated[float, Meta(gt=0, le=30)] = 0.04
+    cluster_runs: Annotated[int, Meta(ge=100)] = 1_000_000
+    """How many one worker is given to judge."""
 
 
 class FixSettings(Struct, frozen=True):

@@ -42,6 +42,11 @@ def short_id(*parts: object) -> str:
     return hashlib.sha256("\n".join(map(str, parts)).encode(errors="replace")).hexdigest()[:8]
 
 
+def share_of_name(name: str) -> float:
+    """From 0 to 1, spread evenly, and the same on every machine."""
+    return int(short_id("share", name), 16) / 16**8
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 

@@ -1,6 +1,8 @@
 """Hourly sums for some metrics in some segments. Sums merge, so any window is a subtraction."""
 
 from collections.abc import Sequence
+from itertools import groupby
+from typing import Final
 
 import numpy as np
 
@@ -11,6 +13,9 @@ from whobroke.monitor.series import Watch
 from whobroke.stats.shift import Noise
 
 N, RESIDUAL, VALUE = range(3)
+_AHEAD: Final = 168
+_CELLS: Final = 2_000_000
+"""Hours are summed a week ahead, or as far as this many lines times hours allow."""
 
 
 class Rollup:
@@ -19,24 +24,17 @@ class Rollup:
     def __init__(self, watch: Watch, lines: Sequence[tuple[Metric, Segment]]) -> None:
         self.lines = list(lines)
         self.index = {line: number for number, line in enumerate(lines)}
-        hours = watch.clock.hours
-        self._running = np.zeros((3, hours + 1, len(lines)))
+        self._watch, self._low, self._running = watch, 0, np.zeros((3, 0, len(lines)))
+        self._groups = [(metric, list(each)) for metric, each in groupby(range(len(lines)), lambda at: lines[at][0])]
         late: list[Floats] = []
-        last = None
-        for number, (metric, segment) in enumerate(lines):
-            if metric != last:
-                series, last = watch.series[metric], metric
-                judged = series.hour >= 0
-                rows, hour, known = series.rows[judged], series.hour[judged], series.known[judged]
-                parts = np.ones(len(rows)), series.residuals[judged], series.values[judged]
-                delayed = np.flatnonzero(known > hour)
-            member = watch.members(segment)[rows]
-            for part, weights in enumerate(parts):
-                self._running[part, 1:, number] = np.bincount(hour, weights * member, hours)
-            if len(each := delayed[member[delayed]]):
-                columns = hour[each], known[each], np.full(len(each), number), *(part[each] for part in parts)
-                late.append(np.array(columns))
-        np.cumsum(self._running, axis=1, out=self._running)
+        for metric, numbers in self._groups:
+            series = watch.series[metric]
+            if series.known is not series.hour:
+                delayed = np.flatnonzero((series.hour >= 0) & (series.known > series.hour))
+                for number in numbers:
+                    if len(each := delayed[watch.members(lines[number][1])[series.rows[delayed]]]):
+                        when = series.hour[each], series.known[each], np.full(len(each), number)
+                        late.append(np.array((*when, np.ones(len(each)), series.residuals[each], series.values[each])))
         joined = np.concatenate(late, axis=1) if late else np.empty((6, 0))
         joined = joined[:, np.argsort(joined[0], kind="stable")]
         self._late_hour, self._late_known, self._late_line = joined[:3].astype(np.int64)
@@ -51,7 +49,8 @@ class Rollup:
 
     def since(self, starts: Ints, now: int) -> Floats:
         """Sums from each start until `now`, as known at `now`. The shape is (3, starts, lines)."""
-        sums: Floats = self._running[:, now, None] - self._running[:, starts]
+        self._cover(min(now, int(starts.min(initial=now))), max(now, int(starts.max(initial=now))))
+        sums: Floats = self._running[:, now - self._low, None] - self._running[:, starts - self._low]
         if len(pending := self._pending(now)):
             for row, start in enumerate(starts):
                 inside = pending[self._late_hour[pending] >= start]
@@ -63,13 +62,52 @@ class Rollup:
 
     def hourly(self, line: int, start: int, stop: int, now: int) -> Floats:
         """One line's sums for each hour from `start` to `stop`, as known at `now`. The shape is (3, hours)."""
-        running = self._running[:, start : stop + 1, line]
+        if stop < start:
+            return np.zeros((3, 0))
+        self._cover(start, stop)
+        running = self._running[:, start - self._low : stop + 1 - self._low, line]
         sums = running[:, 1:] - running[:, :-1]
         if len(pending := self._pending(now)):
             hour = self._late_hour[pending]
             mine = pending[(self._late_line[pending] == line) & (hour >= start) & (hour < stop)]
             np.subtract.at(sums.T, self._late_hour[mine] - start, self._late_sums[:, mine].T)
         return sums
+
+    def _cover(self, start: int, stop: int) -> None:
+        """Sum the hours that are asked for and some beyond, so that a long history need not be held whole."""
+        hours, high = self._watch.clock.hours, self._low + self._running.shape[1] - 1
+        if start < self._low or min(stop, hours) > high:
+            if start < self._low and high >= 0:
+                start, stop = max(0, start - (high - start)), max(stop, high)
+            self._running = np.zeros((3, 0, 0))
+            self._low = start = min(start, hours)
+            self._running = self._sums(start, min(hours, stop + max(_AHEAD, _CELLS // max(1, len(self.lines)))))
+
+    def _sums(self, low: int, high: int) -> Floats:
+        """A run is in one segment of each label, so one pass sums a metric in all of its segments."""
+        watch, segments = self._watch, list(dict.fromkeys(segment for _, segment in self.lines))
+        places, width = {segment: place for place, segment in enumerate(segments)}, len(segments) + 1
+        inside = (watch.hour >= low) & (watch.hour < high)
+        labels = list(dict.fromkeys(segment and segment[0] for segment in segments))
+        cells = np.full((len(inside), len(labels)), width - 1)
+        for segment, place in places.items():
+            cells[watch.members(segment), labels.index(segment and segment[0])] = place
+        cells += (watch.hour[:, None] - low) * width
+        running, rows, size = np.zeros((3, high - low + 1, len(self.lines))), None, (high - low) * width
+        for metric, numbers in self._groups:
+            series = watch.series[metric]
+            if series.rows is not rows:
+                rows = series.rows
+                chosen = np.flatnonzero(inside[rows])
+                where = cells[rows[chosen]].ravel()
+                counts = np.bincount(where, minlength=size)
+            columns = [places[self.lines[number][1]] for number in numbers]
+            sums = [
+                np.bincount(where, each[chosen].repeat(len(labels)), size) for each in (series.residuals, series.values)
+            ]
+            for part, found in enumerate((counts, *sums)):
+                running[part, 1:, numbers[0] : numbers[-1] + 1] = found.reshape(-1, width)[:, columns].cumsum(axis=0)
+        return running
 
     def _pending(self, now: int) -> Ints:
         """The scores of runs that have ended which have not come yet."""

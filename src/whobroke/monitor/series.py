@@ -1,6 +1,7 @@
 """A table held against a baseline: each value's residual, and the hour in which it counts."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Final, NamedTuple
 
 import numpy as np
@@ -53,12 +54,17 @@ class Watch:
         self.segments = baseline.covariates.segments
         self.unfamiliar = traffic.unfamiliar(table, baseline.covariates) & (hour >= 0)
         self.hour: Ints = np.where(self.unfamiliar, IGNORED, hour)
-        self.series = {series.norm.metric: series for series in self._all_series()}
         judged = self.hour >= 0
         self.runs = np.bincount(self.hour[judged], minlength=clock.hours)
         # Turn k adds 2k-1 to its conversation's squared size, so these sums give the mean cluster size.
         self._cluster = np.bincount(self.hour[judged], 2.0 * np.minimum(table.turn[judged], 30) - 1, clock.hours)
         self._members: dict[Segment, Mask] = {}
+        self._hours: dict[int, tuple[Ints, Ints]] = {}
+
+    @cached_property
+    def series(self) -> dict[Metric, Series]:
+        """Hours that an earlier tick has judged need none."""
+        return {series.norm.metric: series for series in self._all_series()}
 
     def members(self, segment: Segment) -> Mask:
         if segment not in self._members:
@@ -84,12 +90,13 @@ class Watch:
             if not norm.metric.logarithmic:
                 low, high = norm.noise.low, norm.noise.low + norm.noise.span
                 low = 0.0 if norm.metric.spec.unit == "count" else low
-                column = column._replace(values=np.clip(column.values, low, high))
+                if len(column.values) and (column.values.min() < low or column.values.max() > high):
+                    column = column._replace(values=np.clip(column.values, low, high))
             if norm.pace and (terms := pace_terms(self.table, norm.metric)) is not None:
                 expected += np.log(terms @ norm.pace)
-            yield self._series(norm, column, expected)
+            yield (series := self._series(norm, column, expected))
             if norm.tail_from is not None and (tail := norms.get(norm.metric._replace(kind=TAILS[norm.metric.kind]))):
-                beyond = Column(column.rows, (column.values - expected > norm.tail_from).astype(np.float64))
+                beyond = Column(column.rows, (series.residuals > norm.tail_from).astype(np.float64))
                 yield self._series(tail, beyond, tail.mean[0])
         for metric, norm in norms.items():  # An indicator that never holds in this table has no column.
             if metric not in columns and (rows := _rows_given(metric, columns)) is not None:
@@ -112,11 +119,15 @@ class Watch:
         return expected
 
     def _series(self, norm: Norm, column: Column, expected: Floats | float) -> Series:
-        hour = known = self.hour[column.rows]
+        """An array of `expected` becomes the residuals."""
+        if (shared := self._hours.get(id(column.rows))) is None:
+            shared = self._hours[id(column.rows)] = column.rows, self.hour[column.rows]
+        hour = known = shared[1]
         if column.known is not None and not self.clock.batch_hours:
             arrived = np.minimum((column.known - 1 - self.clock.origin) // HOUR, self.clock.hours - 1)
             known = np.where(hour < 0, hour, np.maximum(hour, arrived))
-        return Series(norm, column.rows, column.values, column.values - expected, hour, known, REFERENCE)
+        residuals = np.subtract(column.values, expected, out=expected if isinstance(expected, np.ndarray) else None)
+        return Series(norm, column.rows, column.values, residuals, hour, known, REFERENCE)
 
     def _borrowed(self, metric: Metric, norms: dict[Metric, Norm]) -> Norm | None:
         """A norm for what the baseline never saw: a new field or route was absent, and calls mostly work."""

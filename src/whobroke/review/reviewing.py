@@ -27,7 +27,7 @@ FIGURES: Final = {
 
 
 def review(sample: Sample, settings: Settings) -> WorkflowReview:
-    jobs = [Job(each.run, each.served, settings) for each in sample.in_order()]
+    jobs = [Job(each.run, each.served, settings) for each in sample.kept]
     anatomy = Anatomy(jobs, settings)
     spare, in_a_row = redundant(anatomy), list(repetition.sequential(anatomy))
     repeats = list(repetition.repeats(sample, anatomy))

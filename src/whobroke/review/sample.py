@@ -1,9 +1,10 @@
 """A workflow's runs, read once: a sample of them whole, and of every one what a cache would have seen."""
 
 import heapq
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import Final, NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from hashlib import blake2b
+from typing import Final, Generic, NamedTuple, TypeVar
 
 from whobroke.measure.findings.writes import effect
 from whobroke.model.clock import DAY, HOUR, MINUTE
@@ -12,6 +13,7 @@ from whobroke.model.run import Run
 from whobroke.model.settings import Settings
 from whobroke.model.text import same_data, short_id
 
+T = TypeVar("T")
 MOST_RUNS: Final = 2000
 MOST_WORKFLOWS: Final = 50
 _MOST_STEPS: Final = 300_000
@@ -27,10 +29,9 @@ class Cache:
         self.requests, self.hits = 0, dict.fromkeys(LIFETIMES, 0)
         self.changed = 0
         """Hits within the longest lifetime whose real answer was another."""
-        self._kept: dict[int, tuple[dict[str, int], int]] = {}
+        self._kept: dict[Hashable, tuple[dict[str, int], Hashable]] = {}
 
-    def see(self, request: object, answer: object, time: int) -> list[str]:
-        key, said = hash(same_data(request)), hash(same_data(answer))
+    def see(self, key: Hashable, said: Hashable, time: int) -> list[str]:
         stored, before = self._kept.pop(key, ({}, said))
         served = [name for name, lifetime in LIFETIMES.items() if name in stored and time - stored[name] < lifetime]
         self.requests, self.changed = self.requests + 1, self.changed + (bool(served) and said != before)
@@ -43,8 +44,6 @@ class Cache:
 
 
 class Kept(NamedTuple):
-    rank: str
-    number: int
     run: Run
     served: list[str]
     """The lifetimes at which a cache would have answered it."""
@@ -57,45 +56,96 @@ class Sample:
     whole_runs: Cache = field(default_factory=Cache)
     tools: dict[str, Cache] = field(default_factory=dict)
     kept: list[Kept] = field(default_factory=list)
+    """In order of time."""
 
-    def in_order(self) -> list[Kept]:
-        return sorted(self.kept, key=lambda each: each.number)
+
+class Glance(NamedTuple):
+    """All that the sampling needs of a run."""
+
+    workflow: str
+    rank: str
+    start: int
+    steps: int
+    lookups: list[tuple[str, bytes, bytes, int]]
+    """Calls that only read: the tool, digests of the arguments and of the result, and the time."""
+    has_input: bool
+    exchange: tuple[bytes, bytes] | None
+    """Digests of the request and the answer, unless the run changed something or failed."""
+
+
+class _Chosen(NamedTuple, Generic[T]):
+    rank: str
+    number: int
+    steps: int
+    served: list[str]
+    held: T
+
+
+class Sampler(Generic[T]):
+    """Runs must come in order of time. Which are kept depends on their ids alone."""
+
+    def __init__(self) -> None:
+        self._samples: dict[str, Sample] = {}
+        self._chosen: dict[str, list[_Chosen[T]]] = {}
+        self._steps = 0
+
+    def add(self, seen: Glance, turn: int, held: T) -> None:
+        """`held` is the run, or whatever will fetch it."""
+        found, name = self._samples, seen.workflow
+        name = name if name in found or len(found) < MOST_WORKFLOWS else "(all further workflows)"
+        own, chosen = found.get(name) or found.setdefault(name, Sample(name)), self._chosen.setdefault(name, [])
+        own.total += 1
+        heapq.heappush(chosen, _Chosen(seen.rank, own.total, seen.steps, _cached(seen, turn, own), held))
+        self._steps += seen.steps
+        if len(chosen) > MOST_RUNS:
+            self._steps -= heapq.heappop(chosen).steps
+        while self._steps > _MOST_STEPS and len(largest := max(self._chosen.values(), key=len)) > 1:
+            self._steps -= heapq.heappop(largest).steps
+
+    def held(self) -> list[T]:
+        return [each.held for chosen in self._chosen.values() for each in chosen]
+
+    def samples(self, fetch: Callable[[T], Run]) -> Iterator[Sample]:
+        """The busiest workflow first."""
+        for own in sorted(self._samples.values(), key=lambda each: -each.total):
+            chosen = sorted(self._chosen[own.name], key=lambda each: each.number)
+            yield replace(own, kept=[Kept(fetch(each.held), each.served) for each in chosen])
 
 
 def sample(runs: Iterable[Run], settings: Settings, *, as_one: bool = False) -> Iterator[Sample]:
-    """The busiest workflow first. Which runs are kept depends on their ids alone."""
-    found: dict[str, Sample] = {}
-    steps = 0
-    for run in (each for each in runs if each.turns or each.calls):
-        name = run.workflow if as_one else run.workflow_key
-        name = name if name in found or len(found) < MOST_WORKFLOWS else "(all further workflows)"
-        own = found.get(name) or found.setdefault(name, Sample(name))
-        own.total += 1
-        heapq.heappush(own.kept, Kept(short_id(run.id), own.total, run, _cached(run, own, settings)))
-        steps += _size(run)
-        if len(own.kept) > MOST_RUNS:
-            steps -= _size(heapq.heappop(own.kept).run)
-        while steps > _MOST_STEPS and len((largest := max(found.values(), key=lambda each: len(each.kept))).kept) > 1:
-            steps -= _size(heapq.heappop(largest.kept).run)
-    yield from sorted(found.values(), key=lambda each: -each.total)
+    sampler = Sampler[Run]()
+    for run in runs:
+        if seen := glance_at(run, settings, as_one=as_one):
+            sampler.add(seen, run.conversation_turn, run)
+    return sampler.samples(lambda run: run)
 
 
-def _size(run: Run) -> int:
-    return len(run.turns) + len(run.calls)
-
-
-def _cached(run: Run, own: Sample, settings: Settings) -> list[str]:
-    """A run that changes something, failed or goes on from an earlier turn is no matter for a cache."""
-    acts = False
+def glance_at(run: Run, settings: Settings, *, as_one: bool) -> Glance | None:
+    if not (steps := len(run.turns) + len(run.calls)):
+        return None
+    acts, lookups, exchange = False, [], None
     for step in path_of(run).tools:
         if effect(step, settings):
             acts = True
-        elif step.arguments is not None and not step.error and (step.name in own.tools or len(own.tools) < 100):
-            own.tools.setdefault(step.name, Cache()).see(step.arguments, step.content, step.time)
-    if run.input is None:
-        return []
-    if acts or run.status != "ok" or run.conversation_turn > 1:
-        own.whole_runs.requests += 1
-        return []
-    asked = " ".join(run.input.casefold().split()) if isinstance(run.input, str) else run.input
-    return own.whole_runs.see([asked, run.labels], run.output, run.start)
+        elif step.arguments is not None and not step.error:
+            lookups.append((step.name, _digest(step.arguments), _digest(step.content), step.time))
+    if run.input is not None and not acts and run.status == "ok":
+        asked = " ".join(run.input.casefold().split()) if isinstance(run.input, str) else run.input
+        exchange = _digest([asked, run.labels]), _digest(run.output)
+    name = run.workflow if as_one else run.workflow_key
+    return Glance(name, short_id(run.id), run.start, steps, lookups, run.input is not None, exchange)
+
+
+def _digest(data: object) -> bytes:
+    return blake2b(same_data(data).encode(errors="surrogatepass"), digest_size=8).digest()
+
+
+def _cached(seen: Glance, turn: int, own: Sample) -> list[str]:
+    """A run that changes something, failed or goes on from an earlier turn is no matter for a cache."""
+    for tool, arguments, result, time in seen.lookups:
+        if tool in own.tools or len(own.tools) < 100:
+            own.tools.setdefault(tool, Cache()).see(arguments, result, time)
+    if seen.exchange and turn <= 1:
+        return own.whole_runs.see(*seen.exchange, seen.start)
+    own.whole_runs.requests += seen.has_input
+    return []

@@ -84,3 +84,20 @@ class Origin:
     def own_ids(self, foreign: list[str]) -> dict[str, str]:
         asked = f"SELECT foreign_id, id FROM origins JOIN traces ON trace = number WHERE foreign_id IN {_AMONG}"
         return dict(self.store.rows(f"{asked} AND source = ?", foreign, self.number))
+
+    def unread(self, versions: Mapping[str, str]) -> set[str]:
+        """Of these objects' names, those that have not been read in this version."""
+        asked = f"SELECT name, version FROM objects WHERE source = ? AND name IN {_AMONG}"
+        known = dict(self.store.rows(asked, self.number, list(versions)))
+        return {name for name, version in versions.items() if known.get(name) != version}
+
+    def note_read(self, objects: Iterable[tuple[str, str, int | None]]) -> None:
+        with self.store.writing():
+            self.store.insert("OR REPLACE INTO objects", [(self.number, *each) for each in objects])
+
+    def forget_objects(self, before: int) -> None:
+        with self.store.writing():
+            self.store.rows("DELETE FROM objects WHERE source = ? AND day < ?", self.number, before)
+
+    def objects_read(self) -> int:
+        return int(self.store.value("SELECT count(*) FROM objects WHERE source = ?", self.number))

@@ -99,15 +99,15 @@ def backlog(store: Store, now: int = LATEST) -> int:
     return int(store.value("SELECT count(*) FROM traces WHERE due <= ?", now))
 
 
-def records(store: Store) -> Iterator[Record]:
-    """Those to be judged, in order of their start. Call it within `store.reading()`."""
-    asked = """SELECT start, first, record FROM runs WHERE (start, first) > (?, ?)
-        AND first NOT IN (SELECT trace FROM spared) ORDER BY start, first LIMIT 500"""
-    last: Cursor = 0, ""
+def records(store: Store, low: int = 0, high: int | None = None, page: int = 100) -> Iterator[tuple[int, Record]]:
+    """Those to be judged that start in this time, in order, each with that start. Call it within `store.reading()`."""
+    asked = """SELECT start, first, record FROM runs WHERE (start, first) > (?, ?) AND start <= ?
+        AND first NOT IN (SELECT trace FROM spared) ORDER BY start, first LIMIT ?"""
+    last: Cursor = low, ""
     decompress = zstandard.ZstdDecompressor().decompress
-    while page := store.rows(asked, *last):
-        yield from (_record(decompress(row[2])) for row in page)
-        last = page[-1][:2]
+    while rows := store.rows(asked, *last, LATEST if high is None else high - 1, page):
+        yield from ((row[0], _record(decompress(row[2]))) for row in rows)
+        last = rows[-1][:2]
 
 
 def spared(store: Store) -> set[str]:

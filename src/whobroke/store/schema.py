@@ -104,5 +104,12 @@ MIGRATIONS: Final = (
     CREATE TABLE sources (number INTEGER PRIMARY KEY AUTOINCREMENT, key TEXT NOT NULL UNIQUE, body BLOB NOT NULL);
     CREATE TABLE origins (trace INTEGER PRIMARY KEY, source INTEGER NOT NULL, foreign_id TEXT);
     CREATE INDEX origins_by_id ON origins (foreign_id) WHERE foreign_id IS NOT NULL;
+    -- The objects of a bucket that have been read. `day` is when their partition had ended, if they are in one.
+    CREATE TABLE objects (
+        source INTEGER, name TEXT, version TEXT NOT NULL, day INTEGER, PRIMARY KEY (source, name)
+    ) WITHOUT ROWID;
+    -- Work that a tick keeps for the next: see `loop/memory.py`. It can be deleted at any time.
+    CREATE TABLE batches (low INTEGER PRIMARY KEY, high INTEGER NOT NULL, stamp TEXT NOT NULL, body BLOB NOT NULL);
+    CREATE TABLE memos (workflow TEXT PRIMARY KEY, body BLOB NOT NULL);
     """,
 )

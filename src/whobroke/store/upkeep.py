@@ -11,7 +11,7 @@ from typing import Final
 from whobroke.model.clock import DAY, LATEST
 from whobroke.model.errors import InputError
 from whobroke.model.live_settings import Retention
-from whobroke.store import ledger, runs, traces
+from whobroke.store import ledger, memos, runs, traces
 from whobroke.store.blocks import unpacked
 from whobroke.store.database import Store
 from whobroke.store.traces import Trace
@@ -37,6 +37,7 @@ def delete(store: Store, ids: Iterable[str]) -> int:
         with store.writing():
             found = traces.families(store, traces.named(store, part), set())
             _erase(store, [trace for family in found for trace in family])
+            memos.forget_memos(store)
             gone += len(found)
     _shrink(store)
     return gone
@@ -88,6 +89,8 @@ def _erase(store: Store, doomed: list[Trace]) -> None:
         else:
             store.rows("DELETE FROM blocks WHERE number = ?", number)
     runs.remove(store, [trace.run for trace in doomed if trace.run])
+    starts = [trace.start for trace in doomed if trace.spans]
+    memos.forget_runs(store, min(starts, default=0), max(starts, default=-1))
     for table, column in (("copies", "trace"), ("responses", "trace"), ("origins", "trace"), ("traces", "number")):
         store.rows(f"DELETE FROM {table} WHERE {column} IN {_AMONG}", numbers)
     for table in ("links", "spared"):

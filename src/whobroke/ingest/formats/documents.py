@@ -24,7 +24,7 @@ class Documents:
         self._stream, self._source, self._shortcut = stream, source, shortcut
         self._text, self._at = "", 0
         self._in_array = False
-        source.line = 1
+        source.line = source.line or 1
 
     def __iter__(self) -> Iterator[Any]:
         while self._to_next_token():

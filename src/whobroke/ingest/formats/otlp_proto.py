@@ -18,7 +18,7 @@ _ERROR: Final = trace_pb2.Status.STATUS_CODE_ERROR
 
 
 def read(stream: BufferedReader, source: Source) -> Iterator[list[Telemetry]]:
-    for message in _messages(stream, source):
+    for message in messages(stream, source):
         traces = trace_pb2.TracesData()
         try:
             traces.ParseFromString(message)
@@ -33,7 +33,7 @@ def read(stream: BufferedReader, source: Source) -> Iterator[list[Telemetry]]:
         source.size += len(message)
 
 
-def _messages(stream: BufferedReader, source: Source) -> Iterator[bytes]:
+def messages(stream: BufferedReader, source: Source) -> Iterator[bytes]:
     """A request holds nothing but a repeated field 1, so each such field is a whole request by itself."""
     while header := stream.read(1):
         if header == b"\n":

@@ -6,9 +6,11 @@ import json
 import re
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Final
+
+import zstandard
 
 from whobroke.ingest.formats import console, jaeger, langfuse, langsmith, mlflow, otlp_json, phoenix, tables
 from whobroke.ingest.formats.documents import Documents
@@ -41,13 +43,10 @@ def read_stream(raw: io.BufferedReader, source: Source) -> Iterator[list[Telemet
     Raises InputError if the stream is empty, cut off, or holds no telemetry at all.
     """
     found = False
-    try:
-        for items in filter(None, _decode(raw, source)):
+    with noticing_damage(source):
+        for items in filter(None, decode(decompressed(raw), source)):
             found = True
             yield items
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        cause = "is cut off" if isinstance(error, EOFError) else f"is damaged ({error})"
-        raise InputError(source.place, f"the gzip data {cause}", "Export or copy the file again.") from None
     if not found and source.skipped.count:
         place, _, cause = source.skipped.examples[0].rpartition(": ")
         raise NotTracesError(place, f"no traces found in this file: {cause}", _REMEDY)
@@ -56,11 +55,32 @@ def read_stream(raw: io.BufferedReader, source: Source) -> Iterator[list[Telemet
         raise NotTracesError(f"{source.name}:1", "the file is empty: it holds no spans", remedy)
 
 
-def _decode(stream: io.BufferedReader, source: Source) -> Iterator[list[Telemetry]]:
-    if stream.peek(2)[:2] == b"\x1f\x8b":
-        stream = io.BufferedReader(gzip.GzipFile(fileobj=stream), 2**20)
+@contextmanager
+def noticing_damage(source: Source) -> Iterator[None]:
+    try:
+        yield
+    except (EOFError, zlib.error, gzip.BadGzipFile, zstandard.ZstdError) as error:
+        kind = "zstd" if isinstance(error, zstandard.ZstdError) else "gzip"
+        cause = "is cut off" if isinstance(error, EOFError) else f"is damaged ({error})"
+        raise InputError(source.place, f"the {kind} data {cause}", "Export or copy the file again.") from None
+
+
+def decompressed(stream: io.BufferedReader) -> io.BufferedReader:
+    if (head := stream.peek(4))[:2] == b"\x1f\x8b":
+        return io.BufferedReader(gzip.GzipFile(fileobj=stream), 2**20)
+    if head.startswith(zstandard.FRAME_HEADER):
+        reader: Any = zstandard.ZstdDecompressor().stream_reader(stream, read_across_frames=True, closefd=False)
+        return io.BufferedReader(reader, 2**20)
+    return stream
+
+
+def is_protobuf(head: bytes) -> bool:
+    return bool(_PROTOBUF.match(head[:8192]))
+
+
+def decode(stream: io.BufferedReader, source: Source) -> Iterator[list[Telemetry]]:
     head = stream.peek(8192)[:8192]
-    if _PROTOBUF.match(head):
+    if is_protobuf(head):
         from whobroke.ingest.formats import otlp_proto  # Slow to load, and most files are JSON.
 
         source.formats.add("OTLP protobuf")

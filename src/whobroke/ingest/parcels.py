@@ -1,0 +1,104 @@
+"""Telemetry packed by trace, to wait on disk or to go to another process."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Final
+
+import msgspec
+import zstandard
+
+from whobroke.ingest.dialects.scores import response_id
+from whobroke.model.packing import pack
+from whobroke.model.telemetry import Remark, Span, Telemetry
+
+_decode: Final = msgspec.msgpack.Decoder(list[Telemetry]).decode
+
+
+@dataclass
+class Ties:
+    """What reaches from one trace to another."""
+
+    links: list[tuple[str, str]] = field(default_factory=list)
+    by_response: defaultdict[str, list[Remark]] = field(default_factory=lambda: defaultdict(list))
+    """Scores that name only a model's response."""
+    unplaced: int = 0
+
+    def merge(self, other: "Ties") -> None:
+        self.links += other.links
+        self.unplaced += other.unplaced
+        for response, remarks in other.by_response.items():
+            self.by_response[response] += remarks
+
+    def leaders(self) -> dict[str, str]:
+        """For each linked trace, the one that stands for its run."""
+        above: dict[str, str] = {}
+
+        def leader(trace: str) -> str:
+            while (next_up := above.get(trace, trace)) != trace:
+                above[trace] = above.get(next_up, next_up)
+                trace = above[trace]
+            return trace
+
+        for one, other in self.links:
+            above[leader(one)] = leader(other)
+        return {trace: leader(trace) for trace in above}
+
+
+@dataclass
+class Parcels:
+    packed: dict[str, bytes] = field(default_factory=dict)
+    starts: dict[str, int] = field(default_factory=dict)
+    """Of the traces that have a span."""
+    ties: Ties = field(default_factory=Ties)
+
+
+def sort_into(held: defaultdict[str, list[Telemetry]], parcels: Parcels, items: list[Telemetry]) -> None:
+    starts, ties = parcels.starts, parcels.ties
+    for item in items:
+        trace = item.trace_id
+        if isinstance(item, Span):
+            if item.start <= starts.get(trace, item.start):
+                starts[trace] = item.start
+            if item.links:
+                ties.links += [(trace, other) for other in item.links if other and other != trace]
+        elif not trace:
+            if response := response_id(item.event.attributes):
+                ties.by_response[response].append(item)
+            else:
+                ties.unplaced += 1
+            continue
+        held[trace].append(item)
+
+
+def packed(held: Mapping[str, list[Telemetry]]) -> dict[str, bytes]:
+    compress = zstandard.ZstdCompressor(level=1).compress
+    return {trace: compress(pack(items)) for trace, items in held.items()}
+
+
+def parcels_of(documents: Iterable[tuple[list[Telemetry], int]]) -> Parcels:
+    held, parcels = defaultdict[str, list[Telemetry]](list), Parcels()
+    for items, _ in documents:
+        sort_into(held, parcels, items)
+    parcels.packed = packed(held)
+    return parcels
+
+
+class Unpacker:
+    def __init__(self, by_response: Mapping[str, Sequence[Remark]]) -> None:
+        self._by_response, self._decompress = by_response, zstandard.ZstdDecompressor().decompress
+        self.answered: set[str] = set()
+
+    def items(self, parcels: Iterable[bytes], more: Iterable[Telemetry] = ()) -> list[Telemetry]:
+        """Of one run, with the scores of its model responses."""
+        items: list[Telemetry] = []
+        for parcel in parcels:
+            items += _decode(self._decompress(parcel))
+        items += more
+        if self._by_response:
+            calls = {response_id(item.attributes) or "": item for item in items if isinstance(item, Span)}
+            for response, span in calls.items():
+                if remarks := self._by_response.get(response):
+                    items += [Remark(span.trace_id, span.span_id, remark.event) for remark in remarks]
+                    self.answered.add(response)
+        return items
