@@ -27,8 +27,10 @@ lint: .venv/.developing
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.developing
+bench: .venv/.developing .peers/mlflow/.installed
 	$(BIN)/python -m compileall -q src
+	$(BIN)/python -m benchmarks.side_by_side
+	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.service
 	$(BIN)/python -m benchmarks.pages

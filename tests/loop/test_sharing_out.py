@@ -33,17 +33,7 @@ def cluster(tmp_path_factory):
 
 
 def test_check_gives_one_report_whoever_does_the_work(whobroke, data, cluster, tmp_path):
-    words = (
-        "--json",
-        "--scores",
-        data / "scores.csv",
-        "--where",
-        "label0=v0",
-        "--where",
-        "label0=v1",
-        "--baseline-until",
-        "2030-01-04",
-    )
+    words = ("--json", "--scores", data / "scores.csv", "--where", "label0=v0", "--where", "label0=v1")
     alone = whobroke("check", data / "whole.jsonl.gz", *words).json
     assert [each["causes"][0]["component"] for each in alone["incidents"]] == ["finder"]
     assert {"polite", "liked"} <= {each["name"] for each in alone["workflows"][0]["scores"]}
@@ -56,7 +46,7 @@ def test_check_gives_one_report_whoever_does_the_work(whobroke, data, cluster, t
     runs, metrics = (pyarrow.parquet.read_table(tmp_path / "out" / name).to_pylist() for name in ("runs", "metrics"))
     assert len(runs) == len({each["run_id"] for each in runs}) == alone["runs"]
     assert all(dict(each["labels"])["label0"] != "v2" for each in runs)
-    seconds = {each["run_id"]: each["value"] for each in metrics if each["metric"] == "run.latency"}
+    seconds = {each["run_id"]: each["value"] for each in metrics if each["metric"] == "run/latency"}
     taken = {each["run_id"]: (each["end_time"] - each["start_time"]).total_seconds() for each in runs}
     assert seconds == pytest.approx(taken, abs=1e-3)
     assert "is not empty" in whobroke("check", data / "bucket", *cluster, "--parquet", "out").stderr

@@ -3,56 +3,62 @@
 import gc
 import os
 import sys
-import traceback
+from collections.abc import Iterator, Mapping
+from importlib import import_module
+from typing import Any, Final
 
 import click
 
-from whobroke.cli.baseline import baseline
-from whobroke.cli.check import check
-from whobroke.cli.contracts import contract
-from whobroke.cli.decide import change, incident
-from whobroke.cli.demo import demo
-from whobroke.cli.evals import eval_group
-from whobroke.cli.explain import explain
-from whobroke.cli.fixes import fix
-from whobroke.cli.guards import guard
-from whobroke.cli.hypotheses import hypothesis
-from whobroke.cli.look import doctor, runs
-from whobroke.cli.pull import pull
-from whobroke.cli.replay import replay
-from whobroke.cli.review import review
-from whobroke.cli.serve import alert, mcp, serve
-from whobroke.cli.store import import_, store_group
-from whobroke.model.errors import InputError
-from whobroke.model.text import printable
+_COMMANDS: Final = {
+    "demo": ("demo", "Watch a simulated system break, and find the cause."),
+    "check": ("check", "Find what has got worse, and which component is to blame."),
+    "runs": ("look", "List runs, or show one."),
+    "doctor": ("look", "Say what these traces let whobroke see."),
+    "baseline": ("baseline", "Learn thresholds, as a file for version control."),
+    "explain": ("explain", "Explain one run, an agent or an incident."),
+    "hypothesis": ("hypotheses", "Keep track of ideas about an incident."),
+    "incident": ("decide", "List, acknowledge, silence or accept incidents."),
+    "change": ("decide", "Report a deploy, a migration or a failed job."),
+    "fix": ("fixes", "Start a fix, and see whether it worked."),
+    "contract": ("contracts", "Learn and verify what agents hand to each other."),
+    "replay": ("replay", "Run recorded cases again, with one part changed."),
+    "eval": ("evals:eval_group", "Run suites, compare results and calibrate judges."),
+    "guard": ("guards", "Try limits on recorded runs."),
+    "review": ("review", "Review the architecture, and propose a simpler one."),
+    "serve": ("serve", "Receive traces, send alerts and serve the web pages."),
+    "import": ("store:import_", "Add files of traces and scores to a store."),
+    "pull": ("pull", "Fetch traces from another tool or a bucket."),
+    "store": ("store:store_group", "Look after a store."),
+    "alert": ("serve", "Try the alert routes."),
+    "mcp": ("serve", "Answer a coding assistant's questions about a store."),
+}
 
 
-@click.group(
-    commands=[
-        demo,
-        check,
-        runs,
-        doctor,
-        baseline,
-        explain,
-        hypothesis,
-        incident,
-        fix,
-        contract,
-        replay,
-        guard,
-        review,
-        change,
-        eval_group,
-        serve,
-        import_,
-        pull,
-        store_group,
-        alert,
-        mcp,
-    ],
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+class _Commands(Mapping[str, click.Command]):
+    def __getitem__(self, name: str) -> click.Command:
+        module, _, function = _COMMANDS[name][0].partition(":")
+        command: click.Command = getattr(import_module(f"{__name__}.{module}"), function or name)
+        return command
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_COMMANDS)
+
+    def __len__(self) -> int:
+        return len(_COMMANDS)
+
+
+class _Group(click.Group):
+    """It lists its commands without loading them."""
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in _COMMANDS.items()])
+
+
+_commands: Final[Any] = _Commands()
+
+
+@click.group(cls=_Group, commands=_commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="whobroke")
 def cli() -> None:
     """Find which component of a multi-agent system broke, from its OpenTelemetry traces.
@@ -67,16 +73,26 @@ def main() -> None:
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
         cli(prog_name="whobroke")
-    except InputError as error:
-        _fail(f"{error.place}: {error.cause}", error.remedy)
-    except OSError as error:
-        _fail(f"{error.filename or 'error'}: {error.strerror}", "Check the path, its rights and the free space.")
-    except Exception:  # Python would exit with 1, which scripts read as an open incident.
-        traceback.print_exc()
+    except Exception as error:
+        _fail(error)
+
+
+def _fail(error: Exception) -> None:
+    import traceback
+
+    from whobroke.model.errors import InputError
+    from whobroke.model.text import printable
+
+    if isinstance(error, InputError):
+        problem, remedy = f"{error.place}: {error.cause}", error.remedy
+    elif isinstance(error, OSError):
+        problem, remedy = (
+            f"{error.filename or 'error'}: {error.strerror}",
+            "Check the path, its rights and the free space.",
+        )
+    else:  # Python would exit with 1, which scripts read as an open incident.
+        traceback.print_exception(error)
         click.echo("whobroke: this is a fault in whobroke itself, and no verdict was reached.", err=True)
         sys.exit(3)
-
-
-def _fail(problem: str, remedy: str) -> None:
     click.echo(f"whobroke: {printable(problem)}\n  {printable(remedy)}", err=True)
     sys.exit(2)

@@ -60,6 +60,10 @@ def _width(times: Ints) -> int:
 
 
 def _means(bucket: Ints, values: Floats) -> tuple[Ints, Floats, Ints]:
+    if len(bucket) and np.ptp(bucket) < 10_000:  # No sorting is needed.
+        index = bucket - (first := bucket.min())
+        filled = np.flatnonzero(counts := np.bincount(index))
+        return filled + first, np.bincount(index, values)[filled] / counts[filled], counts[filled]
     buckets, index, counts = np.unique(bucket, return_inverse=True, return_counts=True)
     return buckets, np.bincount(index, values) / counts if len(values) else values, counts
 

@@ -8,6 +8,7 @@ from whobroke.ingest.parcels import Unpacker
 from whobroke.ingest.sieve import Sieve, Sifted
 from whobroke.measure.batch import Batch, BatchWriter
 from whobroke.measure.record import record_of
+from whobroke.model.ahead import in_bursts
 from whobroke.model.settings import Settings
 from whobroke.model.telemetry import Remark
 
@@ -24,9 +25,9 @@ def digest(job: Job, groups: Iterable[list[bytes]]) -> tuple[Batch, Sifted]:
     """Each group is the parcels of one run, and they come in order of time."""
     writer, sifted = BatchWriter(job.settings, comparing=job.comparing), Sifted()
     unpacker = Unpacker(job.by_response)
-    for run in filter(None, (assemble(unpacker.items(parcels), job.settings) for parcels in groups)):
-        if (reference := job.sieve.sift(run, sifted)) is None:
-            writer.pass_over(run.conversation)
-        else:
-            writer.add(record_of(run, job.settings), reference)
+    runs = filter(None, (assemble(unpacker.items(parcels), job.settings) for parcels in groups))
+    sorted_out = ((run, job.sieve.sift(run, sifted)) for run in in_bursts(runs))
+    measured = ((run, kind, None if kind is None else record_of(run, job.settings)) for run, kind in sorted_out)
+    for run, reference, record in in_bursts(measured):
+        writer.add(record, bool(reference)) if record else writer.pass_over(run.conversation)
     return writer.finish(), sifted

@@ -12,6 +12,7 @@ from whobroke.measure.joining import TableBuilder
 from whobroke.measure.record import record_of
 from whobroke.measure.survey import Survey
 from whobroke.measure.table import Mask, Table
+from whobroke.model.ahead import in_bursts
 from whobroke.model.clock import DAY, next_hour
 from whobroke.model.run import Run
 from whobroke.model.settings import Settings
@@ -54,8 +55,8 @@ def _within_limit(name: str, known: Collection[str]) -> str:
 
 
 def gather(runs: Iterable[tuple[Run, bool]], settings: Settings, *, comparing: bool = False) -> Histories:
-    records = ((record_of(run, settings), reference) for run, reference in runs)
-    return join(batches_of(records, settings, comparing), settings)
+    records = ((record_of(run, settings), reference) for run, reference in in_bursts(runs))
+    return join(batches_of(in_bursts(records), settings, comparing), settings)
 
 
 def join(batches: Iterable[Batch | None], settings: Settings) -> Histories:

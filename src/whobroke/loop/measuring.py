@@ -3,21 +3,26 @@
 import hashlib
 import logging
 import time
+from collections.abc import Callable
 from importlib.metadata import version
-from typing import Final
+from typing import Final, TypeVar
 
 from whobroke.contracts.files import declared
 from whobroke.ingest.assemble import assemble
 from whobroke.ingest.files import Progress
 from whobroke.measure.findings import own
 from whobroke.measure.readings import Reader
-from whobroke.measure.record import Pulse, drop_payloads, record_of, tallies_of
+from whobroke.measure.record import Pulse, Record, drop_payloads, record_of, tallies_of
+from whobroke.model.ahead import in_bursts
 from whobroke.model.clock import DAY, LATEST, MINUTE
 from whobroke.model.packing import pack
+from whobroke.model.run import Run
 from whobroke.model.settings import Settings
 from whobroke.store import runs, traces
 from whobroke.store.database import Store
 
+T = TypeVar("T")
+R = TypeVar("R")
 AT_A_TIME: Final = 256
 _METHOD: Final = 4
 """Raise it when reading or measuring changes, and every store is measured again."""
@@ -73,7 +78,9 @@ class Measurer:
         """Measure some of the traces that are due by then, and return how many."""
         found = traces.due(self._store, due, AT_A_TIME)
         for groups in traces.groups(self._store, found):
-            runs.save(self._store, [self._measured(group, now) for group in groups])
+            assembled = in_bursts((group, self._guarded(group, self._assembled, group)) for group in groups)
+            read = in_bursts((group, run and self._guarded(group, self._read, run)) for group, run in assembled)
+            runs.save(self._store, [_measured(group, found, now) for group, found in read])
         return len(found)
 
     def finish(self, now: int, progress: Progress = lambda *_: None) -> None:
@@ -82,19 +89,29 @@ class Measurer:
         while done < 2 * total and (count := self.step(now, LATEST)):  # Senders may be adding more all the while.
             progress("Measuring", done := done + count, total)
 
-    def _measured(self, group: traces.Group, now: int) -> runs.Measured:
+    def _assembled(self, group: traces.Group) -> Run | None:
+        return assemble(group.items, self._settings) if group.traces[0].spans else None
+
+    def _read(self, run: Run) -> tuple[Record, dict[str, float | None]]:
+        record = record_of(run, self._settings)
+        return record, self._reader.read(run, record.values)
+
+    def _guarded(self, group: traces.Group, work: Callable[[T], R], given: T) -> R | None:
+        """One run must never hold up all those behind it."""
         try:
-            run = assemble(group.items, self._settings) if group.traces[0].spans else None
-            if run is None:
-                return runs.Measured(group.traces, [])
-            record = record_of(run, self._settings)
-            readings = self._reader.read(run, record.values)
-        except Exception as error:  # One run must never hold up all those behind it.
+            return work(given)
+        except Exception as error:
             _log.error("cannot measure the trace %s (%s); its spans are kept", group.traces[0].id, type(error).__name__)
             with self._store.writing():
                 self._store.count("unreadable")
-            return runs.Measured(group.traces, [])
-        whole = any(trace.rooted for trace in group.traces)
-        pulse = Pulse(run.id, run.workflow_key, run.end, whole, tallies_of(run), readings)
-        drop_payloads(run)
-        return runs.measured(group, record, pulse, now)
+            return None
+
+
+def _measured(group: traces.Group, found: tuple[Record, dict[str, float | None]] | None, now: int) -> runs.Measured:
+    if found is None:
+        return runs.Measured(group.traces, [])
+    record, readings = found
+    run, whole = record.run, any(trace.rooted for trace in group.traces)
+    pulse = Pulse(run.id, run.workflow_key, run.end, whole, tallies_of(run), readings)
+    drop_payloads(run)
+    return runs.measured(group, record, pulse, now)

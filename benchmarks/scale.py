@@ -1,0 +1,100 @@
+"""What ten times the spans cost: `check` on a file, on one core and on all, and an hourly tick on a store.
+
+Memory is the peak of the whole tree of processes, sampled ten times a second. It needs Linux.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from benchmarks.history import write_history
+from benchmarks.simulation.traffic import START, play
+from benchmarks.speed import PLAIN, system, wide
+from whobroke.model.clock import DAY, HOUR
+
+WHOBROKE = [sys.executable, "-m", "whobroke"]
+
+
+class Cost(NamedTuple):
+    wall: float
+    cpu: float
+    megabytes: float
+
+    def __str__(self) -> str:
+        return f"{self.wall:6.1f} s {self.cpu:6.1f} s of CPU {self.megabytes:6.0f} MB"
+
+
+def cost(words: list, folder: Path, env: dict[str, str] | None = None) -> Cost:
+    """What it prints goes to `out` in the folder."""
+    began, peak = time.perf_counter(), 0.0
+    with (folder / "out").open("w") as out:
+        process = psutil.Popen(words, stdout=out, stderr=subprocess.DEVNULL, cwd=folder, env=os.environ | (env or {}))
+    while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+        with suppress(psutil.Error):
+            peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children(recursive=True))))
+        time.sleep(0.1)
+    if os.waitstatus_to_exitcode(ended[1]) not in (0, 1):
+        sys.exit(f"{words} failed")
+    return Cost(time.perf_counter() - began, ended[2].ru_utime + ended[2].ru_stime, peak / 1e6)
+
+
+def on_files(folder: Path) -> None:
+    for runs_per_day in (300, 3000):
+        print(f"{write_history(folder / 'h.gz', play(system(28, runs_per_day))):,} simulated spans in a file")
+        print(f"  plain parsing        {cost([sys.executable, '-c', PLAIN, 'h.gz'], folder)}")
+        check = [*WHOBROKE, "check", "h.gz", "--json"]
+        print(f"  check                {min(cost(check, folder) for _ in range(3 if runs_per_day < 1000 else 1))}")
+        report = (folder / "out").read_text()
+        print(f"  check on one core    {cost(check, folder, {'WHOBROKE_CORES': '1'})}", flush=True)
+        if (folder / "out").read_text() != report:
+            sys.exit("the reports differ")
+
+
+def on_stores(folder: Path) -> None:
+    """The stores differ in their days alone, so each new hour brings as much."""
+    for make, runs_per_day, lengths in ((system, 600, (16, 160)), (wide, 50, (16, 64))):
+        for days in lengths:
+            chosen = make(days, runs_per_day)
+            chosen.faults[0].onset = days - 1.5
+            runs, last, store = list(play(chosen)), START + days * DAY, ["--store", f"{make.__name__}-{days}.db"]
+            ticks, spans = [], 0
+            for low, high in ((0, last - 3 * HOUR), *((last - n * HOUR, last - (n - 1) * HOUR) for n in (3, 2, 1))):
+                spans += (more := write_history(folder / "h.gz", (run for run in runs if low < run.end <= high)))
+                if more:
+                    cost([*WHOBROKE, "import", "h.gz", *store], folder)
+                    ticks.append(cost([*WHOBROKE, "check", *store, "--json"], folder))
+            print(f"{spans:,} simulated spans in a store: {len(chosen.agents)} agents, {days} days")
+            print(f"  the first tick       {ticks[0]}\n  after one more hour  {min(ticks[1:])}", flush=True)
+
+
+def to_start() -> None:
+    def once(words: list[str]) -> float:
+        began = time.perf_counter()
+        subprocess.run(words, stdout=subprocess.DEVNULL, check=True)
+        return time.perf_counter() - began
+
+    commands = [sys.executable, "-c", ""], [str(Path(sys.executable).with_name("whobroke")), "--help"]
+    bare, ours = map(min, zip(*([once(words) for words in commands] for _ in range(30)), strict=True))
+    print(f"whobroke --help {1000 * ours:.0f} ms, bare Python {1000 * bare:.0f} ms: {ours / bare:.1f} times")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", nargs="?", choices=["start", "files", "stores"])
+    part = parser.parse_args().part
+    with tempfile.TemporaryDirectory() as folder:
+        for name, work in (("start", lambda _: to_start()), ("files", on_files), ("stores", on_stores)):
+            if part in (None, name):
+                work(Path(folder))
+
+
+if __name__ == "__main__":
+    main()
