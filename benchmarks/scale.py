@@ -1,4 +1,4 @@
-"""What ten times the spans cost: `check` on a file, on one core and on all, and an hourly tick on a store.
+"""What ten times the spans cost: `check` on a file, on one core and on all, an hourly tick, and a cluster.
 
 Memory is the peak of the whole tree of processes, sampled ten times a second. It needs Linux.
 """
@@ -15,7 +15,9 @@ from typing import NamedTuple
 
 import psutil
 
-from benchmarks.history import write_history
+from benchmarks import peers
+from benchmarks.history import as_exported, write_history
+from benchmarks.service import peak_megabytes
 from benchmarks.simulation.traffic import START, play
 from benchmarks.speed import PLAIN, system, wide
 from whobroke.model.clock import DAY, HOUR
@@ -75,6 +77,28 @@ def on_stores(folder: Path) -> None:
             print(f"  the first tick       {ticks[0]}\n  after one more hour  {min(ticks[1:])}", flush=True)
 
 
+def on_a_cluster(folder: Path) -> None:
+    spans = write_history(folder / "h.gz", play(system(28, 3000)))
+    for name, data in as_exported(folder / "h.gz"):
+        (path := folder / "bucket" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data)
+    print(f"{spans:,} simulated spans in an exporter's objects, a tenth of them twice")
+    print(f"  check, no cluster    {cost([*WHOBROKE, 'check', 'bucket', '--json'], folder)}")
+    report = (folder / "out").read_text()
+    with peers.dask(folder, 2) as dask:
+        words = [*WHOBROKE, "check", "bucket", "--json", "--cluster", dask.address, "--parquet", "parquet"]
+        print(f"  the command          {cost(words, folder)}")
+        for worker in dask.workers:
+            cpu = sum(psutil.Process(worker.pid).cpu_times()[:2])
+            print(f"  a worker             {cpu:15.1f} s of CPU {peak_megabytes(worker.pid):6.0f} MB")
+    sizes = (
+        sum(each.stat().st_size for each in (folder / name).rglob("*.*")) / spans for name in ("bucket", "parquet")
+    )
+    print("  bytes a span: {:.0f} in the objects, {:.0f} in Parquet".format(*sizes))
+    if (folder / "out").read_text() != report:
+        sys.exit("the reports differ")
+
+
 def to_start() -> None:
     def once(words: list[str]) -> float:
         began = time.perf_counter()
@@ -88,10 +112,15 @@ def to_start() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", nargs="?", choices=["start", "files", "stores"])
+    parser.add_argument("part", nargs="?", choices=["start", "files", "stores", "cluster"])
     part = parser.parse_args().part
     with tempfile.TemporaryDirectory() as folder:
-        for name, work in (("start", lambda _: to_start()), ("files", on_files), ("stores", on_stores)):
+        for name, work in (
+            ("start", lambda _: to_start()),
+            ("files", on_files),
+            ("stores", on_stores),
+            ("cluster", on_a_cluster),
+        ):
             if part in (None, name):
                 work(Path(folder))
 

@@ -27,7 +27,19 @@ def test_the_command_reference_is_current():
         ("docs/thresholds.md", 1),
         *(
             (f"docs/{name}.md", 0)
-            for name in ("settings", "rules", "alerts", "store", "privacy", "evals", "fixes", "findings", "explain")
+            for name in (
+                "settings",
+                "rules",
+                "alerts",
+                "store",
+                "privacy",
+                "evals",
+                "fixes",
+                "findings",
+                "explain",
+                "cluster",
+                "pull",
+            )
         ),
     ],
 )

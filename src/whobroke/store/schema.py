@@ -104,6 +104,8 @@ MIGRATIONS: Final = (
     CREATE TABLE sources (number INTEGER PRIMARY KEY AUTOINCREMENT, key TEXT NOT NULL UNIQUE, body BLOB NOT NULL);
     CREATE TABLE origins (trace INTEGER PRIMARY KEY, source INTEGER NOT NULL, foreign_id TEXT);
     CREATE INDEX origins_by_id ON origins (foreign_id) WHERE foreign_id IS NOT NULL;
+    """,
+    """
     -- The objects of a bucket that have been read. `day` is when their partition had ended, if they are in one.
     CREATE TABLE objects (
         source INTEGER, name TEXT, version TEXT NOT NULL, day INTEGER, PRIMARY KEY (source, name)
