@@ -33,7 +33,8 @@ def app(serve, tmp_path):
     def run(peer, code, env):
         code, *values = (each.replace("http://127.0.0.1:4318", service.url) for each in (code, *env.values()))
         env = os.environ | dict(zip(env, values, strict=True))
-        subprocess.run([PEERS / peer / "bin/python", "-c", code], env=env, cwd=tmp_path, check=True, timeout=120)
+        (tmp_path / "app.py").write_text(code)
+        subprocess.run([PEERS / peer / "bin/python", "app.py"], env=env, cwd=tmp_path, check=True, timeout=120)
         eventually(lambda: service.get("stats")["runs"] == 1, 20)
         return service
 

@@ -120,7 +120,7 @@ def test_phoenixs_own_parquet_gives_the_run_that_was_sent(whobroke, phoenix, tmp
     )
     subprocess.run([PEERS / "phoenix/bin/python", "-c", code], env=os.environ | env, cwd=tmp_path, check=True)
     (read,), (sent,) = (whobroke("runs", name, "--json").json["runs"] for name in ("p", "sent.json"))
-    kept = ("id", "status", "agents", "handoffs", "spans", "tokens")
+    kept = ("id", "status", "agents", "handoffs", "spans", "input_tokens", "tool_calls")
     assert {key: read[key] for key in kept} == {key: sent[key] for key in kept}
 
 

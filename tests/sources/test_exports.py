@@ -113,6 +113,18 @@ def test_a_csv_export_that_is_cut_off_says_where(start, spans, tmp_path):
     assert re.search(r"cut.csv:11: a row has \d cells", reading.skipped.examples[0])
 
 
+def test_times_as_a_spreadsheet_saves_them_are_read_unless_they_are_ambiguous(start, spans, tmp_path):
+    data, path = as_csv([exported(row) for row in start(Langfuse, spans).spans]), tmp_path / "saved.csv"
+
+    def starts(date):
+        path.write_bytes(re.sub(rb"\d{4}-\d\d-\d\d(?=[ T])", date, data))
+        return [run.start for run in read_runs([path], Settings(), Reading())]
+
+    assert starts(b"27/03/2030") == starts(b"27 Mar 2030") == starts(b"2030/03/27") == starts(b"2030-03-27")
+    with pytest.raises(InputError, match=r"saved.csv:2: .* may have the day or the month first"):
+        starts(b"02/03/2030")
+
+
 def test_langsmith_parquet_gives_the_runs_that_were_sent(start, spans, wanted, tmp_path):
     rows = start(Langsmith, spans).spans
     for row in rows:

@@ -79,7 +79,9 @@ class Measurer:
         found = traces.due(self._store, due, AT_A_TIME)
         for groups in traces.groups(self._store, found):
             assembled = in_bursts((group, self._guarded(group, self._assembled, group)) for group in groups)
-            read = in_bursts((group, run and self._guarded(group, self._read, run)) for group, run in assembled)
+            read = in_bursts(
+                (group, self._guarded(group, self._read, run) if run else None) for group, run in assembled
+            )
             runs.save(self._store, [_measured(group, found, now) for group, found in read])
         return len(found)
 

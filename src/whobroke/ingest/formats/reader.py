@@ -48,8 +48,8 @@ def read_stream(raw: io.BufferedReader, source: Source) -> Iterator[list[Telemet
             found = True
             yield items
     if not found and source.skipped.count:
-        place, _, cause = source.skipped.examples[0].rpartition(": ")
-        raise NotTracesError(place, f"no traces found in this file: {cause}", _REMEDY)
+        where, _, cause = source.skipped.examples[0].removeprefix(source.name).partition(": ")
+        raise NotTracesError(source.name + where, f"no traces found in this file: {cause}", _REMEDY)
     if not found:
         remedy = "Check that the export finished, and that the exporter was flushed before the program ended."
         raise NotTracesError(f"{source.name}:1", "the file is empty: it holds no spans", remedy)

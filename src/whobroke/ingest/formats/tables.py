@@ -10,6 +10,7 @@ from typing import Any, Final, TextIO
 
 import msgspec
 
+from whobroke.ingest.cells import Cell, read_times
 from whobroke.ingest.formats.source import MAX_DOCUMENT, Source
 from whobroke.ingest.sheets import FENCE, plain_name
 from whobroke.model.errors import InputError
@@ -21,6 +22,7 @@ _HEADERS: Final = (
     {"id", "trace_id", "data_type", "name"},
 )
 """Of Langfuse's observations, traces and scores."""
+_TIMES: Final = ("start_time", "end_time", "timestamp", "created_at", "updated_at")
 _HEADER_WITHIN: Final = 20
 _ROWS: Final = 256
 
@@ -65,9 +67,15 @@ def csv_rows(text: TextIO, separator: str, header: list[str], source: Source) ->
             elif len(cells) < len(names) or any(cells[len(names) :]):
                 source.skip(f"a row has {len(cells)} cells, and the header {len(names)}: it is cut off or misquoted")
             else:
-                yield {name: cell.strip() or None for name, cell in zip(names, cells, strict=False)}
+                row = {name: cell.strip() or None for name, cell in zip(names, cells, strict=False)}
+                yield row | {name: _time(said, source) for name in _TIMES if (said := row.get(name))}
     except csv.Error as error:
         raise InputError(source.place, f"a quote is never closed ({error})", "Export the file again.") from None
+
+
+def _time(text: str, source: Source) -> int | str:
+    """A spreadsheet saves times in its own way."""
+    return text if text[4:5] == "-" else read_times([Cell(source.place, text)])[0]
 
 
 def parquet_rows(stream: io.BufferedReader, source: Source) -> Iterator[dict[str, Any]]:
