@@ -1,5 +1,6 @@
 """A tick that takes over from the last says what a fresh one would, and works only on what is new."""
 
+import gzip
 import pickle
 from collections import Counter
 
@@ -44,8 +45,13 @@ class Growing:
 
         return counted
 
-    def grow(self, day):
+    def grow(self, day, version="v1"):
         write_history(path := self.folder / "more.gz", (r for r in self.runs if at(self.day) < r.end <= at(day)))
+        path.write_bytes(
+            gzip.decompress(path.read_bytes()).replace(
+                b'"v1"}},{"key":"gen_ai.input', f'"{version}"}}}},{{"key":"gen_ai.input'.encode()
+            )
+        )
         import_files(self.store, [path], (), SETTINGS, Reading(), lambda *_: None)
         self.day = day
 
@@ -74,9 +80,10 @@ def growing(tmp_path, monkeypatch):
 
 
 def test_through_new_hours_a_late_score_a_decision_and_a_deletion(growing):
-    for day in (3, 15, 16.5, 18):
-        growing.grow(day)
+    for day, version in ((3, "v1"), (15, "v2"), (16.5, "v2"), (18, "v1")):
+        growing.grow(day, version)
         report, _ = growing.tick()
+    assert {each.summary for each in report.workflows[0].changes} == {"version v1 → v2", "version v2 → v1"}
     assert [each.causes[0].component for each in report.incidents] == ["finder"]
 
     growing.grow(18.25)

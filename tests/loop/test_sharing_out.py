@@ -47,7 +47,11 @@ def test_check_gives_one_report_whoever_does_the_work(whobroke, data, cluster, t
     assert len(runs) == len({each["run_id"] for each in runs}) == alone["runs"]
     assert all(dict(each["labels"])["label0"] != "v2" for each in runs)
     seconds = {each["run_id"]: each["value"] for each in metrics if each["metric"] == "run/latency"}
-    taken = {each["run_id"]: (each["end_time"] - each["start_time"]).total_seconds() for each in runs}
+    taken = {
+        each["run_id"]: (each["end_time"] - each["start_time"]).total_seconds()
+        for each in runs
+        if each["status"] == "ok"
+    }
     assert seconds == pytest.approx(taken, abs=1e-3)
     assert "is not empty" in whobroke("check", data / "bucket", *cluster, "--parquet", "out").stderr
 
@@ -112,6 +116,12 @@ def test_pieces_hold_what_the_file_holds_with_its_line_numbers(tmp_path, monkeyp
     expected = [item for items, _ in read_entries([entry], whole) for item in items]
     assert [item for piece in found for items, _ in read_piece(piece, pieced) for item in items] == expected
     assert (pieced, whole.skipped.count) == (whole, form == "lines")
+
+
+def test_a_large_file_of_something_else_is_refused_as_by_one_process(whobroke, tmp_path):
+    (tmp_path / "other.jsonl").write_text(f'{{"note": "{"x" * 1000}"}}\n' * 3000)
+    alone, shared = (whobroke("check", "other.jsonl", env=env) for env in ({}, TWO))
+    assert (shared.returncode, shared.stderr) == (2, alone.stderr)
 
 
 def test_only_a_large_input_is_shared_out(tmp_path, monkeypatch):

@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import signal
 import threading
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
@@ -14,7 +15,7 @@ from typing import Final
 from whobroke.ingest import grouping, pieces
 from whobroke.ingest.entries import decoded_size, in_parts, opened
 from whobroke.ingest.files import Reading, no_spans, read_entries, read_piece
-from whobroke.ingest.parcels import Parcels, parcels_of
+from whobroke.ingest.parcels import Parcels, Ties, parcels_of
 from whobroke.ingest.selection import Selection
 from whobroke.ingest.sieve import Sifted
 from whobroke.loop.digesting import Job, digest
@@ -57,31 +58,31 @@ def batches(
 
 
 def _decode_all(selection: Selection, entries: Sequence[Entry], grouper: grouping.Grouper, cores: int) -> None:
-    total, whole = sum(each.size for each in entries), [each for each in entries if not each.size]
+    small = [each for each in entries if 0 < decoded_size(each) <= pieces.SIZE]
+    others, total = sorted({*entries} - {*small}, key=lambda each: each.name), sum(each.size for each in entries)
 
     def tasks() -> Iterator[pieces.Piece | list[Entry]]:
         done = 0
-        for part in in_parts((each for each in entries if 0 < decoded_size(each) <= pieces.SIZE), pieces.SIZE):
+        for part in in_parts(small, pieces.SIZE):
             selection.progress("Reading", done := done + sum(each.size for each in part), total)
             yield part
-        for entry in (each for each in entries if decoded_size(each) > pieces.SIZE):
+        for entry in (each for each in others if each.size):
             with opened(entry) as raw:
-                cut = False
                 for piece in pieces.pieces_of(raw, entry.name):
                     selection.progress("Reading", done + (raw.tell() if raw.seekable() else 0), total)
-                    cut = True
                     yield piece
             done += entry.size
-            if not cut:
-                whole.append(entry)
 
-    holding: set[str] = set()
+    readings, holding = defaultdict[str, Reading](Reading), {""}
     with _pool(cores) as pool:
         for parcels, reading, name in in_order(pool, _decode, tasks(), cores + 1):
             grouper.merge(parcels)
-            selection.reading.merge(reading)
-            holding.update([name] if name and parcels.packed else [])
-    selection.reading.files += len(holding)
+            readings[name].merge(reading)
+            holding.update([name] if parcels.packed or parcels.ties != Ties() else [])
+    for name in filter(holding.__contains__, readings):
+        selection.reading.merge(readings[name])
+        selection.reading.files += bool(name)
+    whole = [each for each in others if each.name not in holding]  # They cannot be cut, or have an error to give.
     for items, size in read_entries(whole, selection.reading, selection.progress):
         grouper.add(items, size)
     grouper.spill()

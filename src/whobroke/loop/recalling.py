@@ -1,5 +1,6 @@
 """A store's histories, from the batches that earlier ticks made. Only runs that are new or have changed are read."""
 
+import logging
 import pickle
 from collections.abc import Mapping
 from functools import cache
@@ -102,7 +103,11 @@ class Recollection:
 
     def _builder(self, workflow: str) -> TableBuilder:
         body, prefix = memos.memo(self._store, workflow), self._prefix.encode()
-        memo = _thawed(body[len(prefix) :]) if body and body.startswith(prefix) else Memo(Memory())
+        memo = Memo(Memory())
+        try:
+            memo = _thawed(body[len(prefix) :]) if body and body.startswith(prefix) else memo
+        except pickle.UnpicklingError as error:  # A slow verdict is better than none.
+            logging.getLogger("whobroke").error("a fault in whobroke: the last tick's work is not used, as %s", error)
         trimmed, bookmark = workflow in self._trimmed, memo.bookmark
         self.recalls[workflow] = Recall(memo.memory, trimmed)
         covered = [(low, spans) for low, spans in self._spans.items() if bookmark and low <= bookmark.time]

@@ -11,8 +11,8 @@ class Url:
     address: str
 
     def __str__(self) -> str:
-        """Without any password in it."""
-        return re.sub(r"://[^/]*@", "://", self.address)
+        """Without any password or signature in it."""
+        return re.sub(r"(?<=://)[^/]*@|\?[^/]*=.*", "", self.address)
 
 
 Place: TypeAlias = Path | Url
