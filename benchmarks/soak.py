@@ -28,21 +28,22 @@ from benchmarks.simulation.traffic import play
 from benchmarks.speed import system
 
 SENDERS = 4
+RUNS_IN_A_BATCH = 32
 PAGES = ("/", "/runs", "/api/v1/runs", "/api/v1/stats", "/metrics", "/runs?status=error")
 
 
 def templates(folder: Path) -> list[bytes]:
-    """Batches of 32 whole runs."""
+    """Batches of whole runs."""
     runs, found = play(system(10, 2000)), []
     for _ in range(50):
-        write_history(path := folder / "h.gz", islice(runs, 32))
+        write_history(path := folder / "h.gz", islice(runs, RUNS_IN_A_BATCH))
         found.append(protobuf_of(json.loads(gzip.decompress(path.read_bytes()).splitlines()[0])))
     return found
 
 
-def as_of_now(template: bytes, rng: random.Random) -> tuple[list[bytes], Counter[str]]:
+def as_of(now: int, template: bytes, rng: random.Random) -> tuple[list[bytes], Counter[str]]:
     """Two bodies, and how many spans each trace has in them."""
-    data, now, fresh = TracesData.FromString(template), time.time_ns(), {}
+    data, fresh = TracesData.FromString(template), {}
     spans = data.resource_spans[0].scope_spans[0].spans
     for span in reversed(spans):  # A run's root is its last span.
         span.trace_id, end = fresh.setdefault(span.trace_id, (rng.randbytes(16), span.end_time_unix_nano))
@@ -67,7 +68,7 @@ class Soak:
         rng, due = random.Random(number), time.monotonic()
         with httpx2.Client(headers={"content-type": "application/x-protobuf"}, timeout=60, trust_env=False) as http:
             while not self.over.wait(max(0, due - time.monotonic())):
-                bodies, counts = as_of_now(rng.choice(batches), rng)
+                bodies, counts = as_of(time.time_ns(), rng.choice(batches), rng)
                 for body in bodies + bodies[:1] * (rng.random() < 0.1):
                     while (answer := http.post(f"{self.url}/v1/traces", content=body)).status_code == 503:
                         self.tally["refused for now"] += 1
