@@ -57,7 +57,8 @@ def test_the_first_destination_still_gets_the_run(whobroke, app, hook, sdk):
         "Logfire": (
             "",
             f'with logfire.span("helper", **{AGENT}): pass',
-            {"LOGFIRE_BASE_URL": hook.url, "LOGFIRE_TOKEN": "stand-in"},
+            # Under pytest it sends nothing unless it is told to.
+            {"LOGFIRE_BASE_URL": hook.url, "LOGFIRE_TOKEN": "stand-in", "LOGFIRE_SEND_TO_LOGFIRE": "true"},
         ),
     }[sdk]
     app("sdks", BLOCKS["Send to both"] + before + BLOCKS[sdk] + after, env)
