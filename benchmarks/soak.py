@@ -102,6 +102,8 @@ def main() -> None:
     parser.add_argument("--rate", type=float, default=1500, help="spans a second")
     parser.add_argument("--keep", type=float, default=4, help="minutes of retention")
     options = parser.parse_args()
+    if options.keep < 2:
+        parser.error("with under 2 minutes of retention, runs are deleted before they are looked for")
     with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor(SENDERS + 2) as pool:
         batches = templates(folder := Path(name))
         (folder / "whobroke.toml").write_text(f"[retention]\ndays = {options.keep / 1440}\n")
@@ -123,11 +125,11 @@ def main() -> None:
                     peaks = [0.0] * 4
             finally:
                 soak.over.set()
+                print((folder / "python.log").read_text(), end="")
             for job in jobs:
                 job.result()
             time.sleep(30)
             soak.audit()
-        print(*(line for line in (folder / "python.log").read_text().splitlines() if "ERROR" in line.upper()), sep="\n")
     print(dict(soak.tally))
     for title, times in (("replies", sorted(soak.replies)), ("pages", sorted(soak.pages))):
         shown = (f"{1000 * times[int(share * (len(times) - 1))]:,.0f}" for share in (0.5, 0.99, 1))

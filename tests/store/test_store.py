@@ -15,7 +15,7 @@ from whobroke.ingest.files import Reading, read_runs, read_telemetry
 from whobroke.loop.measuring import Measurer
 from whobroke.loop.stored import StoredSelection
 from whobroke.model.settings import Settings
-from whobroke.store import database, receiving, runs
+from whobroke.store import database, receiving, runs, upkeep
 from whobroke.store.database import Store
 
 DATA = Path(__file__).parents[1] / "data"
@@ -109,6 +109,26 @@ def test_a_deleted_run_leaves_no_trace(whobroke, tmp_path):
     held = everything_in(tmp_path / ".whobroke/store.db")
     assert [f"person-{n}".encode() in held for n in (1, 2, 3)] == [False, False, True]
     assert whobroke("store", "info", "--json").json.items() >= {"spans": 5, "runs": 1}.items()
+
+
+@pytest.mark.parametrize("reader", ["runs", "measuring"])
+def test_a_run_that_is_deleted_while_it_is_being_read_is_passed_over(tmp_path, reader):
+    store = Store(tmp_path / "store.db", create=True)
+    for part, _ in read_telemetry([awkward_file(tmp_path)], Reading(), lambda *_: None):
+        receiving.add(store, part, 1)
+
+    class Racing(Store):
+        def reading(self):  # By now the traces have been listed.
+            upkeep.delete(store, [f"{2:032x}"])
+            return super().reading()
+
+    if reader == "runs":
+        found = list(StoredSelection((), Settings(), store=Racing(store.path)).source())
+    else:
+        Measurer(Racing(store.path), Settings()).finish(1)
+        found = [record.run for _, record in runs.records(store)]
+    assert [run.id for run in found] == [f"{1:032x}", f"{3:032x}"]
+    assert not store.fact("unreadable")
 
 
 def test_imports_are_redacted_and_privacy_is_not_forgotten(whobroke, tmp_path):

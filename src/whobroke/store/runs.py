@@ -209,12 +209,13 @@ def sample(store: Store, workflow: str, since: int, until: int, most: int) -> li
     asked = """SELECT end, first FROM runs INDEXED BY runs_by_workflow
         WHERE workflow = ? AND end BETWEEN ? AND ? AND status = 'ok' ORDER BY end {} LIMIT ?"""
     name = workflow.encode(errors="replace").decode()
-    found = store.rows(asked.format("DESC"), name, since, until, most + 1)
-    if len(found) > most:
-        first, last, batches = store.value(asked.format(""), name, since, until, 1), found[0][0], most // _TOGETHER
-        found, at = [], first
-        for number in range(batches):
-            at = max(at, first + (last - first) * number // batches)
-            found += store.rows(asked.format(""), name, at, until, _TOGETHER)
-            at = found[-1][0] + 1
+    with store.reading():
+        found = store.rows(asked.format("DESC"), name, since, until, most + 1)
+        if len(found) > most:
+            first, last, batches = store.value(asked.format(""), name, since, until, 1), found[0][0], most // _TOGETHER
+            found, at = [], first
+            for number in range(batches):
+                at = max(at, first + (last - first) * number // batches)
+                found += store.rows(asked.format(""), name, at, until, _TOGETHER)
+                at = found[-1][0] + 1
     return [first for _, first in found]

@@ -103,6 +103,8 @@ def _load(store: Store, traces: list[Trace], taken: set[str]) -> Iterator[Group]
         any_scored = store.value("SELECT 1 FROM traces WHERE id BETWEEN ?1 AND ?1 || '~'", RESPONSE)
     for family in joined:
         items = [item for trace in family for block in blocks[trace.id] for item in block.items(trace.id)]
+        if not items:  # It has been deleted since it was listed.
+            continue
         calls = {
             f"{RESPONSE}{response_id(span.attributes)!a}": span
             for span in items
