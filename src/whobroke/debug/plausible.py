@@ -40,9 +40,12 @@ class Structure:
         itself = weakref.proxy(self)  # A cycle would keep every earlier baseline's arrays in memory.
         self.candidates = cache(lambda symptom: itself._candidates(symptom))
         self.unseen = cache(lambda symptom: itself._unseen(symptom))
+        self.upstream = cache(lambda agent: itself._upstream(agent))
+        self.used_by = cache(lambda agent, kind: itself._used_by(agent, kind))
         self._learnt = [metric for metric, series in watch.series.items() if series.first_hour < 0]
+        self._kinds = {(metric.kind, metric.owner) for metric in self._learnt}
 
-    def upstream(self, agent: str) -> list[str]:
+    def _upstream(self, agent: str) -> list[str]:
         """The agents whose work reaches this one's result: earlier ones, its delegates and its callers."""
         callers = [other for other in self.agents if agent in self._inside[other]]
         found = [*self._before.get(agent, ()), *self._inside.get(agent, ()), *callers]
@@ -55,7 +58,7 @@ class Structure:
     def briefs(self, caller: str, delegate: str) -> bool:
         return delegate in self._inside.get(caller, ())
 
-    def used_by(self, agent: str | None, kind: str) -> list[Component]:
+    def _used_by(self, agent: str | None, kind: str) -> list[Component]:
         """The tools or the models of one agent, or of all."""
         calls = (m for m in self._learnt if m.kind == "call_error" and m.owner_kind == kind)
         return list(dict.fromkeys(Component(kind, m.owner) for m in calls if agent in (None, m.agent)))
@@ -131,7 +134,7 @@ class Structure:
         return (0.15 if self._measured("score", agent) else 1.0) * (0.7 if self._measured("type", agent) else 1.0)
 
     def _measured(self, kind: str, owner: str) -> bool:
-        return any(metric.kind == kind and metric.owner == owner for metric in self._learnt)
+        return (kind, owner) in self._kinds
 
 
 def _reach(agent: str, delegates: Mapping[str, list[str]]) -> list[str]:
