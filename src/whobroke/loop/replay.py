@@ -163,6 +163,8 @@ class Replay:
         self._run(max(origin, after), stop)
 
     def _watch(self, watch: Watch) -> Data:
+        if self.data:
+            self.data.set_aside()
         self.data = Data(watch, self.settings, self.changes, self.decisions)
         self.judged = (watch.hour >= 0) | (False if self.judged is None else self.judged)
         return self.data

@@ -65,6 +65,11 @@ class Data:
     def debugger(self) -> Debugger:
         return Debugger(self.watch, self.changes)
 
+    def set_aside(self) -> None:
+        """Later hours have another baseline. A report may still ask about an incident that opened on this one."""
+        if "scanner" in vars(self):
+            self.scanner.rollup.forget()
+
     def hour(self, now: int) -> int:
         return 1 if self.watch.clock.batch_hours else self.watch.clock.hour(now)
 

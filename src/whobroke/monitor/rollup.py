@@ -16,6 +16,8 @@ N, RESIDUAL, VALUE = range(3)
 _AHEAD: Final = 168
 _CELLS: Final = 2_000_000
 """Hours are summed a week ahead, or as far as this many lines times hours allow."""
+_ONE_BY_ONE: Final = 8
+"""Past that size, so many questions are answered from the runs before every hour is summed. A live tick asks fewer."""
 
 
 class Rollup:
@@ -25,6 +27,7 @@ class Rollup:
         self.lines = list(lines)
         self.index = {line: number for number, line in enumerate(lines)}
         self._watch, self._low, self._running = watch, 0, np.zeros((3, 0, len(lines)))
+        self._answered = 0
         self._groups = [(metric, list(each)) for metric, each in groupby(range(len(lines)), lambda at: lines[at][0])]
         late: list[Floats] = []
         for metric, numbers in self._groups:
@@ -49,8 +52,14 @@ class Rollup:
 
     def since(self, starts: Ints, now: int) -> Floats:
         """Sums from each start until `now`, as known at `now`. The shape is (3, starts, lines)."""
-        self._cover(min(now, int(starts.min(initial=now))), max(now, int(starts.max(initial=now))))
-        sums: Floats = self._running[:, now - self._low, None] - self._running[:, starts - self._low]
+        first, last = int(starts.min(initial=now)), int(starts.max(initial=now))
+        if self._is_dear(first, last) and self._answered < _ONE_BY_ONE and len(starts) < (last - first) / 4:
+            self._answered += 1
+            running = self._sums(edges := np.union1d(starts, [now]))
+            sums: Floats = running[:, np.searchsorted(edges, [now])] - running[:, np.searchsorted(edges, starts)]
+        else:
+            self._cover(first, last)
+            sums = self._running[:, now - self._low, None] - self._running[:, starts - self._low]
         if len(pending := self._pending(now)):
             for row, start in enumerate(starts):
                 inside = pending[self._late_hour[pending] >= start]
@@ -64,36 +73,58 @@ class Rollup:
         """One line's sums for each hour from `start` to `stop`, as known at `now`. The shape is (3, hours)."""
         if stop < start:
             return np.zeros((3, 0))
-        self._cover(start, stop)
-        running = self._running[:, start - self._low : stop + 1 - self._low, line]
-        sums = running[:, 1:] - running[:, :-1]
+        if self._is_dear(start, stop):
+            sums = self._of_line(line, start, max(start, min(stop, self._watch.clock.hours)))
+        else:
+            self._cover(start, stop)
+            running = self._running[:, start - self._low : stop + 1 - self._low, line]
+            sums = running[:, 1:] - running[:, :-1]
         if len(pending := self._pending(now)):
             hour = self._late_hour[pending]
             mine = pending[(self._late_line[pending] == line) & (hour >= start) & (hour < stop)]
             np.subtract.at(sums.T, self._late_hour[mine] - start, self._late_sums[:, mine].T)
         return sums
 
+    def forget(self) -> None:
+        """Frees the sums. They are made again if they are asked for."""
+        self._low, self._running, self._answered = 0, np.zeros((3, 0, len(self.lines))), 0
+
+    def _holds(self, start: int, stop: int) -> bool:
+        return self._low <= start and min(stop, self._watch.clock.hours) < self._low + self._running.shape[1]
+
+    def _is_dear(self, start: int, stop: int) -> bool:
+        """Whether these hours are yet to be summed, in so many lines that a month of them takes much memory."""
+        return len(self.lines) * min(self._watch.clock.hours, 720) > _CELLS and not self._holds(start, stop)
+
+    def _of_line(self, line: int, start: int, stop: int) -> Floats:
+        metric, segment = self.lines[line]
+        series = self._watch.series[metric]
+        chosen = (series.hour >= start) & (series.hour < stop) & self._watch.members(segment)[series.rows]
+        parts = None, series.residuals[chosen], series.values[chosen]
+        return np.array([np.bincount(series.hour[chosen] - start, each, stop - start) for each in parts], np.float64)
+
     def _cover(self, start: int, stop: int) -> None:
         """Sum the hours that are asked for and some beyond, so that a long history need not be held whole."""
         hours, high = self._watch.clock.hours, self._low + self._running.shape[1] - 1
-        if start < self._low or min(stop, hours) > high:
+        if not self._holds(start, stop):
             if start < self._low and high >= 0:
                 start, stop = max(0, start - (high - start)), max(stop, high)
             self._running = np.zeros((3, 0, 0))
             self._low = start = min(start, hours)
-            self._running = self._sums(start, min(hours, stop + max(_AHEAD, _CELLS // max(1, len(self.lines)))))
+            stop = min(hours, stop + max(_AHEAD, _CELLS // max(1, len(self.lines))))
+            self._running = self._sums(np.arange(start, stop + 1))
 
-    def _sums(self, low: int, high: int) -> Floats:
-        """A run is in one segment of each label, so one pass sums a metric in all of its segments."""
+    def _sums(self, edges: Ints) -> Floats:
+        """From the first hour given until each. A run is in one segment of each label, so a metric takes one pass."""
         watch, segments = self._watch, list(dict.fromkeys(segment for _, segment in self.lines))
         places, width = {segment: place for place, segment in enumerate(segments)}, len(segments) + 1
-        inside = (watch.hour >= low) & (watch.hour < high)
+        inside = (watch.hour >= edges[0]) & (watch.hour < edges[-1])
         labels = list(dict.fromkeys(segment and segment[0] for segment in segments))
         cells = np.full((len(inside), len(labels)), width - 1)
         for segment, place in places.items():
             cells[watch.members(segment), labels.index(segment and segment[0])] = place
-        cells += (watch.hour[:, None] - low) * width
-        running, rows, size = np.zeros((3, high - low + 1, len(self.lines))), None, (high - low) * width
+        cells += (np.searchsorted(edges, watch.hour, "right")[:, None] - 1) * width
+        running, rows, size = np.zeros((3, len(edges), len(self.lines))), None, (len(edges) - 1) * width
         for metric, numbers in self._groups:
             series = watch.series[metric]
             if series.rows is not rows:
