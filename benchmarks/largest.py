@@ -1,6 +1,6 @@
 """The service is sent 15 days of runs as fast as it measures them, and then one more hour. It needs Linux.
 
-The runs are 1,600 simulated ones, repeated under fresh ids. A million of them need 5 GB of disk.
+The runs are 1,600 simulated ones, repeated under fresh ids. Each 200,000 need 1 GB of disk.
 """
 
 import argparse
@@ -45,7 +45,7 @@ class Filling:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=1_000_000)
+    parser.add_argument("--runs", type=int, default=200_000)
     runs = parser.parse_args().runs
     with tempfile.TemporaryDirectory() as name, whobroke(folder := Path(name)) as running:
         server = Server(running)
