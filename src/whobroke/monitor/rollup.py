@@ -9,6 +9,7 @@ import numpy as np
 from whobroke.measure.table import Floats, Ints
 from whobroke.model.metric import Metric
 from whobroke.monitor.baseline import Segment
+from whobroke.monitor.rules import WINDOWS
 from whobroke.monitor.series import Watch
 from whobroke.stats.shift import Noise
 
@@ -26,8 +27,8 @@ class Rollup:
     def __init__(self, watch: Watch, lines: Sequence[tuple[Metric, Segment]]) -> None:
         self.lines = list(lines)
         self.index = {line: number for number, line in enumerate(lines)}
-        self._watch, self._low, self._running = watch, 0, np.zeros((3, 0, len(lines)))
-        self._answered = 0
+        self._watch = watch
+        self.forget()
         self._groups = [(metric, list(each)) for metric, each in groupby(range(len(lines)), lambda at: lines[at][0])]
         late: list[Floats] = []
         for metric, numbers in self._groups:
@@ -93,8 +94,8 @@ class Rollup:
         return self._low <= start and min(stop, self._watch.clock.hours) < self._low + self._running.shape[1]
 
     def _is_dear(self, start: int, stop: int) -> bool:
-        """Whether these hours are yet to be summed, in so many lines that a month of them takes much memory."""
-        return len(self.lines) * min(self._watch.clock.hours, 720) > _CELLS and not self._holds(start, stop)
+        """Whether these hours are yet to be summed, in so many lines that the longest window takes much memory."""
+        return len(self.lines) * min(self._watch.clock.hours, max(WINDOWS)) > _CELLS and not self._holds(start, stop)
 
     def _of_line(self, line: int, start: int, stop: int) -> Floats:
         metric, segment = self.lines[line]
