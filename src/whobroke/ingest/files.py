@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from whobroke.ingest.assemble import Detail, assemble
-from whobroke.ingest.entries import entries_in, fetched, opened
+from whobroke.ingest.entries import decoded_size, entries_in, fetched, opened
 from whobroke.ingest.formats.reader import decode, read_stream
 from whobroke.ingest.formats.source import NotTracesError, Source
 from whobroke.ingest.grouping import Grouper
@@ -58,8 +58,9 @@ def read_runs(
     With `in_full`, runs long before the last so many come in outline. Traces that are no runs may lie between them.
     `entries` are those in `places`, if they have been listed already.
     """
-    with Grouper() as grouper:
-        for items, size in read_entries(entries_in(places) if entries is None else entries, reading, progress):
+    entries = entries_in(places) if entries is None else entries
+    with Grouper(sum(map(decoded_size, entries))) as grouper:
+        for items, size in read_entries(entries, reading, progress):
             grouper.add(items, size)
         if not (groups := grouper.groups()):
             raise no_spans(places, reading)

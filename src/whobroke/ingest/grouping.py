@@ -14,11 +14,15 @@ from whobroke.model.telemetry import Telemetry
 
 IN_MEMORY: Final = 96 * 2**20
 """Bytes of input to hold. As Python objects they take two to three times as much."""
+_ONCE_SPILLED: Final = 1 / 12
+"""Of that. Larger input must be spilled anyway, and Python would keep the memory that it had once taken."""
 
 
 class Grouper(ExitStack):
-    def __init__(self) -> None:
+    def __init__(self, expected: int = 0) -> None:
+        """`expected` is how many bytes of input will come, as far as that is known."""
         super().__init__()
+        self._too_large = expected > IN_MEMORY
         self._held: defaultdict[str, list[Telemetry]] = defaultdict(list)
         self._size = 0
         self._spool: IO[bytes] | None = None
@@ -37,7 +41,7 @@ class Grouper(ExitStack):
         """`size` is how many bytes of input the items came from."""
         sort_into(self._held, self._index, items)
         self._size += size
-        if self._size > IN_MEMORY:
+        if self._size > IN_MEMORY * (_ONCE_SPILLED if self._too_large or self._spool else 1):
             self.spill()
 
     def spill(self) -> None:

@@ -119,7 +119,8 @@ def build_report(
             workflow_report(history, replay, incidents, waiting, chosen=plan.until is not None or plan.comparing)
         )
         if charts:
-            report.charts |= {(history.table.workflow, name): chart for name, chart in workflow_charts(replay)}
+            drawn = workflow_charts(replay, report.workflows[-1])
+            report.charts |= {(history.table.workflow, name): chart for name, chart in drawn}
     report.notices += undoing_notices(report.fixes)
     if histories.idle:
         text = f"{plural(histories.idle, 'run')} had no agent, model call or tool call to judge. See `whobroke doctor`."

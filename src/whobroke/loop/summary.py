@@ -207,11 +207,11 @@ def _guarded(table: Table) -> Iterator[str]:
             yield f"{metric.detail} in {share_in_words(count, int(lately.sum()), 'recent run')}"
 
 
-def workflow_charts(replay: Replay) -> Iterator[tuple[str, Chart]]:
+def workflow_charts(replay: Replay, workflow: WorkflowReport) -> Iterator[tuple[str, Chart]]:
     if data := replay.data:
-        for metric, segment in data.scanner.rollup.lines:
-            if segment is None:
-                yield (
-                    metric.name,
-                    charts.of_series(data.watch, metric, data.watch.members(None), _threshold(data, metric), []),
-                )
+        thresholds = {each.metric: each.threshold for each in workflow.metrics}
+        for metric in (each for each in data.watch.series if each.name in thresholds):
+            yield (
+                metric.name,
+                charts.of_series(data.watch, metric, data.watch.members(None), thresholds[metric.name], []),
+            )

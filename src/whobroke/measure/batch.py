@@ -8,7 +8,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import count, pairwise
 from typing import Final, NamedTuple, TypeAlias
 
 import numpy as np
@@ -45,11 +45,8 @@ class Sheet:
     ids: list[str] = field(default_factory=list)
     facts: "array[int]" = field(default_factory=lambda: array("q"))
     """The `FACTS` of each run in turn. A `TURN` of 0 has yet to be counted."""
-    keys: list[Key] = field(default_factory=list)
-    counts: list[int] = field(default_factory=list)
-    rows: bytes = b""
-    values: bytes = b""
-    """Each key's `counts` of int32 rows and float64 values, one key after the other."""
+    columns: list[tuple[Key, bytes, bytes]] = field(default_factory=list)
+    """Each key with its int32 rows and float64 values. Equal bytes are one object, and stay so when pickled."""
     known: dict[Key, "array[int]"] = field(default_factory=dict)
     labels: dict[str, tuple[dict[str, int], "array[int]"]] = field(default_factory=dict)
     """A code for each value, and pairs of a row and a code."""
@@ -113,9 +110,12 @@ class SheetWriter:
     def finish(self) -> Sheet:
         sheet, keys = self.sheet, np.array(self._keys, np.min_scalar_type(len(self._numbers)))
         order = np.argsort(keys, kind="stable")
-        sheet.keys, sheet.counts, sheet.setups = list(self._numbers), np.bincount(keys).tolist(), list(self._setups)
-        sheet.rows = np.repeat(np.arange(len(sheet.ids), dtype=np.int32), self._lengths)[order].tobytes()
-        sheet.values = np.frombuffer(self._values)[order].tobytes()
+        rows = np.repeat(np.arange(len(sheet.ids), dtype=np.int32), self._lengths)[order]
+        values, alike = np.frombuffer(self._values)[order], dict[bytes, bytes]()
+        for key, (low, high) in zip(self._numbers, pairwise([0, *np.bincount(keys).cumsum().tolist()]), strict=True):
+            where, found = rows[low:high].tobytes(), values[low:high].tobytes()
+            sheet.columns.append((key, alike.setdefault(where, where), alike.setdefault(found, found)))
+        sheet.setups = list(self._setups)
         sheet.survey.settle()
         return sheet
 

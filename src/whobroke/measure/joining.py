@@ -4,13 +4,14 @@ import pickle
 from array import array
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterator
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 
 from whobroke.measure.batch import END, FACTS, PATH, REFERENCE, SETUP, START, TURN, Failure, Itinerary, Sheet
 from whobroke.measure.changes import ChangeWatch
 from whobroke.measure.routing import RouteAudit
+from whobroke.measure.sharing import Grown, Round
 from whobroke.measure.survey import Survey
 from whobroke.measure.table import Column, Ints, Label, Mask, Table, given
 from whobroke.model.metric import Key, Metric
@@ -46,7 +47,8 @@ class TableBuilder:
         self._audit, self._only_references = RouteAudit(), resume is None
         self._ids: list[str] = []
         self._facts, self._conversations = array("q"), array("q")
-        self._columns: dict[Key, tuple[array[int], array[float]]] = {}
+        self._columns: dict[Key, tuple[Grown, Grown]] = {}
+        self._empty = Grown(bytearray(), 0), Grown(bytearray(), 0)
         self._known: dict[Key, array[int]] = {}
         self._quota: Counter[tuple[str, ...]] = Counter()
         self._labels: dict[str, tuple[dict[str, int], array[int]]] = {}
@@ -75,23 +77,22 @@ class TableBuilder:
 
     def _add_values(self, sheet: Sheet, first: int, turns: Ints) -> None:
         """Columns stand in order of first appearance, whichever way the runs were split into sheets."""
-        rows, values = np.frombuffer(sheet.rows, np.int32) + np.int32(first), np.frombuffer(sheet.values)
-        parts, at = [], 0
-        for key, count in zip(sheet.keys, sheet.counts, strict=True):
-            parts.append((key, rows[at : at + count], turns.astype(float) if key == _TURN else values[at : at + count]))
-            at += count
+        distinct = {rows for _, rows, _ in sheet.columns}
+        moved = {rows: (np.frombuffer(rows, np.int32) + np.int64(first)).tobytes() for rows in distinct}
+        counted = turns.astype(float).tobytes()
+        parts = [(key, moved[rows], counted if key == _TURN else values) for key, rows, values in sheet.columns]
         derived: defaultdict[Key, dict[int, bool]] = defaultdict(dict)
         for key, row, value in (*self._follow_conversations(sheet, first), *self._audit_routes(sheet, first)):
             derived[key][row] = value
         if derived:
-            parts += [(key, np.fromiter(by, np.int32), np.fromiter(by.values(), float)) for key, by in derived.items()]
-            parts.sort(key=lambda part: part[1][0])
-        for key, where, found in parts:
-            if (column := self._columns.get(key) or self._new_column(key)) is not None:
-                column[0].frombytes(where.tobytes())
-                column[1].frombytes(found.tobytes())
+            parts += [(key, bytes(array("q", by)), bytes(array("d", by.values()))) for key, by in derived.items()]
+            parts.sort(key=lambda part: np.frombuffer(part[1], np.int64)[0])
+        extended = Round().extended
+        for key, rows, values in parts:
+            if column := self._columns.get(key) or self._new_column(key):
+                self._columns[key] = extended(column[0], rows), extended(column[1], values)
 
-    def _new_column(self, key: Key) -> "tuple[array[int], array[float]] | None":
+    def _new_column(self, key: Key) -> tuple[Grown, Grown] | None:
         if key[0].startswith("_"):  # These go with their call's latency, row for row.
             if ("call_latency", *key[1:]) not in self._columns:
                 return None
@@ -104,7 +105,7 @@ class TableBuilder:
             ):
                 return None
             self._quota.update([payload, flag] if key[0] == "value" else [payload])
-        return self._columns.setdefault(key, (array("i"), array("d")))
+        return self._empty
 
     def _follow_conversations(self, sheet: Sheet, first: int) -> Iterator[tuple[Key, int, bool]]:
         """Notes each conversation's first row, and yields whether its user asks what they just asked."""
@@ -159,14 +160,17 @@ class TableBuilder:
         self._mark()
         start, turn = self.fact(START), self.fact(TURN)
         self.survey.having["later turns"] = int(np.count_nonzero(turn > 1))
-        shared: dict[bytes, Ints] = {}  # Many metrics are measured on the same runs.
-        columns = {}
-        for key in list(self._columns):
-            rows, values = self._columns.pop(key)
-            if (where := rows.tobytes()) not in shared:
-                shared[where] = np.array(rows, np.int64)
-            known = np.array(self._known[key], np.int64) if key in self._known else None
-            columns[Metric(*key)] = Column(shared[where], np.frombuffer(values), known)
+        arrays: dict[int, Any] = {}
+
+        def whole(grown: Grown, kind: type) -> Any:
+            return arrays.setdefault(id(grown), np.frombuffer(grown.buffer, kind, grown.size // 8))
+
+        known = {key: np.array(times, np.int64) for key, times in self._known.items()}
+        columns = {
+            Metric(*key): Column(whole(rows, np.int64), whole(values, np.float64), known.get(key))
+            for key, (rows, values) in self._columns.items()
+        }
+        self._columns.clear()
         labels = {}
         for name, (codes, pairs) in self._labels.items():
             labels[name] = Label(list(codes), np.full(len(start), -1))
@@ -195,11 +199,13 @@ def _with_zeros(columns: dict[Metric, Column], runs: int) -> dict[Metric, Column
         if metric.kind == "type" and metric.detail.startswith("="):
             payloads.setdefault(metric._replace(detail=""), np.zeros(runs, np.bool_))[column.rows] = True
     defined = {metric: np.flatnonzero(mask) for metric, mask in payloads.items()}
-    complete = dict(columns)
+    complete, alike = dict(columns), dict[tuple[int, int], Column]()
     for metric, column in columns.items():
         if parent := given(metric):
             rows = defined[parent] if parent in defined else columns[parent].rows if parent in columns else column.rows
-            values = np.zeros(runs)
-            values[column.rows] = 1
-            complete[metric] = Column(rows, values[rows])
+            if (key := (id(rows), id(column.rows))) not in alike:
+                values = np.zeros(runs)
+                values[column.rows] = 1
+                alike[key] = Column(rows, values[rows])
+            complete[metric] = alike[key]
     return complete

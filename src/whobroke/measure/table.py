@@ -16,7 +16,7 @@ Mask: TypeAlias = NDArray[np.bool_]
 
 
 class Column(NamedTuple):
-    """Columns may share their `rows`."""
+    """Columns may share their arrays, so none may be written to."""
 
     rows: Ints
     values: Floats

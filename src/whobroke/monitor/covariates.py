@@ -47,18 +47,16 @@ def choose(table: Table, rows: Ints, hours: float, *, in_time_order: bool, decla
         if columns + (more := len(labels[one]) * len(labels[other])) <= min(_MAX_PAIR_COLUMNS, len(rows) / 50):
             pairs.append((one, other))
             columns += more
-    sizes = _input_sizes(table)[rows]
+    sizes = _input_sizes(table, rows)
     centre = float(np.nanmean(sizes)) if not np.isnan(sizes).all() else 0.0
     return Covariates(labels, pairs, centre, daily=hours >= 44, weekly=hours >= 7 * 24 - 4)
 
 
-def in_segment(table: Table, segment: Segment) -> Mask:
-    if segment is None:
-        return np.ones(len(table.ids), np.bool_)
-    label = table.labels.get(segment[0])
-    if label is None or segment[1] not in label.values:
-        return np.zeros(len(table.ids), np.bool_)
-    mask: Mask = label.codes == label.values.index(segment[1])
+def in_segment(table: Table, segment: Segment, rows: Ints | slice = slice(None)) -> Mask:
+    label = table.labels.get(segment[0]) if segment else None
+    if segment is None or label is None or segment[1] not in label.values:
+        return np.full(len(table.start[rows]), segment is None)
+    mask: Mask = label.codes[rows] == label.values.index(segment[1])
     return mask
 
 
@@ -66,7 +64,7 @@ def design(table: Table, covariates: Covariates, rows: Ints) -> Floats:
     """Columns: intercept, time of day, weekend, turn (two), the input's size, label values, their pairs."""
     days = table.start[rows] / DAY
     turn = np.minimum(table.turn[rows], 200)
-    size = np.nan_to_num(_input_sizes(table)[rows] - covariates.input_size) * bool(covariates.input_size)
+    size = np.nan_to_num(_input_sizes(table, rows) - covariates.input_size) * bool(covariates.input_size)
     columns = [
         np.ones(len(rows)),
         np.sin(2 * np.pi * days) * covariates.daily,
@@ -77,7 +75,7 @@ def design(table: Table, covariates: Covariates, rows: Ints) -> Floats:
         size,
     ]
     members = {
-        name: [in_segment(table, (name, value))[rows] for value in values] for name, values in covariates.labels.items()
+        name: [in_segment(table, (name, value), rows) for value in values] for name, values in covariates.labels.items()
     }
     columns += [member for each in members.values() for member in each]
     columns += [a & b for one, other in covariates.pairs for a in members[one] for b in members[other]]
@@ -108,8 +106,8 @@ def unfamiliar(table: Table, covariates: Covariates) -> Mask:
     return skipped
 
 
-def _input_sizes(table: Table) -> Floats:
-    sizes = np.full(len(table.ids), np.nan)
-    if column := table.columns.get(INPUT_SIZE):
-        sizes[column.rows] = column.values
-    return sizes
+def _input_sizes(table: Table, rows: Ints) -> Floats:
+    if not (column := table.columns.get(INPUT_SIZE)):
+        return np.full(len(rows), np.nan)
+    at = np.minimum(np.searchsorted(column.rows, rows), len(column.rows) - 1)
+    return np.where(column.rows[at] == rows, column.values[at], np.nan)

@@ -75,7 +75,7 @@ class _Learner:
         self._position = np.full(len(table.ids), -1)
         self._position[rows] = np.arange(len(rows))
         self._design = traffic.design(table, covariates, rows)
-        self._members = np.array([traffic.in_segment(table, s)[rows] for s in covariates.segments], np.float64)
+        self._members = np.array([traffic.in_segment(table, s, rows) for s in covariates.segments], np.float64)
         self._day = table.end[rows] // DAY - table.end[rows].min() // DAY
         self._conversation = np.unique(table.conversation[rows], return_inverse=True)[1]
         self._grams: dict[bytes, tuple[Floats, Floats, Floats]] = {}

@@ -60,7 +60,8 @@ class Rollup:
             sums: Floats = running[:, np.searchsorted(edges, [now])] - running[:, np.searchsorted(edges, starts)]
         else:
             self._cover(first, last)
-            sums = self._running[:, now - self._low, None] - self._running[:, starts - self._low]
+            sums = self._running.take(starts - self._low, axis=1)
+            np.subtract(self._running[:, now - self._low, None], sums, out=sums)
         if len(pending := self._pending(now)):
             for row, start in enumerate(starts):
                 inside = pending[self._late_hour[pending] >= start]

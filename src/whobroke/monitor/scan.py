@@ -71,6 +71,7 @@ class Scanner:
         self.allowance = self.worse * np.array([harms.allowance(norm.metric, norm.least) for norm in norms])
         self._shortest = np.array([rules.shortest_window(norm) for norm in norms], np.int64)
         self._limit = np.array([np.nan if norm.limit is None else norm.limit for norm in norms], np.float64)
+        self._limited = np.flatnonzero(~np.isnan(self._limit))
         self._whole = np.array([self.rollup.index[metric, None] for metric, _ in lines], np.int64)
         shares = np.array([rules.budget_share(norm, line[1]) for norm, line in zip(norms, lines, strict=True)])
         learnt = [watch.series[metric].first_hour < 0 for metric, _ in lines]
@@ -107,14 +108,16 @@ class Scanner:
         if references:
             usable &= starts[:, None] >= levels.first
         found: dict[Metric, Finding] = {}
-        for window, line in zip(
-            *np.nonzero(usable & (self.worse * (sums[VALUE] / n - self._limit) > 1e-9)), strict=True
-        ):
+        limited = self._limited
+        beyond = self.worse[limited] * (sums[VALUE][:, limited] / n[:, limited] - self._limit[limited]) > 1e-9
+        for window, which in np.argwhere(usable[:, limited] & beyond):
+            line = limited[which]
             if finding := self._past_limit(line, now - starts[window], sums[:, window, line], levels):
                 found[finding.metric] = finding
         # A cheap test that every true finding passes, then the exact one, then the one that drops hiccups.
-        hopeful = usable & (harm > self.least) & (harm * np.sqrt(n) > 2 * self._sd) & np.isnan(self._limit)
-        at, lines = np.nonzero(hopeful)
+        at, lines = np.unravel_index(np.flatnonzero(usable & (harm > self.least)), harm.shape)
+        hopeful = (harm[at, lines] * np.sqrt(n[at, lines]) > 2 * self._sd[lines]) & np.isnan(self._limit[lines])
+        at, lines = at[hopeful], lines[hopeful]
         if len(lines):
             margin = self._z(lines, sums[:, at, lines], now - starts[at], levels, now) - self.bars[at, lines]
             tries: dict[Metric, int] = {}

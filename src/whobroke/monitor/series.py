@@ -85,48 +85,51 @@ class Watch:
         columns = all_columns(self.table, self.baseline.covariates)
         norms = {norm.metric: norm for norm in self.baseline.norms}
         present = [norm for metric, norm in norms.items() if metric in columns]
-        for norm, expected in zip(present, self._expected(present, columns), strict=True):
-            column = columns[norm.metric]
-            if not norm.metric.logarithmic:
-                low, high = norm.noise.low, norm.noise.low + norm.noise.span
-                low = 0.0 if norm.metric.spec.unit == "count" else low
-                if len(column.values) and (column.values.min() < low or column.values.max() > high):
-                    column = column._replace(values=np.clip(column.values, low, high))
-            if norm.pace and (terms := pace_terms(self.table, norm.metric)) is not None:
-                expected += np.log(terms @ norm.pace)
-            yield (series := self._series(norm, column, expected))
+        clipped = [_clipped(columns[norm.metric], norm) for norm in present]
+        for norm, column, residuals in zip(present, clipped, self._residuals(present, clipped), strict=True):
+            yield self._series(norm, column, residuals)
             if norm.tail_from is not None and (tail := norms.get(norm.metric._replace(kind=TAILS[norm.metric.kind]))):
-                beyond = Column(column.rows, (series.residuals > norm.tail_from).astype(np.float64))
-                yield self._series(tail, beyond, tail.mean[0])
+                yield self._series(tail, Column(column.rows, (residuals > norm.tail_from).astype(np.float64)))
         for metric, norm in norms.items():  # An indicator that never holds in this table has no column.
             if metric not in columns and (rows := _rows_given(metric, columns)) is not None:
-                yield self._series(norm, Column(rows, np.zeros(len(rows))), norm.mean[0])
+                yield self._series(norm, Column(rows, np.zeros(len(rows))))
         for metric, column in columns.items():
             if metric not in norms and (borrowed := self._borrowed(metric, norms)):
-                series = self._series(borrowed, column, borrowed.mean[0])
+                series = self._series(borrowed, column)
                 if len(appeared := series.known[((series.values > 0) != (borrowed.worse < 0)) & (series.hour >= 0)]):
                     yield series._replace(first_hour=int(appeared.min()))
 
-    def _expected(self, norms: list[Norm], columns: dict[Metric, Column]) -> list[Floats]:
-        expected = [np.empty(len(columns[norm.metric].rows)) for norm in norms]
+    def _residuals(self, norms: list[Norm], columns: list[Column]) -> list[Floats]:
+        """Metrics with the same values and weights share theirs."""
+        keys = [
+            (id(column.rows), id(column.values), norm.metric if norm.pace else None, *norm.weights)
+            for norm, column in zip(norms, columns, strict=True)
+        ]
+        distinct = dict(zip(keys, zip(norms, columns, strict=True), strict=True))
+        varying = {key: each for key, each in distinct.items() if each[0].pace or any(each[0].weights)}
+        found = {key: np.empty(len(c.rows)) if key in varying else c.values for key, (_, c) in distinct.items()}
         for start in range(0, len(self.table.ids), _CHUNK):
             stop = min(start + _CHUNK, len(self.table.ids))
             design = np.asfortranarray(traffic.design(self.table, self.baseline.covariates, np.arange(start, stop)))
-            for norm, into in zip(norms, expected, strict=True):
-                rows = columns[norm.metric].rows
+            for key, (norm, (rows, _, _)) in varying.items():
                 part = slice(*np.searchsorted(rows, [start, stop]))
-                into[part] = (design[:, : len(norm.weights)] @ norm.weights)[rows[part] - start]
-        return expected
+                found[key][part] = (design[:, : len(norm.weights)] @ norm.weights)[rows[part] - start]
+        for key, (norm, column) in varying.items():
+            if norm.pace and (terms := pace_terms(self.table, norm.metric)) is not None:
+                found[key] += np.log(terms @ norm.pace)
+            np.subtract(column.values, found[key], out=found[key])
+        return [found[key] for key in keys]
 
-    def _series(self, norm: Norm, column: Column, expected: Floats | float) -> Series:
-        """An array of `expected` becomes the residuals."""
+    def _series(self, norm: Norm, column: Column, residuals: Floats | None = None) -> Series:
+        """Unless they are given, the residuals are from the norm's mean."""
         if (shared := self._hours.get(id(column.rows))) is None:
             shared = self._hours[id(column.rows)] = column.rows, self.hour[column.rows]
         hour = known = shared[1]
         if column.known is not None and not self.clock.batch_hours:
             arrived = np.minimum((column.known - 1 - self.clock.origin) // HOUR, self.clock.hours - 1)
             known = np.where(hour < 0, hour, np.maximum(hour, arrived))
-        residuals = np.subtract(column.values, expected, out=expected if isinstance(expected, np.ndarray) else None)
+        if residuals is None:
+            residuals = column.values - norm.mean[0] if norm.mean[0] else column.values
         return Series(norm, column.rows, column.values, residuals, hour, known, REFERENCE)
 
     def _borrowed(self, metric: Metric, norms: dict[Metric, Norm]) -> Norm | None:
@@ -151,6 +154,13 @@ class Watch:
         if sibling.metric == parent and parent.kind == "filled" and sibling.n[0] * sibling.mean[0] < MIN_VALUES:
             return None  # The field was too rare for the baseline to say what it holds.
         return Norm(metric=metric, worse=0, noise=noise, n=sibling.n, mean=[0.0] * count, sd=[], weights=[])
+
+
+def _clipped(column: Column, norm: Norm) -> Column:
+    low, high = 0.0 if norm.metric.spec.unit == "count" else norm.noise.low, norm.noise.low + norm.noise.span
+    if not norm.metric.logarithmic and len(column.values) and (column.values.min() < low or column.values.max() > high):
+        return column._replace(values=np.clip(column.values, low, high))
+    return column
 
 
 def _rows_given(metric: Metric, columns: dict[Metric, Column]) -> Ints | None:
