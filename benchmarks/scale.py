@@ -74,7 +74,8 @@ def on_stores(folder: Path) -> None:
                     cost([*WHOBROKE, "import", "h.gz", *store], folder)
                     ticks.append(cost([*WHOBROKE, "check", *store, "--json"], folder))
             print(f"{spans:,} simulated spans in a store: {len(chosen.agents)} agents, {days} days")
-            print(f"  the first tick       {ticks[0]}\n  after one more hour  {min(ticks[1:])}", flush=True)
+            print(f"  the first tick       {ticks[0]}")
+            print(f"  one more hour, best  {min(ticks[1:])}\n  and worst            {max(ticks[1:])}", flush=True)
 
 
 def on_a_cluster(folder: Path) -> None:

@@ -48,6 +48,14 @@ def test_one_fault_gives_one_incident_that_names_it(world, fault):
     assert day_of(incident.onset) == pytest.approx(9, abs=0.5)
 
 
+@pytest.mark.parametrize(("kind", "component"), [("drops", "finder"), ("fails", "search")])
+def test_a_fault_that_keeps_growing_began_before_it_was_detected(kind, component):
+    (incident,) = check(system(Fault(kind, component, 9, 1, ramp_days=14), days=28, runs_per_day=120)).incidents
+    assert incident.causes[0].component == component
+    assert day_of(incident.onset) == pytest.approx(9, abs=1)
+    assert day_of(incident.onset) < day_of(incident.onset_interval[1]) <= day_of(incident.detected_at)
+
+
 @pytest.mark.parametrize(
     "traits",
     [

@@ -31,7 +31,7 @@ class Dossier:
     def __init__(self, incident: Incident, debugger: Debugger, scanner: Scanner) -> None:
         self._incident, self._debugger, self._scanner = incident, debugger, scanner
         self._watch = watch = debugger.watch
-        self._timed, self._suspects, clock = incident.timed, incident.suspects, watch.clock
+        self._timed, self._suspects, clock = incident.began, incident.suspects, watch.clock
         self._culprit = self._suspects[0].component
         self._breaches = {each.finding.metric: each for each in reversed(incident.breaches)}
         self._breaches = dict(reversed(self._breaches.items()))
@@ -39,7 +39,7 @@ class Dossier:
         end = (
             clock.hours if incident.closed is None or incident.accepted else max(onset + 1, clock.hour(incident.closed))
         )
-        lead = next(breach for breach in incident.breaches if breach.diagnosis is self._timed)
+        lead = next(breach for breach in incident.breaches if breach.diagnosis is incident.timed)
         opened = max(1, clock.hour(lead.opened))
         finding = lead.finding
         self._timing = Timing(

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from whobroke.debug.blame import Diagnosis, Suspect
 from whobroke.debug.confidence import GATE, confidences, doubted, pooled
-from whobroke.model.clock import DAY
+from whobroke.model.clock import DAY, HOUR
 from whobroke.model.metric import EXPENSE, TRAFFIC, Component, Metric
 from whobroke.monitor.scan import Finding, Reference
 
@@ -33,6 +33,12 @@ class Incident(NamedTuple):
     """Who was last named with a confidence at the gate, and since when."""
     tried: tuple[Component, ...] = ()
     """Once for each fix of theirs that changed nothing."""
+    first_timed: Diagnosis | None = None
+    """`timed`, as it was on detection."""
+
+    @classmethod
+    def opening(cls, name: str, now: int, breaches: tuple[Breach, ...]) -> "Incident":
+        return cls(name, now, breaches, first_timed=cls(name, now, breaches).timed)
 
     @property
     def suspects(self) -> tuple[Suspect, ...]:
@@ -49,8 +55,8 @@ class Incident(NamedTuple):
 
     def is_called(self, name: str, culprit: str, since: int) -> bool:
         """Whether a decision means this incident. Late data can change an id, and move an onset a little."""
-        timed = self.timed
-        return self.id == name or (self.culprit.name == culprit and timed.earliest - DAY <= since <= timed.latest + DAY)
+        near = any(each.earliest - DAY <= since <= each.latest + DAY for each in (self.timed, self.began))
+        return self.id == name or (self.culprit.name == culprit and near)
 
     @property
     def excuse(self) -> Literal["traffic", "new agent"] | None:
@@ -67,3 +73,9 @@ class Incident(NamedTuple):
         """The diagnosis that dates the fault best. A later worsening of the same metric does not date it."""
         first = {breach.finding.metric: breach.diagnosis for breach in reversed(self.breaches)}
         return min(reversed(first.values()), key=lambda each: (each.borrowed, each.latest - each.earliest))
+
+    @property
+    def began(self) -> Diagnosis:
+        """The dating to report. A fault that keeps growing may make its clearest step after it was detected."""
+        timed = self.timed if self.timed.onset < self.detected else self.first_timed or self.timed
+        return timed._replace(latest=max(timed.onset, min(timed.latest, self.detected - HOUR)))

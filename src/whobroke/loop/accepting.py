@@ -18,7 +18,7 @@ _ROLLOUT: Final = DAY
 
 def acceptance(incident: Incident, workflow: str, now: int, reason: str) -> Acceptance:
     metrics = tuple(dict.fromkeys(breach.finding.metric.name for breach in incident.breaches))
-    since = to_datetime(incident.timed.onset).replace(microsecond=0)
+    since = to_datetime(incident.began.onset).replace(microsecond=0)
     return Acceptance(incident.id, workflow, incident.culprit.name, since, to_datetime(now), metrics, reason)
 
 

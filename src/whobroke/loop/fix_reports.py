@@ -150,7 +150,7 @@ def _evidence(fix: Fix, incident: Incident, data: Data, end: int) -> Iterator[Fi
     rows = {each.metric: (each.segment, each.state) for each in fix.standings} | rows
     periods = (
         watch.hour == REFERENCE,
-        (watch.hour >= max(0, data.hour(incident.timed.onset))) & (watch.hour < fixed),
+        (watch.hour >= max(0, data.hour(incident.began.onset))) & (watch.hour < fixed),
         (watch.hour > fixed) & (watch.hour < data.hour(end)),
     )
     for metric, (segment, state) in rows.items():

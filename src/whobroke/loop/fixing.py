@@ -124,7 +124,8 @@ def _uncover(trial: Trial, state: State, data: Data, now: int, effects: list[Eff
     left = left_to_another(data.debugger, fix, trial.mended[0], trial.not_back, data.hour(now))
     if not left:
         return None
-    second, moved = Incident(data.incident_id(left[0].finding.metric, now), now, tuple(left)), {b.key[0] for b in left}
+    second = Incident.opening(data.incident_id(left[0].finding.metric, now), now, tuple(left))
+    moved = {breach.finding.metric for breach in left}
     first = incident._replace(breaches=tuple(each for each in incident.breaches if each.key[0] not in moved))
     fixes = (f._replace(anchor=first.breaches[0].key) if f.belongs_to(incident) else f for f in state.fixes)
     state = state.replacing(incident, first)._replace(fixes=tuple(fixes))

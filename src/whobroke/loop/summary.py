@@ -186,7 +186,7 @@ def workflow_notices(replay: Replay) -> list[Notice]:
     for incident in replay.state.open:
         if incident.excuse:
             raised = listing(list(dict.fromkeys(each.finding.metric.name for each in incident.breaches)), 3)
-            since = iso(incident.timed.onset)
+            since = iso(incident.began.onset)
             kind, why = _EXCUSES[incident.excuse]
             found.append((kind, f"Since {since} {why}, which raises {raised}."))
     texts = {

@@ -94,7 +94,7 @@ def _attribute(state: State, due: list[Breach], data: Data, now: int, batch: boo
             state = state.replacing(relapsed, _joined(relapsed._replace(closed=None), breach))
             effects.append(Effect("reopened", now, relapsed.id))
         elif batch or _ready(breach, now):
-            incident = Incident(data.incident_id(breach.finding.metric, now), now, (breach,))
+            incident = Incident.opening(data.incident_id(breach.finding.metric, now), now, (breach,))
             earlier = state.open
             state = state._replace(incidents=(*state.incidents, incident))
             for other in earlier:  # What is known now may show that an earlier verdict named a victim.
