@@ -123,13 +123,14 @@ def main() -> None:
                         peaks = list(map(max, peaks, now))
                     print(f"{step * part:18.1f}" + "".join(f"{each:14,.0f}" for each in peaks), flush=True)
                     peaks = [0.0] * 4
+                soak.over.set()
+                for job in jobs:
+                    job.result()
+                time.sleep(30)
+                soak.audit()
             finally:
                 soak.over.set()
                 print((folder / "python.log").read_text(), end="")
-            for job in jobs:
-                job.result()
-            time.sleep(30)
-            soak.audit()
     print(dict(soak.tally))
     for title, times in (("replies", sorted(soak.replies)), ("pages", sorted(soak.pages))):
         shown = (f"{1000 * times[int(share * (len(times) - 1))]:,.0f}" for share in (0.5, 0.99, 1))
