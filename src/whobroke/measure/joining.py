@@ -163,7 +163,7 @@ class TableBuilder:
         arrays: dict[int, Any] = {}
 
         def whole(grown: Grown, kind: type) -> Any:
-            return arrays.setdefault(id(grown), np.frombuffer(grown.buffer, kind, grown.size // 8))
+            return arrays.setdefault(id(grown), np.frombuffer(memoryview(grown.buffer)[: grown.size].toreadonly(), kind))
 
         known = {key: np.array(times, np.int64) for key, times in self._known.items()}
         columns = {
