@@ -163,7 +163,8 @@ class TableBuilder:
         arrays: dict[int, Any] = {}
 
         def whole(grown: Grown, kind: type) -> Any:
-            return arrays.setdefault(id(grown), np.frombuffer(memoryview(grown.buffer)[: grown.size].toreadonly(), kind))
+            view = memoryview(grown.buffer)[: grown.size].toreadonly()
+            return arrays.setdefault(id(grown), np.frombuffer(view, kind))
 
         known = {key: np.array(times, np.int64) for key, times in self._known.items()}
         columns = {
