@@ -31,15 +31,16 @@ class Dossier:
     def __init__(self, incident: Incident, debugger: Debugger, scanner: Scanner) -> None:
         self._incident, self._debugger, self._scanner = incident, debugger, scanner
         self._watch = watch = debugger.watch
-        self._timed, self._suspects, clock = incident.began, incident.suspects, watch.clock
+        self._began, self._suspects, clock = incident.began, incident.suspects, watch.clock
         self._culprit = self._suspects[0].component
         self._breaches = {each.finding.metric: each for each in reversed(incident.breaches)}
         self._breaches = dict(reversed(self._breaches.items()))
-        onset = clock.hour(self._timed.onset)
+        onset = clock.hour(self._began.onset)
         end = (
             clock.hours if incident.closed is None or incident.accepted else max(onset + 1, clock.hour(incident.closed))
         )
-        lead = next(breach for breach in incident.breaches if breach.diagnosis is incident.timed)
+        timed = incident.timed
+        lead = next(breach for breach in incident.breaches if breach.diagnosis is timed)
         opened = max(1, clock.hour(lead.opened))
         finding = lead.finding
         self._timing = Timing(
@@ -54,13 +55,13 @@ class Dossier:
         self._segment = find_segment(watch, Sample(watch, None, 0, onset, end), [*own[:1], *self._breaches][:8])
         self._among = np.logical_and.reduce([watch.members(each) for each in (None, *self._segment.items())])
         first = clock.hour(lead.reference.start) if lead.reference.end else REFERENCE
-        self._before = self._among & (watch.hour >= first) & (watch.hour < clock.hour(self._timed.earliest))
+        self._before = self._among & (watch.hour >= first) & (watch.hour < clock.hour(self._began.earliest))
         self._after = self._among & (watch.hour >= onset) & (watch.hour < end)
         self._changes = [c for c in debugger.changes if clock.batch_hours or self._near(c, _NEARBY, _NEARBY // 2)]
         self._metrics = self._evidence_metrics()
 
     def report(self) -> IncidentReport:
-        incident, watch, timed = self._incident, self._watch, self._timed
+        incident, watch, began = self._incident, self._watch, self._began
         sure = confidences([suspect.share for suspect in self._suspects])
         causes = [
             Cause(suspect.component.name, suspect.component.kind, round(confidence, 2), self._segment or None)
@@ -90,8 +91,8 @@ class Dossier:
             summary=advice.summary(self._culprit, fault, victims, diagnosed),
             fault=fault,
             causes=causes,
-            onset=iso(timed.onset),
-            onset_interval=(iso(timed.earliest), iso(timed.latest + HOUR * (not watch.clock.batch_hours))),
+            onset=iso(began.onset),
+            onset_interval=(iso(began.earliest), iso(began.latest + HOUR * (not watch.clock.batch_hours))),
             detected_at=iso(incident.detected),
             closed_at=None if incident.closed is None else iso(incident.closed),
             accepted_because=incident.accepted,
@@ -104,7 +105,7 @@ class Dossier:
             routing=figures.routing(watch.table, self._culprit.name, self._before, self._after),
             examples=self._examples(),
             changes=[
-                figures.change_seen(each, None if watch.clock.batch_hours else timed.onset)
+                figures.change_seen(each, None if watch.clock.batch_hours else began.onset)
                 for each in self._changes[:20]
             ],
             cleared=list(self._cleared(suspected, victims)),
@@ -114,7 +115,7 @@ class Dossier:
         )
 
     def charts(self) -> Iterator[tuple[str, Chart]]:
-        marks = [(self._timed.onset, "onset"), (self._incident.detected, "detected")]
+        marks = [(self._began.onset, "onset"), (self._incident.detected, "detected")]
         for metric in self._metrics:
             yield metric.name, charts.of_series(self._watch, metric, self._among, self._threshold(metric), marks)
 
@@ -137,7 +138,7 @@ class Dossier:
         return "diagnosed" if diagnosed else "investigating"
 
     def _near(self, change: Change, before: int, after: int) -> bool:
-        return self._timed.earliest - before <= change.time <= self._timed.latest + HOUR + after
+        return self._began.earliest - before <= change.time <= self._began.latest + HOUR + after
 
     def _at_onset(self, change: Change) -> bool:
         return bool(self._watch.clock.batch_hours) or self._near(change, 3 * HOUR, HOUR)
@@ -254,6 +255,6 @@ class Dossier:
                 why += ", though its answers are not scored"
         changes = [change for change in self._changes if change.component == component.name]
         if changes and not any(map(self._at_onset, changes)):
-            hours = round((changes[0].time - self._timed.onset) / HOUR)
+            hours = round((changes[0].time - self._began.onset) / HOUR)
             why += f"; its {changes[0].kind} change came {abs(hours)} h {'after' if hours > 0 else 'before'} the onset"
         return why

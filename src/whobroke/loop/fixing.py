@@ -126,7 +126,7 @@ def _uncover(trial: Trial, state: State, data: Data, now: int, effects: list[Eff
         return None
     second = Incident.opening(data.incident_id(left[0].finding.metric, now), now, tuple(left))
     moved = {breach.finding.metric for breach in left}
-    first = incident._replace(breaches=tuple(each for each in incident.breaches if each.key[0] not in moved))
+    first = incident._replace(breaches=tuple(each for each in incident.breaches if each.finding.metric not in moved))
     fixes = (f._replace(anchor=first.breaches[0].key) if f.belongs_to(incident) else f for f in state.fixes)
     state = state.replacing(incident, first)._replace(fixes=tuple(fixes))
     effects.append(Effect("opened", now, second.id, suspect=second.suspects[0]))

@@ -115,7 +115,8 @@ class Scanner:
             if finding := self._past_limit(line, now - starts[window], sums[:, window, line], levels):
                 found[finding.metric] = finding
         # A cheap test that every true finding passes, then the exact one, then the one that drops hiccups.
-        at, lines = np.unravel_index(np.flatnonzero(usable & (harm > self.least)), harm.shape)
+        harmed = np.flatnonzero(usable & (harm > self.least))  # In two dimensions, `nonzero` is slower.
+        at, lines = np.unravel_index(harmed, harm.shape)
         hopeful = (harm[at, lines] * np.sqrt(n[at, lines]) > 2 * self._sd[lines]) & np.isnan(self._limit[lines])
         at, lines = at[hopeful], lines[hopeful]
         if len(lines):

@@ -100,14 +100,17 @@ class Watch:
                     yield series._replace(first_hour=int(appeared.min()))
 
     def _residuals(self, norms: list[Norm], columns: list[Column]) -> list[Floats]:
-        """Metrics with the same values and weights share theirs."""
+        """Metrics with the same values and weights share theirs. Where 0 is expected, they are the values."""
         keys = [
             (id(column.rows), id(column.values), norm.metric if norm.pace else None, *norm.weights)
             for norm, column in zip(norms, columns, strict=True)
         ]
-        distinct = dict(zip(keys, zip(norms, columns, strict=True), strict=True))
-        varying = {key: each for key, each in distinct.items() if each[0].pace or any(each[0].weights)}
-        found = {key: np.empty(len(c.rows)) if key in varying else c.values for key, (_, c) in distinct.items()}
+        varying = {
+            key: (norm, column)
+            for key, norm, column in zip(keys, norms, columns, strict=True)
+            if norm.pace or any(norm.weights)
+        }
+        found = {key: np.empty(len(column.rows)) for key, (_, column) in varying.items()}
         for start in range(0, len(self.table.ids), _CHUNK):
             stop = min(start + _CHUNK, len(self.table.ids))
             design = np.asfortranarray(traffic.design(self.table, self.baseline.covariates, np.arange(start, stop)))
@@ -118,7 +121,7 @@ class Watch:
             if norm.pace and (terms := pace_terms(self.table, norm.metric)) is not None:
                 found[key] += np.log(terms @ norm.pace)
             np.subtract(column.values, found[key], out=found[key])
-        return [found[key] for key in keys]
+        return [found.get(key, column.values) for key, column in zip(keys, columns, strict=True)]
 
     def _series(self, norm: Norm, column: Column, residuals: Floats | None = None) -> Series:
         """Unless they are given, the residuals are from the norm's mean."""
