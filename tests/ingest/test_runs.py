@@ -169,6 +169,47 @@ def test_ids_are_taken_out_of_names(name, kept):
     assert without_ids(name) == kept
 
 
+@pytest.mark.parametrize(
+    ("name", "kept"),
+    [
+        ("search-0b9f6c1e-5d2a-4c3b-8e7f-1a2b3c4d5e6f", "search"),
+        ("mcp_5f3a9c1e_search", "mcp_search"),
+        ("lookup_48213", "lookup"),
+        ("lookup_a1b2c3", "lookup"),
+        ("run_01HZX3J8K9M2N4P5Q6R7S8T9VW", "run"),
+        ("GET /orders/881203/items", "GET /orders/items"),
+        ("0b9f6c1e-5d2a-4c3b-8e7f-1a2b3c4d5e6f", "tool"),
+        *((name, name) for name in ("s3_get", "search_v2", "form_1040", "sales_2024", "sign_ed25519", "_private")),
+        *((name, name) for name in ("iso27001_check", "base64decode", "convertMp3ToMp4File", "sha256Checksum")),
+    ],
+)
+def test_ids_are_taken_out_of_a_tools_name(tmp_path, name, kept):
+    assert one_run(tmp_path, [tool(1, 0, name, 0, 1)]).calls[0].name == kept
+
+
+NAMED = {"gen_ai.operation.name": "invoke_workflow", "gen_ai.workflow.name": "research"}
+
+
+@pytest.mark.parametrize(
+    ("root", "inner"),
+    [
+        pytest.param({}, {}, id="named by its root"),
+        pytest.param({"http.method": "POST"}, NAMED, id="named by an inner span"),
+        pytest.param({"whobroke.wrapper": True}, {}, id="inside a guard"),
+    ],
+)
+@pytest.mark.parametrize("caught", [False, True], ids=["raised", "caught by the app"])
+@pytest.mark.parametrize("step", [{}, {"gen_ai.operation.name": "create_agent"}], ids=["in a step", "in set-up"])
+def test_a_failure_before_the_first_agent_is_a_failed_run_of_the_same_workflow(tmp_path, root, inner, caught, step):
+    def around(error):
+        outermost = span(1, 0, "POST /ask", 0, 9, root, error=None if caught else error)
+        return [outermost, span(2, 1, "job", 1, 8, inner, error=error), span(3, 2, "load", 1, 2, step, error=error)]
+
+    healthy = one_run(tmp_path, [*around(None), agent(4, 2, "finder", 3, 4)])
+    failed = one_run(tmp_path, around("KeyError: 'MODEL'"))
+    assert (failed.workflow, failed.status, failed.error) == (healthy.workflow, "error", "KeyError: 'MODEL'")
+
+
 def test_no_span_outlives_its_run(tmp_path):
     content = "".join(line([each | {"traceId": f"{number:032x}"} for each in GRAPH]) for number in range(1, 200))
     read(tmp_path, content)

@@ -17,6 +17,7 @@ from whobroke.ingest.handoffs import credit_fields, link_turns, read_transfers
 from whobroke.ingest.tree import build_tree
 from whobroke.ingest.turns import build_turns, by_start, describe_turns, order_of_work
 from whobroke.model.limits import BOARD, EVENT, WRAPPER, Intervention
+from whobroke.model.names import tool_without_ids
 from whobroke.model.run import Call, Run, Score, Turn
 from whobroke.model.settings import RunSettings, Settings
 from whobroke.model.telemetry import Event, Telemetry
@@ -39,7 +40,7 @@ def assemble_with_sources(items: list[Telemetry], settings: Settings, detail: De
     gaps: set[str] = set()
     nodes, loose = build_tree(items, gaps)
     kinds = {node.kind for node in nodes}
-    if "setup" in kinds and kinds <= {"setup", "step"}:
+    if "setup" in kinds and kinds <= {"setup", "step"} and not _early_failure(nodes):
         return None, []
     call_reader.settle_kinds(nodes)
     ways = find_agents(nodes, settings.agents)
@@ -62,9 +63,10 @@ def assemble_with_sources(items: list[Telemetry], settings: Settings, detail: De
         call_reader.add_results_from_messages(calls, call_nodes, nodes)
     calls += call_reader.usage_left_over(nodes, calls, call_nodes)
 
-    outer = _outer_nodes(works[0].first if works else call_nodes[0] if call_nodes else nodes[0], nodes[0])
+    failure = None if turns or call_nodes else _early_failure(nodes)
+    outer = _outer_nodes(works[0].first if works else call_nodes[0] if call_nodes else None, failure, nodes)
     eventful = [node for node in nodes if node.span.events]
-    status, error = _status(nodes, turns, calls)
+    status, error = _status(nodes, turns, calls, failure)
     recognised = _recognised(frozenset([*[node.plan for node in nodes], *ways]))
     run = Run(
         id=outer[0].span.trace_id,
@@ -100,27 +102,41 @@ def _recognised(seen: frozenset[Plan | str]) -> frozenset[tuple[str, str]]:
     return frozenset().union(*(each.recognised if isinstance(each, Plan) else [("agents", each)] for each in seen))
 
 
-def _outer_nodes(first_worker: Node, root: Node) -> list[Node]:
-    """The spans around all the work, outermost first. They speak for the run."""
-    path = [first_worker]
+def _early_failure(nodes: list[Node]) -> Node | None:
+    """In a trace that reached no agent and no call, the span that stopped it, also if the app caught the error.
+
+    A step that was tried again with success stopped nothing.
+    """
+    failed = [node for node in nodes if node.error]
+    overcome = {(node.parent, node.span.name) for node in nodes if not node.error}
+    return next((node for node in reversed(failed) if (node.parent, node.span.name) not in overcome), None)
+
+
+def _outer_nodes(first_worker: Node | None, failure: Node | None, nodes: list[Node]) -> list[Node]:
+    """The spans around all the work, outermost first. They speak for the run.
+
+    Where no work began, they are the spans that would have been around it, so that the workflow keeps its name.
+    """
+    root = nodes[0]
+    path = [first_worker or next((node for node in nodes if "workflow" in node.fields), failure or root)]
     while parent := path[-1].parent:
         path.append(parent)
     if WRAPPER in path[-1].span.attributes and len(path) > 1:
-        return (path[-2:0:-1] or path[:1])[:50]  # To add a guard does not rename the workflow.
-    outer = path[:0:-1] or path
-    whole = root.span.parent_id == "" and outer[0].span.parent_id
+        path.pop()  # To add a guard does not rename the workflow.
+    outer = (path[:0:-1] or path) if first_worker else path[::-1]
+    whole = root.span.parent_id == "" and path[-1].span.parent_id and not path[-1].parent
     return [root] if whole else outer[:50]
 
 
 def _status(
-    nodes: list[Node], turns: list[Turn], calls: list[Call]
+    nodes: list[Node], turns: list[Turn], calls: list[Call], failure: Node | None
 ) -> tuple[Literal["ok", "error", "paused"], str | None]:
     """A run failed if the last thing that it did failed, or its root says so."""
     root = max([node for node in nodes if not node.parent], key=attrgetter("span.end"))
     last_work = max([call.start for call in calls] + [turn.start for turn in turns], default=0)
     if [node for node in nodes if node.paused and node.span.end >= last_work]:
         return "paused", None
-    error = root.error
+    error = root.error or (failure and failure.error)
     if not error and turns and turns[-1].parent < 0:
         error = turns[-1].error
     if not error and calls and calls[-1].kind == "model" and calls[-1].start >= last_work:
@@ -153,7 +169,7 @@ def _interventions(nodes: list[Node], turns: list[Turn]) -> tuple[Intervention, 
             event,
             node.span.end,
             turns[node.turn].agent if node.turn >= 0 else None,
-            call_reader.tool_name(node) if node.kind == "tool" else None,
+            tool_without_ids(call_reader.tool_name(node)) if node.kind == "tool" else None,
         )
         for node in nodes
         for event in node.span.events

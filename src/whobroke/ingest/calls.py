@@ -8,7 +8,7 @@ from whobroke.ingest.dialects.node import Node
 from whobroke.ingest.dialects.setup import finish, model_name
 from whobroke.ingest.dialects.usage import read_usage, reported_cost
 from whobroke.ingest.tree import SKEW
-from whobroke.model.names import is_plumbing
+from whobroke.model.names import is_plumbing, tool_without_ids
 from whobroke.model.run import Call, Usage
 
 _TOOL_AFFIX: Final = re.compile(r"^(?:execute_tool|running tool:|tools/call|retrieval) |\.(?:tool|run)$")
@@ -94,8 +94,8 @@ def _drop_twins(nodes: list[Node]) -> None:
 def read_call(node: Node) -> Call:
     span = node.span
     if node.kind == "tool":
-        source = node.text("data_source")
-        return Call("tool", tool_name(node), node.turn, span.start, span.end, node.error, served_by=source)
+        name, source = tool_without_ids(tool_name(node)), node.text("data_source")
+        return Call("tool", name, node.turn, span.start, span.end, node.error, served_by=source)
     usage = read_usage(node)
     if usage and usage.output is None and "embed" in f"{span.name}{model_name(node)}".lower():
         usage.output = 0

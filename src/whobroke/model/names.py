@@ -13,6 +13,7 @@ _OPAQUE: Final = re.compile(
 # Numbers, dates and times, but neither a version ("v2") nor a digit inside a word ("a2a").
 _NUMBER: Final = re.compile(r"(?<![vV\d])\d+(?:[-:./T]\d+)*Z?(?![a-zA-Z\d])")
 _MAX_NAME: Final = 200
+_SEPARATORS: Final = " _-./:#"
 TRANSFER: Final = re.compile(r"transfer|hand_?off|delegate", re.IGNORECASE)
 """In the name of a tool that only hands work over."""
 PASSES_ON: Final = re.compile(r"(?:transfer|hand_?off|delegate)\w*?_to_", re.IGNORECASE)
@@ -28,7 +29,23 @@ def without_ids(name: str) -> str:
 @lru_cache(maxsize=4096)
 def component_name(name: str) -> str:
     """An agent's name. Small numbers stay, because "worker_1" and "worker_2" may be different agents."""
-    return re.sub(r"\d{4,}", "", _OPAQUE.sub("", name[:_MAX_NAME])).strip(" _-./:") or "agent"
+    return re.sub(r"\d{4,}", "", _OPAQUE.sub("", name[:_MAX_NAME])).strip(_SEPARATORS) or "agent"
+
+
+_ID_IN_TOOL: Final = re.compile(
+    r"[0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12}|\d{4}-\d\d-\d\d(?:T[\d:.]+Z?)?"  # A UUID or a date,
+    r"|(?<![a-z0-9])(?:\d{5,}|(?=[a-f]*\d)[0-9a-f]{8,}|(?=(?:[a-f]*\d+[a-f]){2})[0-9a-f]{6,})(?![a-z0-9])"  # a digest,
+    r"|(?<![a-z0-9])(?=(?:[a-z]*\d+[a-z]){3})[a-z0-9]{12,}|\d{6,}",  # a random token or a long number.
+    re.IGNORECASE,
+)
+
+
+@lru_cache(maxsize=4096)
+def tool_without_ids(name: str) -> str:
+    """More stays than in an agent's name, because "form_1040", "sales_2024" and "sign_ed25519" are real tools."""
+    if not (found := _ID_IN_TOOL.split(name := name[:_MAX_NAME]))[1:]:
+        return name
+    return "".join([part.rstrip(_SEPARATORS) for part in found]).strip(_SEPARATORS) or "tool"
 
 
 _PLUMBING: Final = re.compile(
