@@ -8,7 +8,7 @@ class ModelServer:
     """A stand-in on loopback. `answer(key, judged)` gives the text, or a status and a whole body."""
 
     def __init__(self):
-        self.requests, self.headers = [], []
+        self.requests, self.headers, self.paths = [], [], []
         self.answer = lambda key, judged: self.verdict(key, "good" in judged["output"])
         self.released = threading.Event()
         outer = self
@@ -18,6 +18,7 @@ class ModelServer:
                 request = json.loads(self.rfile.read(int(self.headers["content-length"])))
                 outer.requests.append(request)
                 outer.headers.append(self.headers)
+                outer.paths.append(self.path)
                 key = re.search(r"verdict_\w+", request.get("system") or request["messages"][0]["content"])
                 said = outer.answer(key and key[0], json.loads(request["messages"][-1]["content"]))
                 status, body = said if isinstance(said, tuple) else (200, outer.reply(self.path, said))

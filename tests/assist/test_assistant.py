@@ -70,7 +70,7 @@ def test_a_long_run_fits_the_context_with_the_step_that_matters(model):
 def test_a_suggestion_counts_for_nothing_until_it_is_accepted(whobroke, model, tmp_path):
     (tmp_path / "chat.json").write_text(json.dumps(CHAT))
     plain = whobroke("explain", "chat.json").stdout
-    llm = ["explain", "chat.json", "--llm", "--model", "openai:gpt-4.1-mini", "--base-url", model.url]
+    llm = ["explain", "chat.json", "--llm", "--model", "openai:gpt-6-luna", "--base-url", model.url]
     dear = whobroke(*llm, "--max-usd", "0.000001")
     assert ("costs at most about $0.00" in dear.stderr, "not asked" in dear.stdout, model.requests) == (True, True, [])
     assert (dear.returncode, dear.stdout.startswith(plain)) == (0, True)

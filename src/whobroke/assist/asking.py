@@ -7,7 +7,9 @@ from typing import Any, Final, NamedTuple
 from msgspec import Struct
 
 from whobroke.ingest.redaction import Redactor
-from whobroke.llm.client import Model, Reply, without_thinking
+from whobroke.llm.client import Model
+from whobroke.llm.providers import split_name
+from whobroke.llm.replies import Reply, without_thinking
 from whobroke.model.change import Hypothesis
 from whobroke.model.errors import InputError
 from whobroke.model.live_settings import PrivacySettings
@@ -46,12 +48,11 @@ class Consultation(Struct):
 class Assistant:
     def __init__(self, chosen: LlmSettings, settings: Settings) -> None:
         if not chosen.model:
-            remedy = "Give --model, such as openai:gpt-4.1-mini, or `model` under [llm] in the settings."
+            remedy = "Give --model, such as openai:gpt-6-luna, or `model` under [llm] in the settings."
             raise InputError("--llm", "no model is named", remedy)
         self._reply_tokens = min(4096, chosen.context_tokens // 8)
-        limit = "max_completion_tokens" if chosen.model.startswith("openai:") else "max_tokens"
-        served = chosen.model, chosen.base_url, chosen.api_key_env, chosen.timeout
-        self.model = Model(*served, {limit: self._reply_tokens}, retries=0)  # A retry could pass the price shown.
+        served = chosen.model, chosen.base_url, _key_variable(chosen, settings.llm), chosen.timeout
+        self.model = Model(*served, max_tokens=self._reply_tokens, retries=0)  # A retry could pass the price shown.
         self.model.connect()
         self.room = (chosen.context_tokens - self._reply_tokens) * _BYTES_A_TOKEN
         """Bytes, for the instructions and the data together."""
@@ -86,6 +87,15 @@ class Assistant:
         if not isinstance(text := answer.get(key), str) or len(text.split()) < 3:
             raise UnusableError(f"the reply gives no {key}")
         return self.clean(text, 600)
+
+
+def _key_variable(chosen: LlmSettings, configured: LlmSettings) -> str | None:
+    """The key in the settings is for the server in the settings, and not for another that the command line names."""
+
+    def server(llm: LlmSettings) -> str:
+        return llm.base_url or split_name(llm.model or "")[0]
+
+    return chosen.api_key_env if server(configured) in ("", server(chosen)) else None
 
 
 def size(text: str) -> int:

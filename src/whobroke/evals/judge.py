@@ -15,7 +15,8 @@ from whobroke.evals.checks.base import Finding
 from whobroke.evals.data import digest
 from whobroke.evals.results import Material
 from whobroke.llm import cache
-from whobroke.llm.client import Model, without_thinking
+from whobroke.llm.client import Model
+from whobroke.llm.replies import without_thinking
 from whobroke.model.errors import InputError
 from whobroke.model.settings import Price
 from whobroke.model.text import shorten

@@ -28,6 +28,12 @@ _FAMILIES: Final = {
 }
 
 
+def split_name(name: str) -> tuple[str, str]:
+    """The provider and the model of `provider:model`. Any other name has the provider "", and is kept whole."""
+    provider, _, model = name.partition(":")
+    return (provider, model) if provider in PROVIDERS and model else ("", name)
+
+
 def family(model: str) -> str:
     """By the model's own name, whoever serves it. For an unlisted one, the name's first word."""
     name = model.lower().rpartition("/")[2]

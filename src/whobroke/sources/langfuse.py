@@ -28,7 +28,8 @@ class Langfuse(Tool):
         if missing := [name for name, value in keys.items() if not value]:
             remedy = "Set both keys as for Langfuse's SDK, and LANGFUSE_BASE_URL unless the project is in its EU cloud."
             raise InputError(missing[0], "is not set", remedy)
-        name, url = variable(environment, "LANGFUSE_BASE_URL", "LANGFUSE_HOST")
+        # The last is the JavaScript SDK's. If it were missed, a private server's keys would go to the cloud.
+        name, url = variable(environment, "LANGFUSE_BASE_URL", "LANGFUSE_HOST", "LANGFUSE_BASEURL")
         public, secret = keys.values()
         address = address_in(name, url or "https://cloud.langfuse.com")
         self.client = Client(

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, Final
 
 import httpx2
@@ -41,7 +42,10 @@ class Langsmith(Tool):
         )
         if not key:
             raise InputError(key_from, "is not set", "Set it as for LangSmith's SDK, with LANGSMITH_PROJECT.")
-        url = (url or "https://api.smith.langchain.com").rstrip("/")
+        profile = _profile(environment)
+        url = str(url or profile.get("api_url") or "https://api.smith.langchain.com").rstrip("/")
+        if url == str(profile.get("api_url") or url).rstrip("/"):
+            workspace = workspace or str(profile.get("workspace_id") or "")
         root = re.sub(r"/api(?:/v1)?$", "", url)
         self._old = url[len(root) :]
         """Where the routes of version 1 are."""
@@ -117,6 +121,17 @@ class Langsmith(Tool):
                 yield score
 
         return Page(list(source.each(rows, read)), str(offset + len(rows)) if len(rows) >= _FEEDBACK_PAGE else None)
+
+
+def _profile(environment: Mapping[str, str]) -> dict[str, Any]:
+    """The SDK's chosen profile. If it were missed, the key for the server that it names would go to the cloud."""
+    path = Path(variable(environment, "LANGSMITH_CONFIG_FILE")[1] or "~/.langsmith/config.json")
+    try:
+        config = as_object(path.expanduser().read_text(encoding="utf-8", errors="replace"))
+    except (OSError, RuntimeError):  # There is no such file, or no home folder.
+        return {}
+    name = variable(environment, "LANGSMITH_PROFILE")[1] or str(config.get("current_profile") or "default")
+    return as_object(as_object(config.get("profiles")).get(name))
 
 
 def _as_sent(row: dict[str, Any], source: Source) -> Iterator[Telemetry]:
