@@ -6,7 +6,7 @@ import threading
 import uuid
 from datetime import datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from whobroke.ingest.files import Reading, read_telemetry
 from whobroke.model.clock import to_datetime
@@ -111,6 +111,7 @@ class Langfuse(StandIn):
                     "level": "DEFAULT" if span.error is None else "ERROR",
                     "statusMessage": span.error or "",
                     "environment": "default",
+                    "sessionId": attributes.get("session.id"),
                     "input": attributes.get("gen_ai.input.messages") or attributes.get("gen_ai.tool.call.arguments"),
                     "output": attributes.get("gen_ai.output.messages"),
                     "model": attributes.get("gen_ai.request.model"),
@@ -146,6 +147,9 @@ class Langfuse(StandIn):
         else:
             rows = self.traces() if route == "traces" else self.scores
             rows = between(rows, "timestamp", query.get("fromTimestamp"), query.get("toTimestamp"))
+        if "sessionId" in query:
+            traces = {row["traceId"] for row in self.spans if row["sessionId"] == query["sessionId"]}
+            rows = [row for row in rows if row.get("traceId", row["id"]) in traces]
         if self.old:
             page = int(query.get("page", 1))
             meta = {"page": page, "limit": limit, "totalItems": len(rows), "totalPages": -(-len(rows) // limit)}
@@ -163,9 +167,10 @@ class Langfuse(StandIn):
         ]
 
     def observation(self, row, query):
-        whole, groups = query.get("expandMetadata", "").split(","), query.get("fields", "").split(",")
+        groups = query.get("fields", "").split(",")
+        whole = "io" in groups or "expandMetadata" in query
         flat = {f"{part}.{key}": str(value) for part, pairs in row["metadata"].items() for key, value in pairs.items()}
-        row = row | {"metadata": {key: value if key in whole else value[:200] for key, value in flat.items()}}
+        row = row | {"metadata": {key: value if whole else value[:200] for key, value in flat.items()}}
         parts = {"io": ["input", "output"], "metadata": ["metadata"], "usage": ["usageDetails"], "model": ["model"]}
         hidden = [key for group, keys in parts.items() if group not in groups for key in keys]
         tags = {"tags": ["tier:gold"]} if "trace_context" in groups else {}
@@ -175,6 +180,8 @@ class Langfuse(StandIn):
         row = dict(row)
         trace, span = row.pop("traceId"), row.pop("observationId")
         subject = {"kind": "observation", "id": span, "traceId": trace} if span else {"kind": "trace", "id": trace}
+        if session := row.pop("sessionId", None):
+            subject = {"kind": "session", "id": session}
         return row | ({"subject": subject} if "subject" in query.get("fields", "") else {})
 
 
@@ -200,7 +207,11 @@ class Langsmith(StandIn):
             given = json.loads(attributes["input.value"]) if "input.value" in attributes else None
             gave = json.loads(attributes["output.value"]) if "output.value" in attributes else None
             labels = {key[4:]: value for key, value in attributes.items() if key.startswith("app.")}
-            own = {"lc_agent_name": "gen_ai.agent.name", "ls_model_name": "gen_ai.request.model"}
+            own = {
+                "lc_agent_name": "gen_ai.agent.name",
+                "ls_model_name": "gen_ai.request.model",
+                "thread_id": "session.id",
+            }
             labels |= {name: attributes[key] for name, key in own.items() if key in attributes}
             texts = (attributes.get(f"gen_ai.{side}.messages") for side in ("input", "output"))
             if "gen_ai.output.messages" in attributes:
@@ -240,6 +251,9 @@ class Langsmith(StandIn):
         )
         return self.scores[-1]
 
+    def thread(self, name):
+        return [row for row in self.spans if row["extra"]["metadata"].get("thread_id") == name]
+
     def answer(self, path, query, headers):
         if path == "/api/v1/info":
             return 200, {"version": "0.15.0" if self.old else "0.18.0"}
@@ -257,9 +271,16 @@ class Langsmith(StandIn):
             rows = [row | {"run_type": row["run_type"].upper()} for row in rows]
             items = [{key: row[key] for key in row if key.upper() in query["selects"]} for row in rows]
             return 200, {"items": items, "next_cursor": cursor}
+        if path.startswith("/api/v2/threads/") and not self.old and query["project_id"] == PROJECT:
+            rows = self.thread(unquote(path.split("/")[4]))
+            rows, cursor = self.by_cursor(rows, query.get("cursor"), query.get("page_size", 20))
+            fields = ["trace_id", *query.get("selects", "").lower().split(",")]
+            return 200, {"items": [{key: row[key] for key in fields} for row in rows], "next_cursor": cursor}
         if path == "/api/v1/runs/query" and self.old and query["session"] == [PROJECT]:
-            high = query["filter"].split('"')[1] if "filter" in query else None
-            rows = between(self.spans, "start_time", query.get("start_time"), high)
+            condition, _, value = query.get("filter", "").removesuffix(")").partition(", ")
+            rows = self.thread(json.loads(value)) if condition == "eq(thread_id" else self.spans
+            high = json.loads(value) if condition == "lt(start_time" else None
+            rows = between(rows, "start_time", query.get("start_time"), high)
             rows, cursor = self.by_cursor(rows, query.get("cursor"), query.get("limit", 100))
             runs = [{key: row[key] for key in row if key in query["select"]} for row in rows]
             return 200, {"runs": runs, "cursors": {"next": cursor}}

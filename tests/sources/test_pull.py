@@ -17,10 +17,11 @@ from tests.live import eventually, everything_in
 from tests.sources.stand_ins import PROJECT, PUBLIC, SECRET, TENANT, Langfuse, Langsmith, spans_in, stamp
 from tests.spans import T0
 from tests.worlds import system
+from whobroke.ingest.formats.source import Source
 from whobroke.loop.pulling import _plan
 from whobroke.model.clock import DAY, HOUR, MINUTE, SECOND
-from whobroke.model.pulling import Standing
-from whobroke.sources import langsmith, phoenix
+from whobroke.model.pulling import Standing, Window
+from whobroke.sources import langfuse, langsmith, phoenix
 from whobroke.sources.client import Waiting
 
 BOTH = pytest.mark.parametrize("kind", [Langfuse, Langsmith])
@@ -168,6 +169,38 @@ def test_a_run_that_also_comes_over_otlp_counts_once(whobroke, start, recent, ki
     assert run == runs(whobroke, "sent.json")[0] | {
         "scores": [{"name": "useful", "value": 1, "label": None, "agent": None}]
     }
+
+
+@BOTH
+@pytest.mark.parametrize("old", [False, True])
+def test_a_conversations_score_goes_to_its_last_turn_until_then_or_is_counted(whobroke, start, recent, kind, old):
+    now, tool = time.time_ns(), start(kind, old=old, page=40 if old else 2)
+    for turn, minutes_ago in [(1, 9), (2, 7), (3, 3)]:
+        tool.add(recent(turn, at=time.time() - T0 - 60 * minutes_ago, seconds=turn, root={"session.id": 'chat/"7"'}))
+    key = "sessionId" if kind is Langfuse else "feedback_thread_id"
+    tool.score(None, None, "s1", "resolved", 1, stamp(now - 5 * MINUTE))[key] = 'chat/"7"'
+    tool.score(None, None, "s2", "resolved", 0, stamp(now - 5 * MINUTE))[key] = "another chat"
+    skipped = whobroke("pull", tool.name, "--since", "10m", "--json", env=tool.env).json["skipped"]
+    scores = [
+        [(each["name"], each["value"], each["agent"]) for each in run["scores"]]
+        for run in sorted(runs(whobroke), key=lambda run: run["start"])
+    ]
+    assert scores == [[], [("resolved", 1, None)], []]
+    assert (skipped["count"], "'another chat' cannot be given to a run" in skipped["examples"][0]) == (1, True)
+
+
+def test_feedback_on_a_whole_project_is_counted_as_skipped(whobroke, start, recent):
+    tool = start(Langsmith, recent(1))
+    tool.score(None, None, "s", "precision", 1, stamp(time.time_ns() - MINUTE))
+    assert whobroke("pull", "langsmith", "--since", "1h", "--json", env=tool.env).json["skipped"]["count"] == 1
+
+
+def test_a_metadata_value_of_any_length_is_kept(start, recent):
+    notes = {f"app.note_{length}": "x" * length for length in (199, 200, 201)}
+    tool = langfuse.Langfuse(start(Langfuse, recent(1, root=notes)).env, None, Waiting())
+    page = tool.spans(Window("spans", time.time_ns() - HOUR, time.time_ns() + HOUR), Source("test"))
+    (root,) = [span for span in page.items if span.name == "job"]
+    assert notes.items() <= root.attributes.items()
 
 
 def test_a_run_that_began_just_before_the_time_asked_for_comes_whole(whobroke, start, recent):

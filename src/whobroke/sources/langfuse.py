@@ -1,22 +1,23 @@
 """Langfuse's public API: the cursor-paged routes, or the numbered pages that older servers have in their place."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Final
 
 from whobroke.ingest.dialects.tables import FIELDS, METADATA_OBJECTS
 from whobroke.ingest.formats import langfuse
 from whobroke.ingest.formats.source import Source
 from whobroke.ingest.jsontext import as_object
+from whobroke.model.clock import parse_time
 from whobroke.model.errors import InputError
 from whobroke.model.pulling import Window
+from whobroke.model.telemetry import Telemetry
 from whobroke.sources.client import Client, PageSize, RefusalError, Waiting, address_in, variable
-from whobroke.sources.tool import Held, Page, Tool, moment, segment, spans_page
+from whobroke.sources.tool import Conversations, Held, Page, Tool, moment, segment, spans_page
 
 _GROUPS: Final = "core,basic,io,metadata,model,usage,prompt,trace_context"
-_CUT_AT: Final = 200
-"""Characters of a metadata value, unless its key is asked for in full."""
 _LONG: Final = [key for field in ("input", "output", "system", "tools", "parameters") for key in FIELDS[field]]
 _IN_FULL: Final = ["attributes", "resourceAttributes", *(f"attributes.{key}" for key in (*_LONG, *METADATA_OBJECTS))]
+"""The API promises more than 200 characters only for these metadata keys. Asked for `io`, it gives all of them whole."""
 _OLD_PAGE: Final = 100
 
 
@@ -38,6 +39,7 @@ class Langfuse(Tool):
         self.project, self._size = project or "", PageSize("limit", 1000)
         self._old_spans = False
         self._score_routes = ["v3/scores", "v2/scores", "scores"]
+        self._sessions = Conversations(self._turns)
 
     def connect(self) -> None:
         (found, *_) = self.client.ask("/api/public/projects")["data"]
@@ -54,7 +56,7 @@ class Langfuse(Tool):
                 body = self.client.ask(
                     "/api/public/v2/observations", query | {"cursor": window.cursor}, size=self._size
                 )
-                return _page(map(_without_cut_values, body["data"]), body["meta"].get("cursor"), source)
+                return _page(body["data"], body["meta"].get("cursor"), source)
             except RefusalError as error:
                 if not error.no_such_route:
                     raise
@@ -78,7 +80,32 @@ class Langfuse(Tool):
                 raise
             del self._score_routes[0]
             return self.scores(window, source, held)
-        return Page(list(source.each(rows, langfuse.read_score)), after)
+
+        def read(row: dict[str, Any]) -> Iterator[Telemetry]:
+            subject = as_object(row.get("subject"))
+            session = subject.get("id") if subject.get("kind") == "session" else row.get("sessionId")
+            if not session or row.get("traceId"):
+                yield from langfuse.read_score(row)
+            elif turn := self._sessions.scored_turn(session, parse_time(row["timestamp"]), source):
+                yield from langfuse.read_score(row | {"subject": {"kind": "trace", "id": turn}})
+
+        return Page(list(source.each(rows, read)), after)
+
+    def _turns(self, session: str, until: int) -> list[tuple[int, str]]:
+        """Only the latest, which both routes list first."""
+        query = {"sessionId": session, "fields": "core", "limit": _OLD_PAGE}
+        if self._old_spans:
+            rows = self.client.ask("/api/public/traces", query | {"toTimestamp": moment(until)})["data"]
+            return [(parse_time(row["timestamp"]), row["id"]) for row in rows]
+        cursor, seen = None, set()
+        while cursor not in seen:  # A page may be empty although more follow.
+            seen.add(cursor)
+            asked = query | {"toStartTime": moment(until), "cursor": cursor}
+            body = self.client.ask("/api/public/v2/observations", asked)
+            if body["data"]:
+                break
+            cursor = body["meta"].get("cursor") or None
+        return [(parse_time(row["startTime"]), row["traceId"]) for row in body["data"]]
 
     def _numbered(self, route: str, query: dict[str, str], number: str) -> tuple[list[Any], str | None]:
         """Newest first, so rows that arrive meanwhile repeat some and hide none."""
@@ -95,11 +122,3 @@ def _times(window: Window, name: str) -> dict[str, str]:
 def _page(rows: Any, after: str | None, source: Source) -> Page:
     items, ids = spans_page(rows, langfuse.read_row, lambda row: row["traceId"], source)
     return Page(items, after, ids)
-
-
-def _without_cut_values(row: dict[str, Any]) -> dict[str, Any]:
-    """Half of a payload would be read in place of the observation's whole one."""
-    metadata = as_object(row.get("metadata")).items()
-    return row | {
-        "metadata": {key: value for key, value in metadata if type(value) is not str or len(value) != _CUT_AT}
-    }

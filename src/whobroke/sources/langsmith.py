@@ -1,5 +1,6 @@
 """LangSmith's API: the run query of version 2, or that of version 1 on servers before 0.16, and the feedback list."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -11,12 +12,12 @@ from whobroke.ingest.formats import langsmith
 from whobroke.ingest.formats.ids import normal_id
 from whobroke.ingest.formats.source import Source
 from whobroke.ingest.jsontext import as_object
-from whobroke.model.clock import DAY
+from whobroke.model.clock import DAY, parse_time
 from whobroke.model.errors import InputError
 from whobroke.model.pulling import Window
 from whobroke.model.telemetry import Remark, Span, Telemetry
 from whobroke.sources.client import Client, PageSize, RefusalError, Waiting, address_in, variable
-from whobroke.sources.tool import Held, Page, Tool, moment, segment, spans_page
+from whobroke.sources.tool import Conversations, Held, Page, Tool, moment, segment, spans_page
 
 _FIELDS: Final = (
     *("id", "name", "run_type", "start_time", "end_time", "trace_id", "dotted_order", "parent_run_ids", "error"),
@@ -54,6 +55,7 @@ class Langsmith(Tool):
         self.client = Client(self.name, address, waiting, url_from=url_from, keys_from=key_from, headers=headers)
         self.project = project or setting("PROJECT", "SESSION")[1] or "default"
         self._version, self._size, self._old_size = 2, PageSize("page_size", 1000), PageSize("limit", 100)
+        self._threads = Conversations(self._turns)
 
     def connect(self) -> None:
         try:
@@ -114,13 +116,47 @@ class Langsmith(Tool):
         ids = held.own_ids([str(row.get("trace_id")) for row in rows])
 
         def read(row: dict[str, Any]) -> Iterator[Remark]:
-            if row.get("run_id"):
-                score = langsmith.feedback(row)
-                score.trace_id = ids.get(str(row.get("trace_id")), score.trace_id)
-                score.span_id = score.span_id.removeprefix(_PADDING)
-                yield score
+            if not row.get("run_id"):
+                if not (thread := row.get("feedback_thread_id")):
+                    source.skip(f"the feedback {row.get('key')!r:.80} is about the whole project, and not about a run")
+                    return
+                if not (turn := self._threads.scored_turn(thread, parse_time(row["created_at"]), source)):
+                    return
+                row = row | {"run_id": turn, "trace_id": turn}
+                ids.update(held.own_ids([turn]))
+            score = langsmith.feedback(row)
+            score.trace_id = ids.get(str(row.get("trace_id")), score.trace_id)
+            score.span_id = score.span_id.removeprefix(_PADDING)
+            yield score
 
         return Page(list(source.each(rows, read)), str(offset + len(rows)) if len(rows) >= _FEEDBACK_PAGE else None)
+
+    def _turns(self, thread: str, until: int) -> Iterator[tuple[int, str]]:
+        cursor, seen = None, set()
+        while cursor not in seen:
+            seen.add(cursor)
+            rows, cursor = self._thread_page(thread, until, cursor)
+            yield from ((parse_time(row["start_time"]), row["trace_id"]) for row in rows)
+
+    def _thread_page(self, thread: str, until: int, cursor: str | None) -> tuple[list[Any], str | None]:
+        if self._version == 2:
+            query = {"project_id": self.project_id, "selects": "START_TIME", "page_size": 100, "cursor": cursor}
+            try:
+                body = self.client.ask(f"/api/v2/threads/{segment(thread)}/traces", query, apart=1 / 30)
+                return body["items"], body.get("next_cursor") or None
+            except RefusalError as error:
+                if not error.no_such_route:
+                    raise
+        asked = {
+            "session": [self.project_id],
+            "start_time": moment(until - 7 * DAY),  # A longer time has a far lower rate limit.
+            "filter": f"eq(thread_id, {json.dumps(thread)})",
+            "is_root": True,
+            "select": ["trace_id", "start_time"],
+            "cursor": cursor,
+        }
+        body = self.client.ask(f"{self._old}/runs/query", asked | {"end_time": moment(until)}, post=True, apart=1)
+        return body["runs"], (body.get("cursors") or {}).get("next") or None
 
 
 def _profile(environment: Mapping[str, str]) -> dict[str, Any]:

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, NamedTuple, Protocol
 from urllib.parse import quote
 
+from cachetools import LRUCache
+
 from whobroke.ingest.formats.source import Source
 from whobroke.model.clock import to_datetime
 from whobroke.model.pulling import Window
@@ -59,6 +61,30 @@ class Tool(ABC):
         there = f"There are: {listing(names, 12)}. " if names else ""
         cause = f"there is no {noun} {self.project!r}"
         return RefusalError(self.client.place, cause, f"{there}Give one with --project or {variable}.")
+
+
+class Conversations:
+    """A score of a whole conversation is given to one run: the last turn that had begun when the score was made."""
+
+    def __init__(self, turns: Callable[[str, int], Iterable[tuple[int, str]]]) -> None:
+        """Given a conversation and a time, `turns` asks the tool for the start and trace id of its turns until then."""
+        self._turns = turns
+        # Scores are read again and again for two weeks, in case they were edited.
+        self._found: LRUCache[tuple[str, int], str] = LRUCache(50_000)
+
+    def scored_turn(self, conversation: str, scored_at: int, source: Source) -> str | None:
+        """The tool's id of that trace. If there is none, the score is counted as skipped."""
+        if found := self._found.get((conversation, scored_at)):
+            return found
+        cause = "the conversation has no earlier run"
+        try:
+            turns = [turn for turn in self._turns(conversation, scored_at) if turn[0] <= scored_at]
+        except RefusalError as error:
+            turns, cause = [], error.cause
+        if not turns:
+            source.skip(f"a score of the conversation {conversation!r:.80} cannot be given to a run: {cause}")
+            return None
+        return self._found.setdefault((conversation, scored_at), max(turns)[1])
 
 
 def spans_page(
