@@ -3,6 +3,8 @@
 import asyncio
 import subprocess
 import sys
+from contextlib import nullcontext
+from contextvars import copy_context
 
 import pytest
 from opentelemetry import trace
@@ -10,9 +12,10 @@ from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 
 from tests.spans import edges, read
-from whobroke import agent, score, tool
+from whobroke import agent, score, tool, tracing
 
 
 @pytest.fixture
@@ -95,6 +98,27 @@ def test_what_cannot_be_recorded_never_breaks_the_app(recorded, caplog):
     score("broken", None)
     assert len(caplog.records) == 3
     assert recorded()[0].turns[0].output is None
+
+
+def test_a_score_after_its_span_has_ended_is_kept_and_adds_no_time(recorded):
+    with job():
+        context = agent("finder")(copy_context)()
+    (before,) = recorded()
+    context.run(score, "found", 1)
+    (run,) = recorded()
+    assert [(each.name, each.agent) for each in run.scores] == [("found", "finder")]
+    assert (run.end, run.turns) == (before.end, before.turns)
+
+
+@pytest.mark.parametrize(("case", "warnings"), [("no span", 1), ("not sampled", 0), ("switched off", 0)])
+def test_a_score_that_cannot_be_recorded_is_reported_once(monkeypatch, caplog, case, warnings):
+    tracing._warn_of_lost_scores.cache_clear()
+    monkeypatch.setenv("OTEL_SDK_DISABLED", str(case == "switched off"))
+    tracer = TracerProvider(ALWAYS_OFF, shutdown_on_exit=False).get_tracer("app")
+    with nullcontext() if case == "no span" else tracer.start_as_current_span("job"):
+        score("correct", 1)
+        score("polite", 1)
+    assert ["the score was not recorded" in message for message in caplog.messages] == [True] * warnings
 
 
 def test_content_can_be_left_out(recorded, monkeypatch):

@@ -6,6 +6,8 @@ import inspect
 import json
 import logging
 import os
+import sys
+import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AbstractContextManager, aclosing, closing, contextmanager
 from typing import Any, Final, Self, TypeVar, cast, overload
@@ -15,6 +17,7 @@ from opentelemetry import trace
 F = TypeVar("F", bound=Callable[..., Any])
 _log: Final = logging.getLogger("whobroke")
 _UNSET: Final[Any] = object()
+_SCORE_EVENT: Final = "gen_ai.evaluation.result"
 _CAPTURE: Final = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 
 stand_in: Callable[[str, Any, Any], Any] | None = None
@@ -125,7 +128,8 @@ class Step:
             operation, name = ("invoke_agent" if self._kind == "agent" else "execute_tool", self._name or self._kind)
             attributes = {"gen_ai.operation.name": operation, f"gen_ai.{self._kind}.name": name}
             attributes |= {"gen_ai.agent.version": str(self._version)} if self._version is not None else {}
-            self._span = trace.get_tracer("whobroke").start_span(f"{operation} {name}", attributes=attributes)
+            parent = trace.set_span_in_context(current_span())
+            self._span = trace.get_tracer("whobroke").start_span(f"{operation} {name}", parent, attributes=attributes)
             self._record(self._input, "gen_ai.input.messages", "user", "gen_ai.tool.call.arguments")
 
     def _end(self, error: BaseException | None) -> None:
@@ -178,7 +182,46 @@ def score(name: str, value: float | str, *, explanation: str | None = None) -> N
         else:
             attributes["gen_ai.evaluation.score.value"] = float(value)
         attributes |= {"gen_ai.evaluation.explanation": explanation} if explanation else {}
-        trace.get_current_span().add_event("gen_ai.evaluation.result", attributes)
+        span = current_span()
+        if span.is_recording():
+            span.add_event(_SCORE_EVENT, attributes)
+        elif span.get_span_context().trace_flags.sampled:
+            _score_in_child_span(span, attributes)
+        elif not span.get_span_context().is_valid and os.environ.get("OTEL_SDK_DISABLED", "").lower() != "true":
+            _warn_of_lost_scores()
+
+
+def _score_in_child_span(parent: trace.Span, attributes: dict[str, Any]) -> None:
+    """For a span that has ended, or is in another process. The child takes no time, so the run's latency stays."""
+    moment = getattr(parent, "end_time", None) or time.time_ns()
+    child = trace.get_tracer("whobroke").start_span("score", trace.set_span_in_context(parent), start_time=moment)
+    if not child.is_recording():
+        _warn_of_lost_scores()
+        return
+    child.add_event(_SCORE_EVENT, attributes)
+    child.end(moment)
+
+
+@functools.cache
+def _warn_of_lost_scores() -> None:
+    _log.warning(
+        "whobroke.score() was called outside any OpenTelemetry span, so the score was not recorded. Set a tracer "
+        "provider, and call it inside a traced agent or inside a span around the whole job. This is said only once."
+    )
+
+
+def current_span() -> trace.Span:
+    """The innermost span around the running code, also inside a LangGraph node or a LangChain tool.
+
+    OpenInference makes none of its LangChain spans the current one, so it is asked for the step that is running.
+    """
+    active = trace.get_current_span()
+    langchain = sys.modules.get("openinference.instrumentation.langchain")
+    ask: Callable[[], trace.Span | None] | None = getattr(langchain, "get_current_span", None)
+    if not (langchain and ask and langchain.LangChainInstrumentor().is_instrumented_by_opentelemetry):
+        return active
+    step = ask()
+    return step if step is not None and getattr(step, "start_time", 0) >= getattr(active, "start_time", 0) else active
 
 
 def content_allowed() -> bool:

@@ -13,7 +13,7 @@ from opentelemetry import trace
 
 from whobroke.guard.refusals import shown
 from whobroke.model.limits import BOARD, Rights
-from whobroke.tracing import as_recorded, content_allowed, harmless
+from whobroke.tracing import as_recorded, content_allowed, current_span, harmless
 
 _TELLING: Final = 24
 """Characters. Shorter text may well be written twice by chance."""
@@ -99,7 +99,7 @@ class Board:
         return type(value)(map(self._marked, value)) if type(value) in (list, tuple) else value
 
     def _record(self, agent: str, key: str, value: Any) -> None:
-        parent = None if trace.get_current_span().is_recording() else trace.set_span_in_context(self._span)
+        parent = trace.set_span_in_context(around if (around := current_span()).is_recording() else self._span)
         attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": BOARD, "gen_ai.agent.name": agent}
         span = trace.get_tracer("whobroke").start_span(f"execute_tool {BOARD}", parent, attributes=attributes)
         try:

@@ -4,7 +4,7 @@ from opentelemetry import trace
 
 from whobroke.model import limits
 from whobroke.model.text import printable, shorten
-from whobroke.tracing import content_allowed, harmless
+from whobroke.tracing import content_allowed, current_span, harmless
 
 
 class Refused(Exception):
@@ -26,7 +26,7 @@ def shown(name: object) -> str:
 def record(action: limits.Action, reason: str, message: str, agent: str | None, otherwise: trace.Span) -> None:
     """On the current span if it is being recorded. Some instrumentations make none of theirs current."""
     with harmless():
-        span = current if (current := trace.get_current_span()).is_recording() else otherwise
+        span = current if (current := current_span()).is_recording() else otherwise
         if span.is_recording():
             attributes = {limits.ACTION: action, limits.REASON: reason}
             attributes |= {limits.MESSAGE: message} if content_allowed() else {}

@@ -19,7 +19,7 @@ from whobroke.guard.typed import fit
 from whobroke.guard.usage import model_of, usage_of
 from whobroke.model.limits import WRAPPER
 from whobroke.model.text import listing, plural
-from whobroke.tracing import harmless
+from whobroke.tracing import current_span, harmless
 
 if TYPE_CHECKING:
     from whobroke.guard.guard import Guard
@@ -54,10 +54,11 @@ class GuardedRun:
             raise RuntimeError("A run is for one job. Call `guard.run()` for each.")
         self._token = _current.set(self)
         with harmless():
-            span = trace.get_current_span()
+            span = current_span()
             if self._name or not span.get_span_context().is_valid:
                 marks = {} if self._name else {WRAPPER: True}
-                span = trace.get_tracer("whobroke").start_span(self._name or "guarded run", attributes=marks)
+                parent = trace.set_span_in_context(span)
+                span = trace.get_tracer("whobroke").start_span(self._name or "guarded run", parent, attributes=marks)
                 self._own_span = trace.use_span(span, end_on_exit=True)
                 self._own_span.__enter__()
             self.ledger.span = span
