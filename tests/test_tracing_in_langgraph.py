@@ -101,7 +101,7 @@ def test_a_node_or_tool_that_is_also_decorated_counts_once(recorded):
 def test_a_guard_or_fallback_in_a_node_is_recorded_in_its_run(recorded):
     def inside(name):
         if name == "writer":
-            disclaim_empty()(lambda: [])()
+            disclaim_empty()(list)()
             return
         with Guard(edges=[("a", "b")], watch_only=True).run() as run:
             run.handoff("a", "c")

@@ -17,7 +17,7 @@ from whobroke.sources.tool import Conversations, Held, Page, Tool, moment, segme
 _GROUPS: Final = "core,basic,io,metadata,model,usage,prompt,trace_context"
 _LONG: Final = [key for field in ("input", "output", "system", "tools", "parameters") for key in FIELDS[field]]
 _IN_FULL: Final = ["attributes", "resourceAttributes", *(f"attributes.{key}" for key in (*_LONG, *METADATA_OBJECTS))]
-"""The API promises more than 200 characters only for these metadata keys. Asked for `io`, it gives all of them whole."""
+"""The API promises whole values only for these metadata keys, although with `io` it gives all of them whole."""
 _OLD_PAGE: Final = 100
 
 
