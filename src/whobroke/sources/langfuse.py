@@ -97,7 +97,7 @@ class Langfuse(Tool):
         if self._old_spans:
             rows = self.client.ask("/api/public/traces", query | {"toTimestamp": moment(until)})["data"]
             return [(parse_time(row["timestamp"]), row["id"]) for row in rows]
-        cursor, seen = None, set()
+        cursor, seen = None, set[str | None]()
         while cursor not in seen:  # A page may be empty although more follow.
             seen.add(cursor)
             asked = query | {"toStartTime": moment(until), "cursor": cursor}

@@ -132,7 +132,7 @@ class Langsmith(Tool):
         return Page(list(source.each(rows, read)), str(offset + len(rows)) if len(rows) >= _FEEDBACK_PAGE else None)
 
     def _turns(self, thread: str, until: int) -> Iterator[tuple[int, str]]:
-        cursor, seen = None, set()
+        cursor, seen = None, set[str | None]()
         while cursor not in seen:
             seen.add(cursor)
             rows, cursor = self._thread_page(thread, until, cursor)
