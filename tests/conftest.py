@@ -1,7 +1,4 @@
-import json
 import os
-import subprocess
-import sys
 
 import pytest
 from hypothesis import settings
@@ -9,6 +6,7 @@ from hypothesis import settings
 from benchmarks.history import write_history
 from benchmarks.simulation.systems import Fault
 from benchmarks.simulation.traffic import play
+from tests.commands import run_command
 from tests.live import Hook, Service
 from tests.model_server import ModelServer
 from tests.worlds import system
@@ -22,23 +20,14 @@ for name in [name for name in os.environ if name.startswith(("WHOBROKE_", "OTEL_
 os.environ["no_proxy"] = "127.0.0.1,localhost"
 
 
-class Done(subprocess.CompletedProcess):
-    @property
-    def json(self):
-        return json.loads(self.stdout)
-
-
 @pytest.fixture
 def whobroke(tmp_path):
     """Runs the real command in an empty folder. No command may ever print a traceback."""
 
-    def run(*words, stdin=b"", env=None):
-        command = [sys.executable, "-m", "whobroke", *map(str, words)]
-        done = subprocess.run(
-            command, cwd=tmp_path, env=os.environ | (env or {}), input=stdin, capture_output=True, check=False
-        )
-        assert b"Traceback" not in done.stderr, done.stderr.decode()
-        return Done(command, done.returncode, done.stdout.decode(), done.stderr.decode())
+    def run(*words, stdin=b"", env=None, cwd=tmp_path):
+        done = run_command(list(map(str, words)), cwd, os.environ | (env or {}), stdin)
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
 
     return run
 

@@ -77,12 +77,14 @@ class Hook:
 
     def __init__(self):
         self.requests, self.answers, self.usual = [], [], 200
+        self.before_answering = lambda: None
         hook = self
 
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
                 self.body = self.rfile.read(int(self.headers["content-length"] or 0))
                 self.status, headers = hook.answers.pop(0) if hook.answers else (hook.usual, {})
+                hook.before_answering()
                 hook.requests.append(self)
                 with contextlib.suppress(OSError):
                     self.send_response(self.status)

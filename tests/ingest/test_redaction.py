@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -6,9 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from whobroke.ingest.assemble import assemble
+from whobroke.ingest.contacts import without_contacts
 from whobroke.ingest.files import Reading, read_telemetry
 from whobroke.ingest.grouping import Grouper
-from whobroke.ingest.redaction import Redactor
+from whobroke.ingest.redaction import Redactor, placeholder
 from whobroke.ingest.shapes import Shaper
 from whobroke.measure.cost import totals
 from whobroke.model.errors import InputError
@@ -60,6 +62,8 @@ def test_common_secrets_go(text, expected):
         {"gen_ai.usage.input_tokens": 5, "llm.token_count.prompt": 5, "max_tokens": 9, "time_to_first_token": 0.2},
         {"text": "The task-management-system-for-everyone is no secret. Reset your password here."},
         {"text": "We use sk-learn-style-estimators-everywhere, said the bearer of bad news."},
+        {"text": "Set OPENAI_API_KEY=... or WHOBROKE_TOKEN=$TOKEN. PWD=/home/kim. The token is expired; pass: true."},
+        {"required": '["password", "email"]', "id": "chatcmpl-9Zq4fA14fA14fA14fA14fA14fA1", "sort_key": "created_at"},
         {"json": '{ "has_password" :true,"secretary":"Kim", "password": ""}'},
     ],
 )
@@ -137,3 +141,70 @@ def test_real_recordings_keep_their_calls_and_tokens(path, cleaner):
             return [(run.agents, run.status, totals(run, {}), [call.name for call in run.calls]) for run in runs]
 
     assert outline(cleaner.clean) == outline(lambda _: None)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        *("{b'x-api-key': b'%s'}", "headers=[('x-api-key', '%s')]", "Headers([(b'authorization', b'Basic %s')])"),
+        *('[["x-api-key", "%s"]]', '["psql", "--password", "%s"]', "['vault', '--token', '%s']", "tool --api-key %s"),
+        *("postgres://u:p@%s@db/x", "redis://:%s@cache", "Server=db;Uid=sa;Pwd=%s;", "AccountKey=%s;Suffix=x"),
+        *("mysql -u root -p%s shop", "curl -sS -u admin:%s https://x", "sshpass -p %s ssh x", "PGPASSWORD=%s psql"),
+        *("<password>%s</password>", '<add key="ApiKey" value="%s"/>', "<wsse:Password Type='t'>%s</wsse:Password>"),
+        *("DB_PASS=%s", "export MAILGUN_KEY='%s'", "os.environ['SOME_TOKEN'] = '%s'", "api_key=SecretStr('%s')"),
+        *("get(url, auth=('kim', '%s'))", "ALTER USER kim PASSWORD '%s'", ":password => '%s'", "client_secret%%3D%s"),
+        *("Incorrect API key provided: %s.", "my password is %s", "invalid token '%s'"),
+        *("ya29.%s", "tvly-dev-%s", "pcsk_%s", "pplx-%s", "dop_v1_%s", "hvs.%s"),
+        *("https://b.example.com/o?X-Amz-Signature=%s", "https://b.example.com/o?sv=1&sig=%s", "/maps?q=x&key=%s"),
+    ],
+)
+@pytest.mark.parametrize("wrap", [str, json.dumps, repr])
+def test_secrets_go_in_the_forms_that_python_drivers_and_shells_print(form, wrap):
+    secret = "Zq9" + "4fA1" * 8
+    (text,) = cleaned({"input.value": wrap(form % secret)}).values()
+    assert (secret[3:] in text, USUAL.text(text)) == (False, text)
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ("pay with 4242 4242 4242 4242, thanks", "pay with CARD, thanks"),
+        ("4242-4242-4242-4242 12/28 737", "CARD 12/28 [redacted]"),
+        ("order 2026 4242424242424242.", "order 2026 CARD."),
+        ("the CVV is 737", "the CVV is [redacted]"),
+        (4242424242424242, "CARD"),
+        ('{"n": 4242424242424242, "cvc": 737}', '{"n": "CARD", "cvc": "[redacted]"}'),
+        *((same, same) for same in ("4242424242424241", "0.4242424242424242", "1767225600000", "a4242424242424242")),
+    ],
+)
+def test_card_data_goes_even_without_the_common_secrets(given, expected):
+    found = cleaned({"k": given}, Redactor(PrivacySettings(common_secrets=False)))["k"]
+    assert found == expected.replace("CARD", placeholder("card", "4242424242424242"))
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ("to Jane.Doe@example.com.", "to [email]."),
+        ("a\\njane@example.co.uk and jürgen@beispiel.de", "a\\n[email] and [email]"),
+        ("联系jane@example.com谢谢", "联系[email]谢谢"),
+        ("?to=jane%40example.com&n=1 jane@exam…", "?to=[email]&n=1 [email]…"),
+        ("+1 (415) 555-0132, 415-555-0132 or +4915112345678", "[phone], [phone] or [phone]"),
+        ("020 7946 0958; 06 12 34 56 78; phone: 4155550132", "[phone]; [phone]; phone: [phone]"),
+        *(
+            (same, same)
+            for same in (
+                "tool:search@my.agent/call_error pkg@1.2.3 claude@20250514",
+                "2026-06-18 10:00:00+00:00 +0.123456789 1,234,567.00 10.120.200.1234 order 4155550132",
+            )
+        ),
+    ],
+)
+def test_contact_details_become_placeholders(given, expected):
+    assert re.sub(r" [a-z]{4}\]", "]", without_contacts(given)) == expected
+
+
+def test_one_address_has_one_placeholder_and_another_has_another():
+    texts = ["jane@example.com", "Jane@Example.com", "joe@example.com", "+44 20 7946 0958", "020 7946 0958"]
+    found = list(map(without_contacts, texts))
+    assert [found.index(each) for each in found] == [0, 0, 2, 3, 3]

@@ -80,8 +80,8 @@ def main() -> None:
 def _fail(error: Exception) -> None:
     import traceback
 
+    from whobroke.cli.output import tell
     from whobroke.model.errors import InputError
-    from whobroke.model.text import printable
 
     if isinstance(error, InputError):
         problem, remedy = f"{error.place}: {error.cause}", error.remedy
@@ -91,8 +91,10 @@ def _fail(error: Exception) -> None:
             "Check the path, its rights and the free space.",
         )
     else:  # Python would exit with 1, which scripts read as an open incident.
-        traceback.print_exception(error)
+        for line in "".join(traceback.format_exception(error)).splitlines():
+            tell(line)
         click.echo("whobroke: this is a fault in whobroke itself, and no verdict was reached.", err=True)
         sys.exit(3)
-    click.echo(f"whobroke: {printable(problem)}\n  {printable(remedy)}", err=True)
+    tell(f"whobroke: {problem}")
+    tell(f"  {remedy}")
     sys.exit(2)

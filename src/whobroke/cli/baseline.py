@@ -55,6 +55,7 @@ def baseline(
     """Learn thresholds from FILES or a store: from each workflow's first 14 days, or up to --baseline-until."""
     from whobroke.loop.calibrate import learn_thresholds
     from whobroke.loop.gathering import concluded
+    from whobroke.model.files import write_whole
     from whobroke.monitor import thresholds as files
     from whobroke.report.thresholds import render, thresholds_json
 
@@ -69,9 +70,7 @@ def baseline(
     if not only_check:
         for each in looser:
             new.workflows[each.workflow].metrics[each.metric].reason = reason.strip()
-        draft = path.with_name(path.name + ".new")  # A full disk must not cost the old file.
-        draft.write_text(files.render(new), encoding="utf-8", errors="replace")
-        draft.replace(path)
+        write_whole(path, files.render(new).encode(errors="replace"))
     selection.progress("", 0, 0)
     if as_json:
         print(thresholds_json(new, looser, left_out))

@@ -17,7 +17,7 @@ from whobroke.cli.options import (
     reads_runs,
     store_of,
 )
-from whobroke.cli.output import show
+from whobroke.cli.output import show, tell
 from whobroke.model.places import Place, Url
 
 if TYPE_CHECKING:
@@ -44,6 +44,11 @@ if TYPE_CHECKING:
     help="Exit 1 only for incidents that breach such a metric.",
 )
 @click.option("--require-evidence", is_flag=True, help="Also exit 1 if a workflow has too few runs to judge.")
+@click.option(
+    "--allow-inconclusive",
+    is_flag=True,
+    help="With --before, --baseline-where or --thresholds: exit 0 even if a workflow could not be judged.",
+)
 @cluster_option
 @click.option(
     "--parquet", type=PLACE, metavar="URL", help="With --cluster: also write the measured runs to this new folder."
@@ -56,6 +61,7 @@ def check(
     fail_on: str,
     patterns: tuple[str, ...],
     require_evidence: bool,
+    allow_inconclusive: bool,
     cluster: str | None,
     parquet: Place | None,
     as_json: bool,
@@ -72,11 +78,11 @@ def check(
         raise click.UsageError("--parquet is written by a cluster's workers, so give --cluster as well.")
     if not cluster and (store := choice.whole_store(selection)):
         from whobroke.loop.rounds import make_round
-        from whobroke.loop.watching import live_notices
+        from whobroke.loop.watching import fails_now, with_live_state
 
         judged = make_round(store, settings, choice.decisions, selection.progress)
-        report, failed = judged.report, fails_gate(judged.report, judged.histories, judged.replays, gate)
-        report.notices[:0] = live_notices(store, time.time_ns())
+        failed = fails_gate(judged.report, judged.histories, judged.replays, gate) or fails_now(store, gate)
+        report = with_live_state(judged.report, store, time.time_ns())
     else:
         from whobroke.loop.gathering import concluded
         from whobroke.loop.linking import add_links
@@ -90,7 +96,10 @@ def check(
     selection.progress("", 0, 0)
     print_report(report, html, as_json)
     unknown = report.status == "unknown" or any(workflow.status == "unknown" for workflow in report.workflows)
-    sys.exit(failed or (require_evidence and unknown))
+    is_gate = bool(choice.before or choice.baseline_where or choice.thresholds) and not allow_inconclusive
+    if unknown and is_gate and not failed:
+        tell("whobroke: the runs could not all be judged, so this check has not passed. See --allow-inconclusive.")
+    sys.exit(failed or (unknown and (require_evidence or is_gate)))
 
 
 def print_report(report: "Report", html: Path | None, as_json: bool, more: dict[str, object] | None = None) -> None:

@@ -92,19 +92,18 @@ def silence(incident_id: str, length: int, reason: str, store: Path | None, conf
 
 
 def _open(store: Path | None, config: Path | None) -> "tuple[Store, Settings]":
-    from whobroke.model.settings import load_settings
+    from whobroke.ingest.privacy import use_settings
     from whobroke.store.database import Store, store_path
 
-    return Store(store_path(store)), load_settings(config)
+    return Store(store_path(store)), use_settings(config)
 
 
 def _decide(store: "Store", settings: "Settings", reason: str, act: "Callable[[Desk, str, int], Case]") -> "Case":
     """This only queues alerts for routes that were told before, so it needs none of their keys."""
-    from whobroke.ingest.redaction import Redactor
+    from whobroke.ingest.privacy import without_secrets
     from whobroke.loop.desk import Desk
-    from whobroke.model.live_settings import PrivacySettings
 
-    reason = Redactor(settings.privacy or PrivacySettings()).text(reason)
+    reason = without_secrets(reason)
     with store.writing():
         return act(Desk(store, settings.alerts, {}, settings.trace_url), reason, time.time_ns())
 

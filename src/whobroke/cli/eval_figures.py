@@ -28,12 +28,22 @@ def report(file: Path, **gate: Any) -> None:
 @click.option("--margin", type=rate, help="A difference shown to be smaller than this is `same`.  [default: 0.05]")
 @click.option("--shared", is_flag=True, help="If the cases differ, use those that both have.")
 @click.option("--require-evidence", "evidence", is_flag=True, help="Also exit 1 if it is inconclusive.")
+@click.option(
+    "--allow-inconclusive", "lenient", is_flag=True, help="Exit 0 if it is inconclusive, however bad the estimate."
+)
 @junit_option
 @json_option
 def compare(
-    before: Path, after: Path, margin: float | None, shared: bool, evidence: bool, junit: Path | None, as_json: bool
+    before: Path,
+    after: Path,
+    margin: float | None,
+    shared: bool,
+    evidence: bool,
+    lenient: bool,
+    junit: Path | None,
+    as_json: bool,
 ) -> None:
-    """Compare two sets of results case by case, and exit 1 if AFTER is worse."""
+    """Compare two sets of results case by case. Exit 1 if AFTER is worse, or seems worse by more than the margin."""
     from whobroke.evals import comparison
     from whobroke.evals.tables import load_results
     from whobroke.report.eval_figures import comparison_blocks, comparison_lines
@@ -41,7 +51,7 @@ def compare(
 
     old, new = load_results(before), load_results(after)
     old.header.suite, new.header.suite = str(before), str(after)
-    found = comparison.compare(old, new, margin, shared, evidence)
+    found = comparison.compare(old, new, margin, shared, evidence, lenient)
     present(found, blocks := comparison_blocks(found), as_json)
     for_ci(blocks, junit, lambda: of_comparison(f"{before} against {after}", found, comparison_lines(found)))
     sys.exit(not found.gate.passed)

@@ -16,9 +16,9 @@ import click
 from whobroke.cli.eval_figures import calibrate, compare, plan, report
 from whobroke.cli.gates import PATH, conclude, dollars, gated, rate
 from whobroke.cli.options import FILE, config_option, json_option, reads_runs, store_of, store_option
-from whobroke.cli.output import progress_bar, say
+from whobroke.cli.output import progress_bar, say, tell
 from whobroke.model.errors import InputError
-from whobroke.model.text import listing, plural, printable
+from whobroke.model.text import listing, plural
 
 if TYPE_CHECKING:
     from whobroke.ingest.selection import Selection
@@ -26,10 +26,6 @@ if TYPE_CHECKING:
     from whobroke.model.settings import Settings
 
 max_usd_option = click.option("--max-usd", type=dollars, help="Stop before spending more.  [default: the suite's]")
-
-
-def tell(text: str) -> None:
-    click.echo(printable(text), err=True)
 
 
 @contextmanager
@@ -75,9 +71,9 @@ def run(
     """
     from whobroke.evals.loading import load_suite
     from whobroke.evals.sessions import Session
-    from whobroke.model.settings import load_settings
+    from whobroke.ingest.privacy import use_settings
 
-    settings, progress = load_settings(config), progress_bar()
+    settings, progress = use_settings(config), progress_bar()
     real = _live_runs(live, store, settings)
     with users_code():
         loaded = load_suite(suite)

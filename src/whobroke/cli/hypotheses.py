@@ -38,12 +38,12 @@ def _record(
     accepted: bool, name: str, reason: str, store: Path | None, file: Path, config: Path | None, as_json: bool
 ) -> None:
     """Where the hypothesis is: in the decisions file, or else in the store."""
+    from whobroke.ingest.privacy import use_settings
     from whobroke.loop import decisions
     from whobroke.loop.hypotheses import find_hypothesis, seen
     from whobroke.loop.intake import Intake
     from whobroke.model.change import Decisions, Opinion
     from whobroke.model.clock import to_datetime
-    from whobroke.model.settings import load_settings
     from whobroke.store import reported
     from whobroke.store.database import Store, store_path
 
@@ -55,7 +55,7 @@ def _record(
     found = find_hypothesis(known, name)
     opinion = Opinion(found.id, to_datetime(time.time_ns()), accepted, reason.strip())
     if opened:
-        Intake(opened, load_settings(config).privacy).decide([opinion])
+        Intake(opened, use_settings(config).privacy).decide([opinion])
     else:
         decisions.record(file, opinion)
     now = seen(found, Decisions(opinion=[opinion]))

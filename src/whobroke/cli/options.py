@@ -76,12 +76,12 @@ def filters_runs(command: Command) -> Command:
         scores: tuple[Path, ...] = (),
         **rest: Any,
     ) -> None:
+        from whobroke.ingest.privacy import use_settings
         from whobroke.ingest.selection import Selection
-        from whobroke.model.settings import load_settings
 
         if files and store:
             raise click.UsageError("Give either FILES or --store. `whobroke import` adds files to a store.")
-        chosen = files, load_settings(config), since or 0, until or LATEST, where, scores, progress_bar()
+        chosen = files, use_settings(config), since or 0, until or LATEST, where, scores, progress_bar()
         if files or (rest.get("only_check") and not store):
             selection = Selection(*chosen)
         else:
@@ -157,6 +157,7 @@ class BaselineChoice(NamedTuple):
         plan = Plan(
             self.baseline_until, bool(self.before or self.baseline_where), decisions=read_decisions(self.decisions)
         )
+        plan.to_the_present = selection.until == LATEST
         if store := store_of(selection):
             from whobroke.loop.judging import all_decisions, pinned_baselines
 

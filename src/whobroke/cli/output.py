@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Final
 
 import click
 
+from whobroke.ingest.privacy import outgoing
 from whobroke.model.errors import Skipped
 from whobroke.model.text import plural, printable
 
@@ -50,11 +51,18 @@ def say(fields: Mapping[str, object], lines: Iterable[str], as_json: bool) -> No
     """A short result, in either form."""
     from whobroke.report.jsonout import to_json
 
-    print(to_json({"schema_version": 1, **fields}) if as_json else "\n".join(map(printable, lines)))
+    print(
+        to_json({"schema_version": 1, **fields}) if as_json else "\n".join(printable(outgoing(line)) for line in lines)
+    )
 
 
 def warn_of_skipped(skipped: Skipped) -> None:
     if skipped.count:
         click.echo(f"whobroke: skipped {plural(skipped.count, 'record')} that could not be used:", err=True)
         for example in skipped.examples[:5]:
-            click.echo(f"  in {printable(example)}", err=True)
+            tell(f"  in {example}")
+
+
+def tell(text: str) -> None:
+    """One line on standard error."""
+    click.echo(printable(outgoing(text)), err=True)

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 import click
 
 from whobroke.cli.options import config_option, json_option, store_option
-from whobroke.cli.output import progress_bar, say, warn_of_skipped
+from whobroke.cli.output import progress_bar, say, tell, warn_of_skipped
 from whobroke.model.clock import iso, time_or_age
 from whobroke.model.errors import InputError
-from whobroke.model.text import plural, printable
+from whobroke.model.text import plural
 
 if TYPE_CHECKING:
     from whobroke.model.pulling import Pulled
@@ -50,19 +50,19 @@ def pull(
     """
     from msgspec.structs import asdict, replace
 
+    from whobroke.ingest.privacy import use_settings
     from whobroke.loop.following import follow_once
     from whobroke.loop.measuring import measure_all
     from whobroke.loop.sources import open_source, source_named
-    from whobroke.model.settings import load_settings
     from whobroke.server.log import start_log
     from whobroke.sources.client import Waiting
     from whobroke.store.database import Store, store_path
 
     if since and since > time.time_ns():
         raise InputError("--since", f"{iso(since)} is in the future", "Write 14d for the last two weeks.")
-    settings, progress = load_settings(config), progress_bar()
+    settings, progress = use_settings(config), progress_bar()
     chosen = replace(source_named(source, settings), **{name: value for name, value in given.items() if value})
-    waiting = Waiting(tell=lambda text: click.echo(f"whobroke: {printable(text)}", err=True))
+    waiting = Waiting(tell=lambda text: tell(f"whobroke: {text}"))
     start = open_source(chosen, settings, waiting)
     opened = Store(store_path(store), create=True)
     puller = start(opened, follow)

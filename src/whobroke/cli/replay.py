@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from whobroke.cli.evals import max_usd_option, tell, users_code
+from whobroke.cli.evals import max_usd_option, users_code
 from whobroke.cli.gates import PATH, for_ci, present
 from whobroke.cli.options import BaselineChoice, Command, chooses_baseline, json_option, reads_runs, store_of
+from whobroke.cli.output import tell
 from whobroke.model.clock import decision_time, iso, parse_time, to_datetime
 
 if TYPE_CHECKING:
@@ -99,7 +100,7 @@ def replay(
         journal = Path(".whobroke/replays") / f"{name}.jsonl"
         try:
             results = Replaying(
-                suite, settings, journal, selection.progress, tell, experiment=experiment, recordings=cases
+                suite, settings, journal, selection.progress, experiment=experiment, recordings=cases
             ).run()
         except KeyboardInterrupt:
             tell(f"Interrupted. What was done is in {journal}, and the same command goes on from there.")
@@ -144,11 +145,14 @@ def _write(record: "Record", path: Path) -> Path:
     """With the same in Markdown beside it."""
     import msgspec
 
+    from whobroke.ingest.privacy import without_secrets
+    from whobroke.model.files import write_whole
     from whobroke.report.blocks import markdown
     from whobroke.report.replay_text import replay_blocks
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps(msgspec.to_builtins(record, enc_hook=float), indent=1) + "\n", encoding="ascii")
+    text = without_secrets(json.dumps(msgspec.to_builtins(record, enc_hook=float)))
+    write_whole(path, json.dumps(json.loads(text), indent=1).encode() + b"\n")
     if not (beside := path.with_suffix(".md")).exists():
         beside.write_text(markdown(replay_blocks(record)), encoding="utf-8")
     return path

@@ -8,6 +8,7 @@ import click
 from whobroke.cli.gates import PATH
 from whobroke.cli.options import PLACE, cluster_option, json_option, reads_runs
 from whobroke.cli.output import show
+from whobroke.ingest.privacy import outgoing
 from whobroke.model.places import Place
 
 if TYPE_CHECKING:
@@ -46,4 +47,4 @@ def review(
         print(to_json(found))
         return
     for part in filter(None, review_text.parts(found)):
-        click.echo(part) if isinstance(part, str) else show([*for_terminal(part), ""])
+        click.echo(outgoing(part)) if isinstance(part, str) else show([*for_terminal(part), ""])

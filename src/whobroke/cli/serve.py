@@ -52,7 +52,7 @@ def serve(
     decisions: Path,
 ) -> None:
     """Receive traces over OTLP, watch them, send alerts and serve the web pages. Given FILES, only show those."""
-    from whobroke.model.settings import load_settings
+    from whobroke.ingest.privacy import use_settings
     from whobroke.server import service
     from whobroke.server.showing_files import show_files
     from whobroke.store.database import store_path
@@ -67,9 +67,9 @@ def serve(
     options = service.Options(store_path(store), host, port, grpc_port, list(allowed), no_token, decisions)
     options.evals, options.files, options.pulled = evals or options.evals, files, pulled
     if files:
-        show_files(options, load_settings(config), baseline_until, progress_bar(), warn_of_skipped)
+        show_files(options, use_settings(config), baseline_until, progress_bar(), warn_of_skipped)
     else:
-        service.serve(options, load_settings(config))
+        service.serve(options, use_settings(config))
 
 
 @click.command()
@@ -78,15 +78,15 @@ def serve(
 @decisions_option
 def mcp(store: Path | None, config: Path | None, decisions: Path) -> None:
     """Answer a coding assistant's questions about a store, over MCP on standard input and output. It only reads."""
+    from whobroke.ingest.privacy import use_settings
     from whobroke.loop.answers import Answers
-    from whobroke.model.settings import load_settings
     from whobroke.store.database import Store, store_path
 
     if not find_spec("mcp"):
         raise InputError("mcp", "the MCP SDK is not installed", "Install the extra: pip install 'whobroke[mcp]'.")
     from whobroke.server.assistant import serve_tools
 
-    serve_tools(Answers(Store(store_path(store)), load_settings(config)), decisions)
+    serve_tools(Answers(Store(store_path(store)), use_settings(config)), decisions)
 
 
 @click.group()
@@ -101,12 +101,12 @@ def alert() -> None:
 @json_option
 def test(chosen: tuple[str, ...], store: Path | None, config: Path | None, as_json: bool) -> None:
     """Send a test alert now, and exit 1 if a route does not take it. At PagerDuty it pages, until you resolve it."""
-    from whobroke.model.settings import load_settings
+    from whobroke.ingest.privacy import use_settings
     from whobroke.notify.courier import send_test
     from whobroke.notify.routes import destinations
     from whobroke.store.database import Store, store_path
 
-    settings = load_settings(config)
+    settings = use_settings(config)
     routes = destinations(settings.alerts, os.environ)
     if not routes or not routes.keys() >= set(chosen):
         remedy = f"The routes are: {', '.join(routes)}." if routes else "Set WHOBROKE_SLACK_URL, or see docs/alerts.md."

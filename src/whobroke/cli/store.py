@@ -30,15 +30,15 @@ def import_(
     from msgspec.structs import asdict
 
     from whobroke.ingest.files import Reading
+    from whobroke.ingest.privacy import use_settings
     from whobroke.loop.importing import import_files
-    from whobroke.model.settings import load_settings
     from whobroke.store.database import Store, store_path
 
     if not (files or scores):
         raise click.UsageError("Give a file or folder of traces, or - for standard input.")
     if missing := [path for path in (*files, *scores) if not path.exists() and str(path) != "-"]:
         raise InputError(missing[0], "there is no such file", "Check the path.")
-    settings, progress = load_settings(config), progress_bar()
+    settings, progress = use_settings(config), progress_bar()
     opened = Store(store_path(store), create=True)
     done = import_files(opened, files, scores, settings, Reading(), progress)
     progress("", 0, 0)
@@ -107,6 +107,7 @@ def export(selection: "StoredSelection", target: Path) -> None:
     if target.exists():
         raise InputError(target, "already exists", "Give a new name. An export never replaces a file.")
     try:
+        target.touch(0o600)  # As private as the store.
         with (gzip.open if target.suffix == ".gz" else open)(target, "wt", encoding="ascii") as file:
             file.writelines(selection.otlp_lines())
     except BaseException:  # Half an export must not pass for a whole one.
@@ -150,12 +151,12 @@ def prune(
     days: float | None, megabytes: float | None, store: Path | None, config: Path | None, decisions: Path, as_json: bool
 ) -> None:
     """Delete the oldest runs, down to an age or a size. Baselines and the evidence of incidents stay."""
+    from whobroke.ingest.privacy import use_settings
     from whobroke.loop.rounds import prune_now
     from whobroke.model.live_settings import Retention
-    from whobroke.model.settings import load_settings
     from whobroke.store.upkeep import size
 
-    settings, opened, progress = load_settings(config), _open(store), progress_bar()
+    settings, opened, progress = use_settings(config), _open(store), progress_bar()
     retention = Retention(days, megabytes) if days or megabytes else settings.retention
     if retention == Retention():
         raise click.UsageError("Give --days or --megabytes, or set them under [retention].")
@@ -171,14 +172,16 @@ def prune(
 @json_option
 def rebuild(store: Path | None, config: Path | None, as_json: bool) -> None:
     """Measure every run again from its spans, as after a reader has been mended. History stays as it is."""
+    from whobroke.ingest.privacy import use_settings
     from whobroke.loop.measuring import Measurer
-    from whobroke.model.settings import load_settings
+    from whobroke.loop.ownership import release
 
     opened, progress = _open(store), progress_bar()
-    measurer = Measurer(opened, load_settings(config))
+    measurer = Measurer(opened, use_settings(config))
     with opened.in_charge() as in_charge:
         if not in_charge:
             raise InputError(opened.path, "the service is running on this store", "Stop it first.")
+        release(opened)
         measurer.adopt(time.time_ns(), anew=True)
         measurer.finish(time.time_ns(), progress)
     progress("", 0, 0)

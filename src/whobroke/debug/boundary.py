@@ -8,10 +8,10 @@ from msgspec import Struct
 
 from whobroke.measure.table import Mask, Table
 from whobroke.model.metric import Metric
+from whobroke.model.score_names import better_low
 from whobroke.model.settings import Settings
 from whobroke.model.verdict import Estimate
 from whobroke.monitor.covariates import INPUT_SIZE
-from whobroke.monitor.harms import better_low
 from whobroke.stats.intervals import wilson
 
 _FAILURES: Final = ("score", "verdict", "error", "refusal", "empty", "cut_off", "misroute")

@@ -14,9 +14,9 @@ from whobroke.evals.cases import Case
 from whobroke.evals.purse import Purse
 from whobroke.evals.results import Results
 from whobroke.evals.suite import Suite
+from whobroke.ingest.privacy import use_settings
 from whobroke.model.errors import InputError
 from whobroke.model.run import Run
-from whobroke.model.settings import load_settings
 from whobroke.model.text import printable
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ def run(
 
     suite = copy(suite) if trials else suite
     suite.trials = trials or suite.trials
-    session = Session(suite, load_settings(None), None if out is None else Path(out))
+    session = Session(suite, use_settings(None), None if out is None else Path(out))
     return Evaluation(session.run([only] if isinstance(only, str) else only))
 
 
@@ -72,7 +72,7 @@ def _runs(files: Sequence[File], where: Mapping[str, str] | None) -> Iterator[Ru
 
     if not files:
         raise InputError("whobroke.evals", "no traces were given", "Give a file or folder of traces.")
-    selection = Selection(list(map(Path, files)), load_settings(None), where=list((where or {}).items()))
+    selection = Selection(list(map(Path, files)), use_settings(None), where=list((where or {}).items()))
     return (found for found, _ in selection.runs())
 
 
@@ -80,7 +80,7 @@ def run_on_traces(suite: Suite, *files: File, where: Mapping[str, str] | None = 
     """Apply the suite's checks to recorded runs. Its target is not called."""
     from whobroke.evals.sessions import Session
 
-    return Evaluation(Session(suite, load_settings(None)).score(_runs(files, where), Purse(suite.max_usd)))
+    return Evaluation(Session(suite, use_settings(None)).score(_runs(files, where), Purse(suite.max_usd)))
 
 
 def recorded_cases(
@@ -89,4 +89,4 @@ def recorded_cases(
     """A case of each recorded run's input, or of what `agent` was given in it."""
     from whobroke.evals.recorded import cases_of
 
-    return list(cases_of(_runs(files, where), load_settings(None), agent, keep_output))
+    return list(cases_of(_runs(files, where), use_settings(None), agent, keep_output))

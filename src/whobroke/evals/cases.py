@@ -11,6 +11,7 @@ from typing import Any, Final, TypeAlias
 
 from whobroke.evals.data import as_text, digest
 from whobroke.ingest.jsontext import parsed
+from whobroke.ingest.privacy import without_secrets
 from whobroke.ingest.sheets import FENCE, plain_name, read_sheet, read_text
 from whobroke.model.errors import InputError
 
@@ -63,11 +64,10 @@ def read_cases(given: Cases, folder: Path, place: str) -> list[Case]:
     unnamed: Counter[str] = Counter()
     for where, each in placed:
         case = each if isinstance(each, Case) else _case(where, each)
-        if case.id in ("", None):
-            unnamed[name := _name(case.input)] += 1
+        name = "" if case.id is None else as_text(case.id)
+        if (safe := without_secrets(name)) != name or not name:
+            unnamed[name := safe or _name(case.input)] += 1
             name += f" #{unnamed[name]}" if unnamed[name] > 1 else ""
-        else:
-            name = as_text(case.id)
         if name in cases:
             raise InputError(where, f"a second case has the id {name!r}", "Give each case its own id.")
         if len(cases) >= MAX_CASES:
@@ -80,7 +80,7 @@ def read_cases(given: Cases, folder: Path, place: str) -> list[Case]:
 
 def _name(given: Any) -> str:
     """From the input, so that it stays the same when cases are added or sorted."""
-    text = " ".join(as_text(given).split())
+    text = " ".join(without_secrets(as_text(given)).split())
     return text if 0 < len(text) <= 40 else f"{text[:32]}…{digest(given)[:6]}"
 
 

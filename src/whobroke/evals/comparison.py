@@ -62,7 +62,10 @@ def verdict_of(interval: tuple[float, float], margin: float | None) -> Verdict:
     return "better" if low > 0 else "worse" if high < 0 else "same" if within else "inconclusive"
 
 
-def compare(before: Results, after: Results, margin: float | None, shared: bool, evidence: bool) -> Comparison:
+def compare(
+    before: Results, after: Results, margin: float | None, shared: bool, evidence: bool, lenient: bool = False
+) -> Comparison:
+    """An inconclusive verdict fails with `evidence`, passes if `lenient`, and otherwise goes by the estimate."""
     common, warnings = _common_cases(before, after, shared)
     sides = [[each for each in side.outcomes() if each[0] in common] for side in (before, after)]
     old, new = ({str(case): tally for case, tally in tallies(side).items()} for side in sides)
@@ -73,9 +76,7 @@ def compare(before: Results, after: Results, margin: float | None, shared: bool,
         if unscored := sum(passed is None for _, passed in side):
             warnings.append(f"{unscored:,} of {plural(len(side), 'trial')} {name} were not scored, and are left out.")
     if verdict in ("better", "same") and any(passed is None for _, passed in sides[1]):
-        strict = {
-            str(case): tally for case, tally in tallies((case, bool(passed)) for case, passed in sides[1]).items()
-        }
+        strict = _failing_if_unscored(sides[1])
         if verdict_of(paired_interval(list(_differences(old, strict).values())), margin) not in (verdict, "better"):
             warnings.append(f"The scored trials say {verdict}, but that would not hold if the others failed.")
             verdict = "inconclusive"
@@ -89,8 +90,18 @@ def compare(before: Results, after: Results, margin: float | None, shared: bool,
         if verdict_of(interval, margin) == "inconclusive":
             needed = _needed(list(differences.values()), noise, margin or MARGIN)
     fell = sorted((case for case, moved in differences.items() if moved < 0), key=differences.__getitem__)
-    passed = verdict in ("better", "same") or (verdict == "inconclusive" and not evidence and bool(differences))
     reason = f"The verdict is {verdict}." if differences else "No case was scored on both sides."
+    passed = verdict in ("better", "same") or (verdict == "inconclusive" and not evidence and bool(differences))
+    # A trial that was not scored after the change counts as failed, so that a crashing judge cannot open the gate.
+    cautious = _differences(old, _failing_if_unscored(sides[1]))
+    if (
+        passed
+        and verdict == "inconclusive"
+        and not lenient
+        and fmean(cautious.values()) < -(MARGIN if margin is None else margin) - 1e-9
+    ):
+        passed = False
+        reason = "The verdict is inconclusive, and the estimate is worse by more than the margin."
     caveats = list(dict.fromkeys([*judge_caveats(before), *judge_caveats(after)]))
     return Comparison(
         verdict=verdict,
@@ -117,6 +128,10 @@ def compare(before: Results, after: Results, margin: float | None, shared: bool,
         ],
         gate=Gate(passed, reason, detectable_drop=drop, caveats=caveats),
     )
+
+
+def _failing_if_unscored(outcomes: list[tuple[str, bool | None]]) -> dict[str, Tally]:
+    return {str(case): tally for case, tally in tallies((case, bool(passed)) for case, passed in outcomes).items()}
 
 
 def _differences(old: Mapping[str, Tally], new: Mapping[str, Tally]) -> dict[str, float]:

@@ -15,8 +15,7 @@ from whobroke.evals.results import Material, Step, Trial, Verdict, together
 from whobroke.evals.steps import bill, shape_of, steps_of
 from whobroke.evals.suite import Part, Suite
 from whobroke.ingest.jsontext import as_number
-from whobroke.ingest.redaction import Redactor
-from whobroke.model.live_settings import PrivacySettings
+from whobroke.ingest.privacy import redactor_for
 from whobroke.model.run import Run
 from whobroke.model.settings import Settings
 from whobroke.model.text import shorten
@@ -31,7 +30,7 @@ class Grader:
     def __init__(self, suite: Suite, settings: Settings) -> None:
         self._suite, self._settings, self.prices = suite, settings, settings.prices
         self._judges = {judge.id: judge for _, judge in suite.all_judges()}
-        self.redactor = Redactor(settings.privacy or PrivacySettings())
+        self.redactor = redactor_for(settings.privacy)
 
     def kept(self, text: str) -> str:
         """For the results file. It is redacted before it is cut, since half a secret matches no pattern."""

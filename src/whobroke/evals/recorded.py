@@ -7,9 +7,9 @@ from pathlib import Path
 from whobroke.evals.cases import Case, read_cases
 from whobroke.evals.data import as_text
 from whobroke.ingest.jsontext import parsed
-from whobroke.ingest.redaction import Redactor
+from whobroke.ingest.privacy import redactor_for
 from whobroke.model.errors import InputError
-from whobroke.model.live_settings import PrivacySettings
+from whobroke.model.files import write_whole
 from whobroke.model.run import Run
 from whobroke.model.settings import Settings
 
@@ -27,7 +27,7 @@ def cases_of(
 
     What is expected is what a person has `typed`, or else with `keep_output` what was answered.
     """
-    redact = Redactor(settings.privacy or PrivacySettings()).text
+    redact = redactor_for(settings.privacy).text
 
     def cleaned(value: object) -> object:
         return redact(value) if isinstance(value, str) else parsed(redact(as_text(value)))
@@ -55,6 +55,5 @@ def append_cases(path: Path, cases: Iterable[Case]) -> int:
         if case.id not in known
     ]
     if lines:
-        with path.open("a", encoding="utf-8") as file:
-            file.write("\n" * (old[-1:] not in (b"", b"\n")) + "\n".join(lines) + "\n")
+        write_whole(path, old + b"\n" * (old[-1:] not in (b"", b"\n")) + "\n".join([*lines, ""]).encode())
     return len(lines)

@@ -11,6 +11,7 @@ from whobroke.ingest.formats.reader import decode, read_stream
 from whobroke.ingest.formats.source import NotTracesError, Source
 from whobroke.ingest.grouping import Grouper
 from whobroke.ingest.pieces import Piece
+from whobroke.ingest.privacy import cleaned
 from whobroke.model.errors import InputError, Skipped
 from whobroke.model.places import Entry, Place
 from whobroke.model.run import Run
@@ -69,7 +70,7 @@ def read_runs(
             if not done % 256:
                 progress("Rebuilding runs", done, len(groups))
             early = in_full is not None and len(groups) - done > 10 * in_full + 100
-            run = assemble(grouper.take(group), settings, "outline" if early else detail)
+            run = assemble(cleaned(grouper.take(group), settings.privacy), settings, "outline" if early else detail)
             if run is None:
                 reading.setup_traces += 1
                 continue

@@ -1,12 +1,15 @@
-"""Takes secrets out of telemetry, by key and by pattern, before it is written anywhere."""
+"""Takes secrets and card data out of telemetry, by key and by pattern, before anything else reads it."""
 
+import hashlib
 import json
 import re
-from functools import lru_cache
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
 from typing import Any, Final
 
 import re2
 
+from whobroke.ingest import secret_patterns as known
 from whobroke.model.errors import InputError
 from whobroke.model.live_settings import PrivacySettings
 from whobroke.model.packing import pack
@@ -15,85 +18,99 @@ from whobroke.model.telemetry import Attributes, Event, Span, Telemetry
 MARKER: Final = "[redacted]"
 _MAX_DEPTH: Final = 64
 _AT_A_TIME: Final = 128
-_KEYS: Final = (
-    *("password", "passwd", "passphrase", "secret", "credential", "credentials", "authorization", "cookie", "token"),
-    *(f"{kind} key" for kind in ("api", "access", "secret", "private", "signing", "subscription")),
+
+_NO_SECRET: Final = re.compile(
+    r"(?:^|[\W_])(?:first|last|next|per|page|stop|[be]os|pad|input|output)[\W_]token$|^(?-i:(?:OLD)?PWD)$", re.I
 )
-_NO_SECRET: Final = re.compile(r"(?:^|[\W_])(?:first|last|next|per|page|stop|[be]os|pad|input|output)[\W_]token$", re.I)
-_TOKENS: Final = (
-    r"(?:[sr]k[-_]|gh[pousr]_|github_pat_|glpat-|hf_|gsk_|lsv2_|npm_|xai-|pypi-|whsec_|xox[a-z]-|AIza)[\w-]{16,}"
-    r"|(?:AKIA|ASIA)[0-9A-Z]{16}"
-    r"|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*"
-    r"|hooks\.slack\.com/[\w/]{12,}"
+_ONLY_WORDS: Final = re.compile(rb"(?:[a-z]{1,14}[-_.])+[a-z]{1,14}")
+_STANDS_FOR_A_VALUE: Final = re.compile(
+    rb"\.\.\.|\xe2\x80\xa6|\$\{?[A-Z_]+\}?\.?|os\.environ|os\.getenv|\[\w+ [a-z]{4}\]"
 )
-_ONLY_WORDS: Final = re.compile(rb"(?:[a-z]{1,14}[-_])+[a-z]{1,14}")
-_WORD_START: Final = r"(?:^|[^a-zA-Z]|\\[nrt]|%[0-9A-F]{2})"
+_RANDOM: Final = re.compile(rb"(?=.*\d)(?=.*[A-Za-z]).+")
+_OPENING_QUOTE: Final = re.compile(rb"(?:(?:SecretStr\(|[bu])?\\*[\"'])?")
+_CARD_NUMBER: Final = re.compile(rf"(?:(?<=\\[nrt])|(?<![\w-])(?<!\d\.)){known.CARD_NUMBER}(?![\w-]|\.\d)".encode())
+_CARD_ISSUERS: Final = re.compile(known.CARD_ISSUERS)
+_CODE_AFTER_CARD: Final = re.compile(known.CODE_AFTER_CARD.encode())
+
 _PACKED_START: Final = r"(?s:\xd9.|\xda..|\xdb....)"
 """What MessagePack writes before a string. Its length may happen to be a letter."""
-# In each, the group is the secret.
-_PATTERNS: Final = (
-    rf"{_WORD_START}({_TOKENS})",
-    r"(-----BEGIN[A-Z ]* PRIVATE KEY[A-Z ]*-----(?s:.*?)(?:-----END[A-Z ]*-----|\z))",
-    r"(?i:bearer) +([\w.~+/-]{20,}=*|[\w.~+/-]{6,}\d[\w.~+/-]*=*)",
-    r"://[^\s/:@\"]*:([^\s/@\"]+)@",
-)
-_VALUE: Final = (
-    r'\\+"(?:[^"\\]|\\+[^"\\])+|"(?:[^"\\]|\\.)+|\\*\'(?:[^\'\\]|\\[^\'])+|\[[^\]]+\]|\{[^}]+\}'
-    r"|(?i:(?:bearer|basic|token|digest) +)?[^\s\"'\\,;&{}\[\]()]+(?:; ?[\w-]+=[^\s\"'\\,;]*)*"
-)
+_PACKED_LONG_NUMBER: Final = r"\xcf\x00(?:[\x01-\x18]|\x00[\x03\x04\x1b-\xff])"
+"""What it writes for a whole number as long as a card's. Times in nanoseconds and milliseconds are not among them."""
 _ESCAPED: Final = r"\\u00[2-7]|\\/"
 """An ASCII letter or sign that JSON has escaped, behind which a secret would not be seen."""
+
+Replacement = tuple[int, int, str]
+"""The start and end of some bytes, and what stands in their place."""
+
+
+def placeholder(kind: str, value: str) -> str:
+    """Equal values get the same one. Its four letters are too few to find the value again by trying."""
+    digest = hashlib.blake2b(value.encode(errors="replace"), digest_size=4).digest()
+    return f"[{kind} {''.join(chr(97 + byte % 26) for byte in digest)}]"
 
 
 class Redactor:
     def __init__(self, settings: PrivacySettings) -> None:
-        common = settings.common_secrets
-        words = "|".join(_spellings(key) for key in (*_KEYS * common, *settings.keys))
-        key = re.compile(rf"(?:^|[\W_])(?:{words or '(?!)'})$", re.IGNORECASE)
+        self._common = common = settings.common_secrets
+        self._words = "|".join(map(_spellings, (*known.SECRET_KEYS * common, *known.CARD_KEYS, *settings.keys)))
+        key = re.compile(rf"(?:^|[\W_]|^pg)(?:{self._words})$", re.IGNORECASE)
         kept = {name.lower() for name in settings.keep_keys}
 
         @lru_cache(maxsize=4096)
         def is_secret(name: str) -> bool:
-            parted = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name[-200:].strip())
-            return bool(key.search(parted) or key.search(name[-200:])) and not (
+            name = name[-200:].strip().lstrip("-")
+            parted = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name)
+            return bool(key.search(parted) or key.search(name)) and not (
                 name.lower() in kept or _NO_SECRET.search(parted)
             )
 
-        self._is_secret = is_secret
+        self.is_secret = is_secret
         self._own = [compiled(pattern) for pattern in settings.patterns]
-        self._common = [compiled(pattern) for pattern in _PATTERNS * common]
-        self._pair = compiled(rf"""([\w.-]*(?i:{words}))\\*["']?[ \t]*[:=][ \t]*({_VALUE})""") if words else None
-        self._look_at_all = bool(settings.patterns) or not words.isascii()
-        signs = [rf"(?i:{words})(?:[^a-z_]|$)", _ESCAPED] if words else []
-        signs += [*_PATTERNS, f"{_PACKED_START}(?:{_TOKENS})"] * common
+        self._look_at_all = bool(settings.patterns) or not self._words.isascii()
+        signs = [rf"(?i:{self._words})(?:[^a-z_]|$)", _ESCAPED, _PACKED_LONG_NUMBER]
+        signs += [rf"(?:^|[^\d.]|\D\.|{_PACKED_START}){known.CARD_NUMBER}(?:\D|$)"]
+        signs += [known.BY_PREFIX, *known.BY_FORM, f"{_PACKED_START}(?:{known.PREFIXED})"] * common
         options = re2.Options()
         options.encoding, options.never_capture, options.max_mem = re2.Options.Encoding.LATIN1, True, 64 << 20
-        self._signs = re2.compile("|".join(signs).encode(), options) if signs else None
+        self._signs = re2.compile("|".join(signs).encode(), options)
+
+    @cached_property
+    def _patterns(self) -> tuple[list[Any], Any]:
+        """Each pattern, and all as one set that says in a single pass which are worth a search. Few texts need them."""
+        sources = [*known.after_key(self._words), known.in_a_sentence(self._words), known.SECURITY_CODE]
+        sources += [known.BY_PREFIX, *known.BY_FORM] * self._common
+        options = re2.Options()
+        options.max_mem = 64 << 20
+        together = re2.Set.SearchSet(options)
+        for source in (*sources, known.CARD_NUMBER.replace(r"\xc2", "")):
+            together.Add(source)
+        together.Compile()
+        return [(source, compiled(source)) for source in sources], together
 
     def clean(self, items: list[Telemetry]) -> None:
         """Most batches hold no secret, and one pass over their bytes shows that."""
-        resources = {id(item.resource): item.resource for item in items if type(item) is Span}
-        cleaned = {key: self._attributes(resource, 0) for key, resource in resources.items()}
-        parts: list[object] = []
-        for item in items:
-            if isinstance(item, Span):
-                item.resource = cleaned[id(item.resource)]
-                parts.append((item.name, item.scope, item.error, item.attributes, item.events))
-            else:
-                parts.append(item.event)
         for at in range(0, len(items), _AT_A_TIME):
-            if self._suspect(some := parts[at : at + _AT_A_TIME]):
-                for item, part in zip(items[at : at + _AT_A_TIME], some, strict=True):
-                    if self._suspect(part):
+            some = items[at : at + _AT_A_TIME]
+            resources = {id(item.resource): item.resource for item in some if type(item) is Span}
+            parts = [
+                (item.name, item.scope, item.error, item.attributes, item.events) if type(item) is Span else item.event  # type: ignore[union-attr]
+                for item in some
+            ]
+            if self.is_suspect((parts, list(resources.values()))):
+                cleaned = {key: self._attributes(resource, 0) for key, resource in resources.items()}
+                for item, part in zip(some, parts, strict=True):
+                    if isinstance(item, Span):
+                        item.resource = cleaned[id(item.resource)]
+                    if self.is_suspect(part):
                         self._item(item)
 
-    def _suspect(self, value: object) -> bool:
+    def is_suspect(self, value: object) -> bool:
         """Never false for a secret. A user's pattern may be anchored, so it has to see each string alone."""
-        return self._look_at_all or bool(self._signs and self._signs.search(pack((value, 0))))
+        return self._look_at_all or bool(self._signs.search(pack((value, 0))))
 
     def _item(self, item: Telemetry) -> None:
         if isinstance(item, Span):
-            item.name, item.scope, item.error = self.text(item.name), self.text(item.scope), self._value(item.error, 0)
+            item.name, item.scope, item.error = self.text(item.name), self.text(item.scope), self.data(item.error)
             item.attributes = self._attributes(item.attributes, 0)
             item.events = [self._event(event) for event in item.events]
         else:
@@ -104,15 +121,18 @@ class Redactor:
 
     def _attributes(self, attributes: Attributes, depth: int) -> Attributes:
         named = attributes.get("name", attributes.get("key"))  # Headers often come as a list of such pairs.
-        hidden = "value" if type(named) is str and self._is_secret(named) else None
+        hidden = "value" if type(named) is str and self.is_secret(named) else None
+        if not self.is_suspect(attributes):
+            return attributes
         return {
             self._plain(key): MARKER
-            if value and value is not True and (key == hidden or self._is_secret(key))
-            else self._value(value, depth + 1)
+            if value and value is not True and (key == hidden or self.is_secret(key))
+            else self.data(value, depth + 1)
             for key, value in attributes.items()
         }
 
-    def _value(self, value: Any, depth: int) -> Any:
+    def data(self, value: Any, depth: int = 0) -> Any:
+        """A value as JSON would decode it."""
         if type(value) is str:
             return self.text(value, depth)
         if isinstance(value, dict | list) and depth > _MAX_DEPTH:
@@ -120,14 +140,24 @@ class Redactor:
         if isinstance(value, dict):
             return self._attributes(value, depth)
         if isinstance(value, list):
-            return [self._value(item, depth + 1) for item in value]
-        if self._own and type(value) is int and any(pattern.search(str(value)) for pattern in self._own):
-            return MARKER
+            return [
+                MARKER if at and self._names_the_next(value, at - 1) else self.data(item, depth + 1)
+                for at, item in enumerate(value)
+            ]
+        if type(value) is int and (self._own or value > 10**12) and (text := self._plain(str(value))) != str(value):
+            return text
         return value
+
+    def _names_the_next(self, items: list[Any], at: int) -> bool:
+        """As in a header's pair, `["x-api-key", "…"]`, or among a command's arguments, `["--password", "…"]`."""
+        name = items[at]
+        if type(name) is not str or len(name) > 80 or type(items[at + 1]) is not str or not self.is_secret(name):
+            return False
+        return name.startswith("--") or (len(items) == 2 and not (items[1].isalpha() and items[1].islower()))
 
     def text(self, text: str, depth: int = 0) -> str:
         """JSON stays JSON, and is left as it was written unless it holds a secret."""
-        if text.lstrip()[:1] in ("{", "[", '"') and self._suspect(text):
+        if text.lstrip()[:1] in ("{", "[", '"') and self.is_suspect(text):
             repeated = []
 
             def as_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -138,29 +168,63 @@ class Redactor:
                 data = json.loads(text, object_pairs_hook=as_object)
             except (ValueError, RecursionError):
                 return self._plain(text)
-            cleaned = self._value(data, depth + 1)
+            cleaned = self.data(data, depth + 1)
             return text if cleaned == data and not any(repeated) else json.dumps(cleaned, ensure_ascii=False)
         return self._plain(text)
 
     def _plain(self, text: str) -> str:
         raw = text.encode(errors="replace")
-        found = [match.span() for pattern in self._own for match in pattern.finditer(raw)]
-        if self._signs and (self._look_at_all or self._signs.search(raw)):
-            found += [
-                match.span(1)
-                for pattern in self._common
-                for match in pattern.finditer(raw)
-                if not _ONLY_WORDS.fullmatch(match[1]) or pattern is not self._common[0]
-            ]
-            for match in self._pair.finditer(raw) if self._pair else ():
-                if self._is_secret(match[1].decode()):
-                    found.append((match.end(2) - len(match[2].lstrip(b"\\\"'")), match.end(2)))
+        found: list[Replacement] = [
+            (match.start(), match.end(), MARKER) for pattern in self._own for match in pattern.finditer(raw)
+        ]
+        if self._look_at_all or self._signs.search(raw):
+            found += self._found_in(raw)
         pieces, done = [], 0
-        for start, end in sorted(span for span in found if span[0] < span[1]):
-            if start >= done:
-                pieces += [raw[done:start], MARKER.encode()]
-            done = max(done, end)
+        for start, end, marker in sorted(found, key=lambda each: (each[0], each[2] != MARKER)):
+            if end > start >= done:
+                pieces += [raw[done:start], marker.encode()]
+            done = max(done, end) if end > start else done
         return b"".join([*pieces, raw[done:]]).decode(errors="replace") if pieces else text
+
+    def _found_in(self, raw: bytes) -> Iterator[Replacement]:
+        patterns, together = self._patterns
+        for number in together.Match(raw) or ():
+            if number == len(patterns):
+                yield from _cards(raw)
+                continue
+            source, pattern = patterns[number]
+            for match in pattern.finditer(raw):
+                start, end = match.span(pattern.groups)
+                start += len(quote[0]) if (quote := _OPENING_QUOTE.match(raw, start, end)) else 0
+                if not _STANDS_FOR_A_VALUE.fullmatch(raw, start, end) and self._counts(source, match):
+                    yield start, end, MARKER
+
+    def _counts(self, source: str, match: Any) -> bool:
+        """Whether a match is a secret, and not ordinary words that have the same form."""
+        if source == known.BY_PREFIX:
+            return not _ONLY_WORDS.fullmatch(match[1])
+        if match.re.groups == 1:
+            return True
+        key, value = match[1].decode(), match[2]
+        if source == known.in_a_sentence(self._words):
+            return (
+                self.is_secret(key)
+                and bool(_RANDOM.match(value))
+                and len(value) >= (6 if "pass" in key.lower() else 16)
+            )
+        return self.is_secret(key)
+
+
+def _cards(raw: bytes) -> Iterator[Replacement]:
+    at = 0
+    while match := _CARD_NUMBER.search(raw, at):
+        digits = re.sub(rb"\D", b"", match[0]).decode()
+        doubled = sum(sum(divmod(int(digit) * (1 + place % 2), 10)) for place, digit in enumerate(reversed(digits)))
+        if is_card := not doubled % 10 and _CARD_ISSUERS.fullmatch(digits):  # Luhn's check.
+            yield *match.span(), placeholder("card", digits)
+            if code := _CODE_AFTER_CARD.match(raw, match.end()):
+                yield *code.span(1), MARKER
+        at = match.end() if is_card else match.start() + 1
 
 
 def _spellings(key: str) -> str:

@@ -23,17 +23,23 @@ def acceptance(incident: Incident, workflow: str, now: int, reason: str) -> Acce
 
 
 def accept_decided(state: State, acceptances: Sequence[Acceptance], now: int, effects: list[Effect]) -> State:
-    """A metric that breaches later is covered too, if it is more of the same expense from the same onset."""
+    """A metric that breaches later from the same onset is covered too.
+
+    The exception is a person who accepted only more time or cost: they have not agreed to wrong or failed work.
+    """
     for accepted in acceptances:
         since, at = from_datetime(accepted.since), from_datetime(accepted.at)
-        expense = any(kind and kind.family in EXPENSE for kind in map(kind_of, accepted.metrics))
+        only_expense = all(kind and kind.family in EXPENSE for kind in map(kind_of, accepted.metrics))
         for incident in state.open if now >= at else ():
             if incident.is_called(accepted.incident, accepted.component, since):
                 covered = [
                     breach
                     for breach in incident.breaches
-                    if breach.finding.metric.name in accepted.metrics
-                    or (expense and breach.finding.metric.family in EXPENSE)
+                    if (breach.finding.metric.family in EXPENSE or not only_expense)
+                    and (
+                        breach.diagnosis.earliest <= at
+                        or (breach.opened <= at + DAY and breach.finding.metric.name in accepted.metrics)
+                    )
                 ]
                 state = _accept(state, incident, covered, accepted.reason, now, effects)
     return state

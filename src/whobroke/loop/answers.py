@@ -4,11 +4,11 @@ import time
 from dataclasses import dataclass
 from typing import Any, Final
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict
 
 from whobroke.ingest.formats.ids import normal_id
 from whobroke.loop.stored import StoredSelection
-from whobroke.loop.watching import live_notices, rule_states
+from whobroke.loop.watching import rule_states, with_live_state
 from whobroke.model.case import Case
 from whobroke.model.clock import LATEST, MINUTE, iso
 from whobroke.model.errors import InputError, Skipped
@@ -68,7 +68,7 @@ class Answers:
         if (judged_at := self.store.fact("judged_at")) != self._last[0]:
             self._last = judged_at, ledger.last_verdict(self.store)
         report = self._last[1] or empty
-        return replace(report, notices=[*live_notices(self.store, time.time_ns()), *report.notices])
+        return with_live_state(report, self.store, time.time_ns())
 
     def cases(
         self, *, incidents: bool | None, state: str | None = None, cursor: str | None = None, limit: int = 50

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from whobroke.loop.check import all_metrics
+from whobroke.loop.check import all_metrics, refuse_ignored_labels
 from whobroke.loop.histories import Histories
 from whobroke.loop.replay import Replay
-from whobroke.model.clock import DAY, HOUR, next_hour
+from whobroke.model.clock import HOUR, next_hour
 from whobroke.model.errors import InputError
 from whobroke.model.settings import Settings
 from whobroke.monitor.baseline import FULL_DAYS, MIN_RUNS
@@ -19,12 +19,13 @@ from whobroke.monitor.thresholds import Thresholds, describe
 def learn_thresholds(histories: Histories, settings: Settings, until: int | None) -> tuple[Thresholds, list[str]]:
     """From the runs up to `until`, or else each workflow's first 14 days. Also names the workflows left out."""
     refuse_unmatched(list(settings.thresholds), all_metrics(histories), "[thresholds] in the settings")
+    refuse_ignored_labels(histories, settings)
     thresholds, left_out = Thresholds(1, {}, {}), []
     for history in sorted(histories.workflows, key=lambda history: history.table.workflow):
         table = history.table
-        replay = Replay(table, settings, histories.now or 0)
-        first = next_hour(int(table.end[replay.usable].min(initial=replay.now)))
-        chosen = replay.usable & (table.end <= (until or first + FULL_DAYS * DAY))
+        replay = Replay(table, settings, histories.now_for(history))
+        first = next_hour(int(table.end[replay.steady].min(initial=replay.now)))
+        chosen = replay.steady & (table.end <= (until or replay.after_days(FULL_DAYS)))
         if (baseline := replay.learn(chosen)) is None:
             left_out.append(table.workflow)
             continue

@@ -3,10 +3,9 @@
 import pickle
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, Final, NamedTuple, TypeAlias
 
 import msgspec
@@ -16,7 +15,7 @@ import zstandard
 from whobroke.ingest.assemble import assemble
 from whobroke.ingest.files import Reading, read_entries
 from whobroke.ingest.parcels import Parcels, Ties, Unpacker, parcels_of
-from whobroke.ingest.redaction import Redactor
+from whobroke.ingest.privacy import cleaned
 from whobroke.ingest.sieve import Sifted
 from whobroke.loop.digesting import Job
 from whobroke.loop.histories import join
@@ -29,7 +28,6 @@ from whobroke.model.packing import pack
 from whobroke.model.places import Url
 from whobroke.model.run import Run
 from whobroke.model.settings import Settings
-from whobroke.model.telemetry import Telemetry
 from whobroke.model.text import listing, share_of_name
 from whobroke.model.verdict import Notice
 from whobroke.report.parquet import Export
@@ -128,10 +126,8 @@ def by_run(found: tuple[Parcels, Reading], order: Order) -> Frame:
     return frame_of(rows)
 
 
-def _runs(
-    frame: Frame, order: Order, wanted: Mapping[str, object] | None = None
-) -> Iterator[tuple[int, str, Run, Callable[[], list[Telemetry]]]]:
-    """Each with the start and the id of its first trace, and a way to unpack it again."""
+def _runs(frame: Frame, order: Order, wanted: Mapping[str, object] | None = None) -> Iterator[tuple[int, str, Run]]:
+    """Each with the start and the id of its first trace."""
     insist_on(order.job.settings, order.method)
     groups: defaultdict[str, list[tuple[str, int | None, bytes]]] = defaultdict(list)
     for leader, *part in map(pickle.loads, frame["data"]):
@@ -142,21 +138,20 @@ def _runs(
         if begun and (wanted is None or begun[0][1] in wanted):
             places = {trace: place for place, (_, trace) in reversed(list(enumerate(begun)))}
             parcels = sorted((places[trace], parcel) for trace, _, parcel in parts if trace in places)
-            unpack = partial(unpacker.items, [parcel for _, parcel in parcels])
-            if run := assemble(unpack(), order.job.settings):
-                yield *begun[0], run, unpack
+            items = cleaned(unpacker.items([parcel for _, parcel in parcels]), order.job.settings.privacy)
+            if run := assemble(items, order.job.settings):
+                yield *begun[0], run
 
 
 def measure(frame: Frame, order: Order, parquet: Url | None, number: int) -> tuple[list[Row], Counts]:
     job, counts, rows = order.job, Counts(), []
-    privacy = job.settings.privacy or PrivacySettings()
-    export, redactor = Export(privacy.content), Redactor(privacy)
-    for start, first, run, unpack in _runs(frame, order):
+    export = Export((job.settings.privacy or PrivacySettings()).content)
+    for start, first, run in _runs(frame, order):
         name, packed = run.workflow if job.comparing else run.workflow_key, None
         if (reference := job.sieve.sift(run, counts.sifted)) is not None:
             record = record_of(run, job.settings)
             if parquet:
-                export.add(_redacted(record, unpack, redactor, job))
+                export.add(record)
             drop_payloads(run)
             packed = compress(pack(record))
             counts.workflows[name] += 1
@@ -166,15 +161,6 @@ def measure(frame: Frame, order: Order, parquet: Url | None, number: int) -> tup
     if parquet:
         export.write(parquet, f"part-{number:05}")
     return rows, counts
-
-
-def _redacted(record: Record, unpack: Callable[[], list[Telemetry]], redactor: Redactor, job: Job) -> Record:
-    """As a store would have it. The verdict is on the run as it is in the file."""
-    redactor.clean(items := unpack())
-    if items == unpack() or not (run := assemble(items, job.settings)):
-        return record
-    job.sieve.sift(run, Sifted())
-    return record_of(run, job.settings)
 
 
 def shares_of(workflows: Mapping[str, int], most: int) -> dict[str, float]:
@@ -217,7 +203,7 @@ def conclude(pickled: bytes, batches: list[list[bytes]]) -> Any:
 
 def glance(frame: Frame, order: Order) -> tuple[list[Row], Counts]:
     job, counts, rows = order.job, Counts(), []
-    for start, first, run, _ in _runs(frame, order):
+    for start, first, run in _runs(frame, order):
         reference = job.sieve.sift(run, counts.sifted)
         seen = None if reference is None else glance_at(run, job.settings, as_one=job.comparing)
         rows.append(Row(start, first, "", run.conversation, reference, (seen, run.conversation_turn)))
@@ -247,7 +233,7 @@ def wanted_by(sampling: Sampling) -> dict[str, int]:
 
 
 def pick(frame: Frame, order: Order, turns: dict[str, int]) -> dict[str, Run]:
-    found = {first: run for _, first, run, _ in _runs(frame, order, turns)}
+    found = {first: run for _, first, run in _runs(frame, order, turns)}
     for first, run in found.items():
         order.job.sieve.sift(run, Sifted())
         run.conversation_turn = turns[first]

@@ -1,5 +1,6 @@
 """The decisions file: changes, fixes and accepted incidents. It is only appended to."""
 
+from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
 from typing import Final
@@ -7,8 +8,10 @@ from typing import Final
 import msgspec
 import tomlkit
 
+from whobroke.ingest.privacy import without_secrets
 from whobroke.model.change import TABLES, Change, Decision, Decisions
 from whobroke.model.clock import from_datetime
+from whobroke.model.files import locked, write_whole
 from whobroke.model.metric import Metric
 from whobroke.model.tomlfile import read_toml
 
@@ -24,13 +27,20 @@ def read_decisions(path: Path) -> Decisions:
     return read_toml(path, Decisions, version=1, remedy="Correct the entry, or restore the file from version control.")
 
 
+def cleaned_decision(decision: Decision, redact: Callable[[str], str]) -> Decision:
+    """With whatever a person typed into it passed through `redact`."""
+    typed = (name for name in ("note", "reason", "override", "summary") if hasattr(decision, name))
+    return msgspec.structs.replace(decision, **{name: redact(getattr(decision, name)) for name in typed})
+
+
 def record(path: Path, decision: Decision) -> None:
-    """Recording the same decision twice changes nothing."""
-    if decision not in read_decisions(path):
-        entry = tomlkit.dumps({TABLES[type(decision)]: [msgspec.to_builtins(decision, builtin_types=[datetime])]})
-        header = "" if path.exists() else _HEADER
-        with path.open("a", encoding="utf-8", errors="replace") as file:
-            file.write(f"{header}\n{entry}")
+    """Recording the same decision twice changes nothing. The lock keeps two commands from losing each other's entry."""
+    decision = cleaned_decision(decision, without_secrets)
+    with locked(path):
+        if decision not in read_decisions(path):
+            entry = tomlkit.dumps({TABLES[type(decision)]: [msgspec.to_builtins(decision, builtin_types=[datetime])]})
+            before = path.read_bytes() if path.exists() else _HEADER.encode()
+            write_whole(path, before + f"\n{entry}".encode(errors="replace"))
 
 
 def reported_changes(decisions: Decisions, workflow: str, metrics: list[Metric]) -> list[Change]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from whobroke.ingest.assemble import assemble
 from whobroke.ingest.parcels import Unpacker
+from whobroke.ingest.privacy import cleaned
 from whobroke.ingest.sieve import Sieve, Sifted
 from whobroke.measure.batch import Batch, BatchWriter
 from whobroke.measure.record import record_of
@@ -25,7 +26,9 @@ def digest(job: Job, groups: Iterable[list[bytes]]) -> tuple[Batch, Sifted]:
     """Each group is the parcels of one run, and they come in order of time."""
     writer, sifted = BatchWriter(job.settings, comparing=job.comparing), Sifted()
     unpacker = Unpacker(job.by_response)
-    runs = filter(None, (assemble(unpacker.items(parcels), job.settings) for parcels in groups))
+    runs = filter(
+        None, (assemble(cleaned(unpacker.items(parcels), job.settings.privacy), job.settings) for parcels in groups)
+    )
     sorted_out = ((run, job.sieve.sift(run, sifted)) for run in in_bursts(runs))
     measured = ((run, kind, None if kind is None else record_of(run, job.settings)) for run, kind in sorted_out)
     for run, reference, record in in_bursts(measured):

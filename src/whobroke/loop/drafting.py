@@ -8,10 +8,10 @@ from msgspec import Struct
 
 from whobroke.contracts.drafts import MIN_PAYLOADS, Drafts
 from whobroke.contracts.files import inputs_path, read_contracts, stem
-from whobroke.ingest.redaction import Redactor
+from whobroke.ingest.privacy import redactor_for
 from whobroke.model.clock import DAY
 from whobroke.model.errors import InputError
-from whobroke.model.live_settings import PrivacySettings
+from whobroke.model.files import write_whole
 from whobroke.model.run import Run
 from whobroke.model.settings import Settings
 from whobroke.monitor.baseline import FULL_DAYS
@@ -47,7 +47,7 @@ def learn_contracts(
         most = max((each.shape.present for each in drafts.boundaries.values()), default=0)
         cause = f"a contract needs {MIN_PAYLOADS} recorded payloads from healthy runs, and no hand-off has over {most}"
         raise InputError("contract learn", cause, "Give more runs. `whobroke doctor` says how to record payloads.")
-    redact, known = Redactor(settings.privacy or PrivacySettings()).text, read_contracts(folder)
+    redact, known = redactor_for(settings.privacy).text, read_contracts(folder)
     for key, boundary in drafts.boundaries.items():
         draft = Draft(key[1], key[2], boundary.shape.present, None, "too few payloads")
         learnt.contracts.append(draft)
@@ -72,6 +72,4 @@ def learn_contracts(
 
 def _write(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(path.name + ".new")  # A full disk must not cost the old file.
-    draft.write_text(text + "\n", encoding="utf-8", errors="replace")
-    draft.replace(path)
+    write_whole(path, f"{text}\n".encode(errors="replace"))

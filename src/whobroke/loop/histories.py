@@ -1,8 +1,10 @@
 """Sorts runs into workflows, and measures each."""
 
+import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Final
 
 import numpy as np
@@ -11,16 +13,18 @@ from whobroke.measure.batch import FACTS, REFERENCE, TURN, Batch, batches_of
 from whobroke.measure.joining import TableBuilder
 from whobroke.measure.record import record_of
 from whobroke.measure.survey import Survey
-from whobroke.measure.table import Mask, Table
+from whobroke.measure.table import Ints, Mask, Table
 from whobroke.model.ahead import in_bursts
-from whobroke.model.clock import DAY, next_hour
+from whobroke.model.clock import DAY, MINUTE, next_hour
 from whobroke.model.run import Run
 from whobroke.model.settings import Settings
 from whobroke.model.verdict import Notice
+from whobroke.monitor.baseline import MIN_RUNS
 
 MAX_WORKFLOWS: Final = 500
 OVERFLOW: Final = "(all further workflows)"
 _STRAY_GAP: Final = 90 * DAY
+_SKEW: Final = 5 * MINUTE
 
 
 @dataclass
@@ -40,14 +44,33 @@ class Histories:
     """Runs with no agent, model or tool, such as health checks."""
     notices: list[Notice] = field(default_factory=list)
 
-    @property
+    clock: int = field(default_factory=time.time_ns)
+    """The real time, after which a run is dated in the future."""
+
+    @cached_property
     def now(self) -> int | None:
-        """The first whole hour at or after the last run's end. A few runs from a broken clock do not count."""
-        ends = np.sort(np.concatenate([np.empty(0, np.int64), *(h.table.end[~h.reference] for h in self.workflows)]))
-        if not len(ends):
-            return None
-        jumps = np.flatnonzero(np.diff(ends) > _STRAY_GAP)
-        return next_hour(int(ends[next((jump for jump in jumps if jump >= 0.99 * len(ends) - 1), -1)]))
+        """The first whole hour at or after the last run's end. Runs with stray dates do not count."""
+        ends = [_credible(each.table.end[~each.reference], self.clock) for each in self.workflows]
+        present = [each for each in ends if len(each) and each[-1] <= self.clock + _SKEW]
+        return _last_hour(np.sort(np.concatenate([np.empty(0, np.int64), *(present or ends)])))
+
+    def now_for(self, history: History) -> int:
+        """The same, but a workflow that is dated in the future as a whole has a time of its own."""
+        own = _last_hour(_credible(history.table.end[~history.reference], self.clock)) or 0
+        return own if own > next_hour(self.clock + _SKEW) else self.now or 0
+
+
+def _credible(ends: Ints, clock: int) -> Ints:
+    """In order. Runs in the future are left out, unless the workflow has next to no others, as in a simulation."""
+    past = ends[ends <= clock + _SKEW]
+    return np.sort(past if len(past) >= min(MIN_RUNS, len(ends) / 2) else ends)
+
+
+def _last_hour(ends: Ints) -> int | None:
+    if not len(ends):
+        return None
+    jumps = np.flatnonzero(np.diff(ends) > _STRAY_GAP)
+    return next_hour(int(ends[next((jump for jump in jumps if jump >= 0.97 * len(ends) - 1), -1)]))
 
 
 def _within_limit(name: str, known: Collection[str]) -> str:

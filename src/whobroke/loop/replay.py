@@ -1,6 +1,7 @@
 """Chooses a workflow's baseline, and runs the tick over its recorded hours as a live monitor would have."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Final
 
 import numpy as np
@@ -14,6 +15,7 @@ from whobroke.model.change import Change, Decisions
 from whobroke.model.clock import DAY, HOUR, LATEST, next_hour
 from whobroke.model.settings import Settings
 from whobroke.monitor.baseline import FULL_DAYS, MIN_RUNS, Baseline
+from whobroke.monitor.harms import with_directions
 from whobroke.monitor.learn import learn
 from whobroke.monitor.rules import apply_rules
 from whobroke.monitor.series import IGNORED, REFERENCE, Clock, Watch
@@ -24,6 +26,7 @@ MIN_HOURS: Final = 6
 """With runs in fewer hours than this, a lasting shift cannot be told from a hiccup."""
 _STAGES: Final = (2, 4, 8, FULL_DAYS)
 _LONG_BATCH: Final = 3 * DAY
+_LONG_PAUSE: Final = 4 * DAY
 
 
 @dataclass
@@ -61,6 +64,22 @@ class Replay:
     def usable(self) -> Mask:
         return (self.table.end > self.now - MAX_DAYS * DAY) & (self.table.end <= self.now)
 
+    @cached_property
+    def steady(self) -> Mask:
+        """The usable runs, from the first day with more than a few. Stray early ones would shorten the baseline."""
+        ends = np.sort(self.table.end[self.usable])
+        in_a_day = np.searchsorted(ends, ends + DAY) - np.arange(len(ends))
+        busy = ends[in_a_day >= min(10, np.median(in_a_day) / 10)] if len(ends) else [0]
+        return self.usable & (self.table.end >= busy[0])
+
+    def after_days(self, days: int) -> int:
+        """The hour by which there had been so many days of traffic. A pause longer than a weekend does not count."""
+        ends = np.sort(self.table.end[self.steady])
+        stop = next_hour(int(ends[0]) if len(ends) else self.now) + days * DAY
+        for at in np.flatnonzero(np.diff(ends) > _LONG_PAUSE):
+            stop += next_hour(int(ends[at + 1] - ends[at])) if ends[at] < stop else 0
+        return stop
+
     def learn(self, chosen: Mask, *, in_time_order: bool = True) -> Baseline | None:
         self.baseline_runs = int(chosen.sum())
         if self.baseline_runs < MIN_RUNS:
@@ -82,7 +101,7 @@ class Replay:
 
     def against(self, baseline: Baseline, since: int) -> None:
         """A burst of runs, as from a test suite, is judged as a batch, unless it continues a longer history."""
-        self.baseline, self.baseline_runs = baseline, baseline.runs
+        self.baseline, self.baseline_runs = with_directions(baseline, self.settings), baseline.runs
         reference, judged = self.usable & (self.table.end <= since), self.usable & (self.table.end > since)
         if 0 < self.hours_of(judged) < MIN_HOURS and (baseline.hours < 48 or not reference.any()):
             self._judge_batch(reference, judged)
@@ -98,9 +117,9 @@ class Replay:
         end, usable = self.table.end, self.usable
         if not usable.any():
             return
-        first = next_hour(int(end[usable].min()))
+        usable = self.steady
         self.baseline_runs = int(usable.sum())
-        stages = [first + days * DAY for days in _STAGES]
+        stages = [self.after_days(days) for days in _STAGES]
         enough = next_hour(int(np.sort(end[usable])[min(MIN_RUNS, usable.sum()) - 1]))
         stages = sorted({max(stage, enough) for stage in stages})
         reached = stages[0]

@@ -9,13 +9,12 @@ import time
 
 from msgspec.structs import replace
 
-from whobroke.ingest.redaction import Redactor
+from whobroke.ingest.privacy import redactor_for
 from whobroke.loop.desk import Desk
 from whobroke.model.case import Entry
 from whobroke.model.change import Rollback
 from whobroke.model.clock import DAY, decision_time, parse_time, to_datetime
 from whobroke.model.errors import InputError
-from whobroke.model.live_settings import PrivacySettings
 from whobroke.model.settings import Settings
 from whobroke.model.text import printable
 from whobroke.model.verdict import FixReport, Report
@@ -54,7 +53,7 @@ def run_hook(settings: Settings, fix: FixReport) -> str | None:
             hook.wait()
             return f"{command[0]} was stopped after {seconds:g} seconds"
         output.seek(max(0, output.seek(0, os.SEEK_END) - 4000))
-        said = Redactor(settings.privacy or PrivacySettings()).text(output.read().decode(errors="replace")).strip()
+        said = redactor_for(settings.privacy).text(output.read().decode(errors="replace")).strip()
     return f"{command[0]} ended with status {hook.returncode}{f': {said[-300:]}' if said else ''}"
 
 

@@ -10,16 +10,19 @@ from whobroke.ingest.files import Progress
 from whobroke.loop import judging
 from whobroke.loop.desk import Desk
 from whobroke.loop.measuring import Measurer
+from whobroke.loop.ownership import claim, other_owner
 from whobroke.loop.rollbacks import roll_back_failed
 from whobroke.loop.watching import watch
 from whobroke.model.errors import InputError
 from whobroke.model.live_settings import Retention
 from whobroke.model.settings import Settings
+from whobroke.model.verdict import Notice
 from whobroke.notify.courier import deliver
+from whobroke.notify.disk import StoreAlarm
 from whobroke.notify.heartbeat import Heartbeat
 from whobroke.notify.routes import destinations
 from whobroke.store import runs, upkeep
-from whobroke.store.database import Store
+from whobroke.store.database import Store, StoreUnavailableError
 
 
 def desk_of(store: Store, settings: Settings) -> Desk:
@@ -48,31 +51,56 @@ def verdict_without_writing(
 
 
 def prune_now(store: Store, settings: Settings, retention: Retention, decisions: Path, progress: Progress) -> int:
+    desk = desk_of(store, settings)
     with store.in_charge() as in_charge:
-        if in_charge:
+        if in_charge and not other_owner(store, settings, decisions, alerts=bool(desk.routes)):
             measurer = Measurer(store, settings)
             measurer.adopt(time.time_ns())
             measurer.finish(time.time_ns(), progress)
-            tick(desk_of(store, settings), replace(settings, retention=Retention()), decisions, progress)
+            tick(desk, replace(settings, retention=Retention()), decisions, progress)
         elif not store.fact("judged_at") or runs.rebuilding(store):
-            raise InputError(store.path, "the service has yet to learn from these runs", "Try again in a minute.")
+            remedy = "Try again in a minute, or after a `check` in the folder that keeps the store."
+            raise InputError(store.path, "nothing has been learnt from these runs yet", remedy)
         return upkeep.prune(store, retention, time.time_ns())
 
 
 def make_round(store: Store, settings: Settings, decisions: Path, progress: Progress) -> judging.Judgement:
-    """Where a service has the store, it keeps the incidents and sends the alerts."""
+    """Where a service or another folder keeps the store, that keeps the incidents and sends the alerts."""
     measurer = Measurer(store, settings)
     with store.in_charge() as in_charge:
         if not in_charge:
             if measurer.fits:
                 measurer.finish(time.time_ns(), progress)
             return judging.judge(store, settings, decisions, time.time_ns(), progress, from_spans=not measurer.fits)
-        desk, heartbeat = desk_of(store, settings), Heartbeat(os.environ)
-        measurer.adopt(time.time_ns())
-        measurer.finish(time.time_ns(), progress)
-        judgement = tick(desk, settings, decisions, progress)
-        deliver(store, desk.routes, time.time_ns)  # A route gets its next try before it is called broken.
-        watch(desk, settings, time.time_ns())
-        deliver(store, desk.routes, time.time_ns)
-        heartbeat.beat(store, time.time_ns())
-        return judgement
+        desk = desk_of(store, settings)
+        if folder := other_owner(store, settings, decisions, alerts=bool(desk.routes)):
+            judgement = verdict_without_writing(store, settings, decisions, progress)
+            text = (
+                f"This store is kept from {folder}, whose settings, decisions or thresholds differ from those here. "
+                "So this check changed nothing and sent no alert. To keep it from here, run `whobroke store rebuild`."
+            )
+            judgement.report.notices.insert(0, Notice("", "kept_elsewhere", text))
+            return judgement
+        try:
+            return _whole_round(desk, measurer, settings, decisions, progress)
+        except StoreUnavailableError as error:
+            if not error.is_busy:
+                (alarm := StoreAlarm(store.path, desk.routes)).failed(error.cause, time.time_ns())
+                for route in desk.routes:
+                    alarm.tell(route, time.time_ns())
+            raise
+
+
+def _whole_round(
+    desk: Desk, measurer: Measurer, settings: Settings, decisions: Path, progress: Progress
+) -> judging.Judgement:
+    store, heartbeat = desk.store, Heartbeat(os.environ)
+    claim(store, settings, decisions, alerts=bool(desk.routes))
+    measurer.adopt(time.time_ns())
+    measurer.finish(time.time_ns(), progress)
+    judgement = tick(desk, settings, decisions, progress)
+    deliver(store, desk.routes, time.time_ns)  # A route gets its next try before it is called broken.
+    watch(desk, settings, time.time_ns())
+    deliver(store, desk.routes, time.time_ns)
+    heartbeat.beat(store, time.time_ns())
+    return judgement

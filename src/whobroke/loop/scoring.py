@@ -26,7 +26,7 @@ _MOST_BEHIND: Final = 5000
 
 class Scorebook:
     def __init__(self, store: Store, session: Session, clock: Callable[[], int]) -> None:
-        self._intake, self._clock = Intake(store, session.settings.privacy), clock
+        self._intake, self._clock = Intake(store, session.settings.privacy, session.settings.file), clock
         parts = session.suite.parts
         self._names = {(PREFIX + name, part.agent or None) for part in parts for name in part.names}
         self._waiting: list[Telemetry] = []

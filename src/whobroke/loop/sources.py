@@ -44,9 +44,11 @@ def open_source(chosen: SourceSettings, settings: Settings, waiting: Waiting) ->
         url = Url(chosen.tool)
         with reaching(url):
             return lambda store, following: BucketPuller(
-                store, Intake(store, settings.privacy), url, chosen.share, following, waiting
+                store, Intake(store, settings.privacy, settings.file), url, chosen.share, following, waiting
             )
     if chosen.share < 1:
         raise InputError(chosen.tool, "is always pulled whole", "`share` is only for a bucket.")
     tool = _TOOLS[chosen.tool.lower()](os.environ, chosen.project, waiting)
-    return lambda store, following: Puller(store, Intake(store, settings.privacy), tool, chosen, following)
+    return lambda store, following: Puller(
+        store, Intake(store, settings.privacy, settings.file), tool, chosen, following
+    )

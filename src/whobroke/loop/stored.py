@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from whobroke.ingest.assemble import assemble
 from whobroke.ingest.files import count_turn
 from whobroke.ingest.formats import otlp_writer
+from whobroke.ingest.privacy import redactor_for
 from whobroke.ingest.selection import Selection
 from whobroke.model.run import Run
 from whobroke.store import runs, traces
@@ -36,7 +37,8 @@ class StoredSelection(Selection):
             self.store, traces.in_order(self.store, self.since, self.until, bare=wanted is None)
         ):
             chosen = (g for g in groups if wanted is None or any(trace.id in wanted for trace in g.traces))
-            yield from otlp_writer.lines([item for group in chosen for item in group.items])
+            redactor_for(self.settings.privacy).clean(items := [item for group in chosen for item in group.items])
+            yield from otlp_writer.lines(items)
 
     def source(self) -> Iterator[Run]:
         store = self.store
@@ -46,13 +48,14 @@ class StoredSelection(Selection):
             chosen = iter(traces.starting_with(store, self.id_prefix))
         else:
             chosen = traces.in_order(store, self.since, self.until)
-        turns: Counter[str] = Counter()
+        turns, redactor = Counter[str](), redactor_for(self.settings.privacy)  # The rules may be newer than the spans.
         done, total = 0, store.fact("runs") or 0
         self.reading.formats.add("whobroke store")
         for groups in traces.groups(store, chosen):
             self.progress("Rebuilding runs", done, total)
             for group in groups:
                 done += 1
+                redactor.clean(group.items)
                 if (run := assemble(group.items, self.settings, self.detail)) is None:
                     self.reading.setup_traces += 1
                     continue

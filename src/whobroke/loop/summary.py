@@ -1,7 +1,7 @@
 """A workflow's part of the report, apart from its incidents."""
 
 from collections.abc import Iterator
-from typing import Final, Literal
+from typing import Final
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from whobroke.measure.table import Table
 from whobroke.measure.values import shown
 from whobroke.model.clock import DAY, HOUR, iso
 from whobroke.model.metric import Metric
+from whobroke.model.score_names import better
 from whobroke.model.settings import Settings
 from whobroke.model.text import listing, plural
 from whobroke.model.verdict import (
@@ -29,9 +30,8 @@ from whobroke.model.verdict import (
     WorkflowReport,
 )
 from whobroke.monitor.baseline import MIN_RUNS
-from whobroke.monitor.harms import better_low
 from whobroke.monitor.health import baseline_warnings
-from whobroke.monitor.notices import notices
+from whobroke.monitor.notices import large_shifts, notices
 from whobroke.monitor.rules import MIN_WINDOW_RUNS, rule_for
 from whobroke.monitor.sensitivity import firing_level
 from whobroke.monitor.series import REFERENCE
@@ -101,8 +101,8 @@ def _lacking(replay: Replay, judged: int, chosen: bool) -> str | None:
     batch = replay.data and replay.data.watch.clock.batch_hours
     if replay.judged is not None and not batch and (hours := replay.hours_of(replay.judged)) < MIN_HOURS:
         return f"The runs after the baseline cover only {plural(hours, 'hour')}, and {MIN_HOURS} are needed to judge."
-    if replay.data and any(kind == "traffic_stopped" for kind, _ in notices(replay.data.watch)):
-        return f"Nothing breached while runs came, but the last one ended at {iso(int(table.end.max()))}."
+    if batch and replay.data and (shifts := large_shifts(replay.data.scanner)):
+        return f"{shifts} Compare with a baseline of several days to settle it."
     return None
 
 
@@ -129,8 +129,8 @@ def _scores(table: Table, settings: Settings) -> Iterator[ScoreSeen]:
             mean, n = float(values.mean()), len(values)
             passes = np.isin(values, (0, 1)).all()
             interval = wilson(mean, n) if passes else of_mean(mean, float(values.std(ddof=n > 1)), n)
-            better: Literal["high", "low"] = "low" if better_low(metric.detail, settings) else "high"
-            yield ScoreSeen(metric.detail, metric.agent or None, better, Estimate(mean, n, interval))
+            way = better(metric.detail, settings)
+            yield ScoreSeen(metric.detail, metric.agent or None, way or "high", Estimate(mean, n, interval), not way)
 
 
 def _cost_per_success(table: Table, among: np.ndarray) -> Estimate | None:
@@ -171,12 +171,23 @@ def workflow_notices(replay: Replay) -> list[Notice]:
                 f"{plural(stray, 'run')} left out: dated far in the future, or over {MAX_DAYS} days before the rest.",
             )
         )
+    scores = dict.fromkeys(metric.detail for metric in replay.table.columns if metric.kind == "score")
+    if doubtful := [f"`{name}`" for name in scores if not better(name, replay.settings)]:
+        text = (
+            f"The name of the score {listing(doubtful)} does not say whether high is good, so both a fall and a rise "
+            'count as worse. To settle it, write better = "high" or "low" under [scores.NAME] in whobroke.toml.'
+        )
+        found.append(("score_direction", text))
     if guarded := list(_guarded(replay.table)):
         found.append(("guards", f"Guards were at work: {'; '.join(guarded[:8])}. That alone is no incident."))
     if replay.data:
         watch = replay.data.watch
         found += [("baseline", warning) for warning in watch.baseline.warnings or baseline_warnings(watch)]
         found += notices(watch)
+        if not (replay.state.open or replay.state.waiting) and (
+            shifts := large_shifts(replay.data.scanner, replay.state.references)
+        ):
+            found.append(("large_shift", shifts))
         if any(
             norm.rule.method != "off" and rule_for(norm, replay.settings) != norm.rule for norm in watch.baseline.norms
         ):

@@ -1,75 +1,145 @@
 """What is checked each minute, by the clock: rules, outages, silence, and alerts that do not get through."""
 
+from collections.abc import Iterator, Mapping
+from operator import attrgetter
 from typing import Final
 
 import msgspec
+from msgspec.structs import replace
 
+from whobroke.loop.check import Gate, worst
 from whobroke.loop.desk import Desk
 from whobroke.loop.following import sources_behind
 from whobroke.loop.measuring import look_back
+from whobroke.measure.record import Pulse
 from whobroke.model.case import RuleState, Sighting
-from whobroke.model.clock import MINUTE, iso
+from whobroke.model.clock import MINUTE, SECOND, iso
 from whobroke.model.packing import pack
 from whobroke.model.settings import Settings
-from whobroke.model.verdict import Notice
-from whobroke.monitor.limits import evaluate
+from whobroke.model.verdict import Notice, Report, Status
+from whobroke.monitor.clocks import Arrival, wrong_clocks
+from whobroke.monitor.limits import Course, evaluate
 from whobroke.monitor.outages import outages
-from whobroke.monitor.silence import traffic_stopped
+from whobroke.monitor.silence import GRACE, LOOK_BACK, RETIRED_AFTER, traffic_stopped
 from whobroke.notify.courier import undeliverable
+from whobroke.notify.disk import nearly_full
 from whobroke.store import ledger, reported, runs
 from whobroke.store.database import Store
 
 MAX_RUNS: Final = 20_000
 _SKEW: Final = 5 * MINUTE
 _WORKFLOWS: Final = 500
-_KINDS: Final = ("outage", "rule", "broken_rule", "traffic_stopped", "undeliverable", "source_behind")
+_FOR_EACH_WORKFLOW: Final = 200
+"""So many of a workflow's runs are read, however busy the others are."""
+_STILL_ARRIVING: Final = 15 * SECOND
+_KINDS: Final = (
+    *("outage", "rule", "broken_rule", "traffic_stopped"),
+    *("undeliverable", "source_behind", "clock", "disk_nearly_full"),
+)
 
 
-def watch(desk: Desk, settings: Settings, now: int, listening: int = 0) -> None:
-    """`listening` is since when traces could have come in."""
-    store = desk.store
+def watch(
+    desk: Desk, settings: Settings, now: int, listening: int = 0, arrivals: Mapping[str, Arrival] | None = None
+) -> None:
+    """`listening` is since when traces could have come in. `arrivals` are the traces that were not on time."""
+    store, arrivals = desk.store, arrivals or {}
+    ended, seen = wrong_clocks(arrivals, now)
     with store.reading():
         if runs.rebuilding(store):
             return
-        pulses = runs.pulses(store, now - look_back(settings), now + _SKEW, MAX_RUNS)
+        pulses = _recent_pulses(store, now - look_back(settings), now, ended)
         gauges, since = reported.latest_gauges(store, now + _SKEW), store.fact("rules_since") or 0
-        ongoing = [case.seen for case in ledger.open_cases(store, ["outage", "traffic_stopped"])]
-        stopped = {each.key: each for each in ongoing if each.kind == "traffic_stopped"}
-        seen = sources_behind(store, now)
-        listening = now if seen else listening
-        for name in runs.workflows(store, _WORKFLOWS):
-            for last, live in runs.endings(store, name, now + _SKEW, 1):
-                if name in stopped and last <= stopped[name].since:
-                    seen.append(stopped[name])
-                elif live and now - last > 10 * MINUTE:
-                    endings = runs.endings(store, name, now + _SKEW, MAX_RUNS)
-                    seen += filter(None, [traffic_stopped(name, endings, now, listening)])
+        ongoing = [case.seen for case in ledger.open_cases(store, _KINDS)]
+        seen += (behind := sources_behind(store, now))
+        # While history is coming in, or a source is behind, the last run that is known says nothing.
+        unsure = behind or any(now - each.time < _STILL_ARRIVING for each in arrivals.values())
+        seen += _silences(store, pulses, ongoing, now, None if unsure else listening)
     outcomes = [
-        evaluate(name, rule, pulses, gauges.get(rule.gauge or ""), now, since) for name, rule in settings.rules.items()
+        evaluate(name, rule, pulses, gauges.get(rule.gauge or ""), now, since, _course(store, name, ongoing))
+        for name, rule in settings.rules.items()
     ]
     seen += [outcome.sighting for outcome in outcomes if outcome.sighting]
     if settings.alerts.outages:
         seen += outages(pulses, [each for each in ongoing if each.kind == "outage"], now)
+    seen += nearly_full(store.path, already=any(each.kind == "disk_nearly_full" for each in ongoing))
     unknown = [outcome.state.name for outcome in outcomes if outcome.state.state in ("waiting", "broken")]
     with store.writing():
         seen += undeliverable(store, desk.routes, now)
         desk.reconcile(_KINDS, seen, now, unknown)
         desk.remind(now)
         store.note("rule_states", pack([outcome.state for outcome in outcomes]))
+        store.note("rule_courses", pack({outcome.state.name: outcome.turning for outcome in outcomes}))
         store.note("watched_at", now)
+
+
+def _course(store: Store, rule: str, ongoing: list[Sighting]) -> Course:
+    turning = msgspec.msgpack.decode(store.fact("rule_courses") or pack({})).get(rule)
+    return Course(any((each.kind, each.key) == ("rule", rule) for each in ongoing), turning)
+
+
+def _recent_pulses(store: Store, since: int, now: int, ended: Mapping[str, int]) -> list[Pulse]:
+    """The oldest first. Runs from a wrong clock count at the times in `ended`."""
+    found = runs.pulses(store, since, now + _SKEW, MAX_RUNS)
+    for name in runs.workflows(store, _WORKFLOWS) if len(found) == MAX_RUNS else ():
+        found += runs.pulses(store, since, now + _SKEW, _FOR_EACH_WORKFLOW, name)
+    moved = [replace(pulse, end=ended.get(pulse.id, now)) for pulse in runs.pulses_of(store, list(ended))]
+    return sorted({pulse.id: pulse for pulse in (*found, *moved)}.values(), key=attrgetter("end"))
+
+
+def _silences(
+    store: Store, pulses: list[Pulse], ongoing: list[Sighting], now: int, listening: int | None
+) -> Iterator[Sighting]:
+    """With no `listening`, only those that are open already."""
+    stopped = {each.key: each for each in ongoing if each.kind == "traffic_stopped"}
+    latest = {pulse.workflow: pulse.end for pulse in pulses}
+    for name in runs.workflows(store, _WORKFLOWS):
+        last, live = runs.last_ending(store, name, now + _SKEW)
+        if name in stopped and max(last, latest.get(name, 0)) <= stopped[name].since + MINUTE:
+            yield stopped[name]
+        elif listening is not None and GRACE < now - max(last, latest.get(name, 0)) < RETIRED_AFTER:
+            traffic = runs.traffic(store, name, last - LOOK_BACK, last)
+            # Runs that were sent while the service was down are lost. History that it was given has no such gap.
+            heard = max(listening if live else 0, latest.get(name, 0))
+            yield from filter(None, [traffic_stopped(name, traffic, now, heard)])
 
 
 def rule_states(store: Store) -> list[RuleState]:
     return msgspec.msgpack.decode(store.fact("rule_states") or pack([]), type=list[RuleState])
 
 
-def live_notices(store: Store, now: int) -> list[Notice]:
-    """What a report of a store says beyond a report of the same runs in a file."""
-    shown = ("outage", "rule", "traffic_stopped", "tick_failed", "undeliverable", "broken_suite", "source_behind")
+def with_live_state(report: Report, store: Store, now: int) -> Report:
+    """The report with what is known of this minute. An outage, a firing rule or a silence is part of its status."""
+    cases = [case.seen for case in ledger.open_cases(store, ["outage", "rule", "traffic_stopped"])]
+    workflows = []
+    for workflow in report.workflows:
+        for seen in (each for each in cases if workflow.name in each.workflows):
+            if seen.kind != "traffic_stopped":
+                workflow = replace(workflow, status=worst([workflow.status, seen.severity]))
+            elif workflow.status == "nominal":
+                workflow = replace(workflow, status="unknown", lacking=f"{seen.title}. {seen.evidence[0]}")
+        workflows.append(workflow)
+    statuses: list[Status] = [each.severity for each in cases if each.kind != "traffic_stopped"]
+    silent = any(each.kind == "traffic_stopped" for each in cases)
+    status = worst([*statuses, *(each.status for each in workflows)], silent=silent)
+    covered = {(seen.kind, name) for seen in cases for name in seen.workflows}
+    notices = [notice for notice in report.notices if (notice.kind, notice.workflow) not in covered]
+    return replace(report, status=status, workflows=workflows, notices=[*_live_notices(store, now), *notices])
+
+
+def fails_now(store: Store, gate: Gate) -> bool:
+    """Whether an outage, a rule or a sure silence should make `check` exit 1."""
+    return any(
+        gate.catches(case.seen)
+        for case in ledger.open_cases(store, ["outage", "rule", "traffic_stopped"])
+        if case.seen.kind != "traffic_stopped" or (case.seen.pages and not case.acknowledged)
+    )
+
+
+def _live_notices(store: Store, now: int) -> list[Notice]:
     notices = [
         Notice("", case.seen.kind, f"{_in_brief(case.seen)} (id {case.id})")
         for case in ledger.open_cases(store)
-        if case.seen.kind in shown
+        if case.seen.kind not in ("incident", "broken_rule", "scores_stopped")
     ]
     for rule in rule_states(store):
         if rule.state == "broken":

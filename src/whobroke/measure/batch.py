@@ -130,7 +130,7 @@ class BatchWriter:
         """Runs must come in order of their start."""
         run = record.run
         self._batch.runs += not reference
-        if not (run.turns or run.calls):
+        if not (run.turns or run.calls or run.status == "error"):
             self._batch.idle += 1
             return self.pass_over(run.conversation)
         if (name := run.workflow if self._comparing else run.workflow_key) not in self._writers:

@@ -14,7 +14,7 @@ from whobroke.measure.payloads import is_empty
 from whobroke.measure.values import Values, shown
 from whobroke.model.errors import InputError
 from whobroke.model.live_settings import LiveRule
-from whobroke.model.metric import KINDS, TAILS, Key, Metric
+from whobroke.model.metric import KINDS, TAILS, Key, Metric, kind_of
 from whobroke.model.run import Run
 
 _NOT_OF_ONE_RUN: Final = frozenset(
@@ -40,6 +40,7 @@ class Reader:
         for name, rule in rules.items():
             if rule.metric:
                 _refuse_unreadable(name, rule.metric)
+                _refuse_unreachable(name, rule)
         self.schemas = {rule.schema: _schema(Path(rule.schema)) for rule in rules.values() if rule.schema}
         self._valid = {path: validator_of(schema, path).is_valid for path, schema in self.schemas.items()}
 
@@ -87,6 +88,14 @@ def _refuse_unreadable(name: str, pattern: str) -> None:
             else f"For a payload use `field`, and for a finding `finding`. Rules read: {', '.join(known)}."
         )
         raise InputError(f"[rules.{name}] in the settings", f"a rule cannot read the metric {pattern!r}", remedy)
+
+
+def _refuse_unreachable(name: str, rule: LiveRule) -> None:
+    metric = rule.metric or ""
+    kind = kind_of(metric if "/" in metric else f"run/{metric}")
+    for side, limit, worse in (("above", rule.above, 1), ("below", rule.below, -1)):
+        if kind and limit is not None and (why := kind.unreachable(limit, worse)):
+            raise InputError(f"[rules.{name}] in the settings", f"`{side} = {limit:g}` is no limit for {metric}", why)
 
 
 @lru_cache(maxsize=65_536)

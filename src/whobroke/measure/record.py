@@ -25,7 +25,7 @@ class Record(Struct, array_like=True, gc=False):
 
 
 class CallTally(Struct, array_like=True, gc=False):
-    """One run's calls to one tool or model."""
+    """One run's calls to one tool or model. The kind "run" is the run itself, as one call."""
 
     kind: str
     name: str
@@ -75,6 +75,7 @@ def tallies_of(run: Run) -> list[CallTally]:
     for call in run.calls:
         if not call.inferred:
             outcomes[call.kind, call.name].append(call.error)
+    outcomes["run", ""] = [(run.error or "an error") if run.status == "error" else None]
     return [
         CallTally(kind, name, len(errors), [error[:200] for error in errors if error], bool(errors[0]))
         for (kind, name), errors in outcomes.items()

@@ -18,6 +18,8 @@ CaseKind: TypeAlias = Literal[
     "undeliverable",
     "broken_suite",
     "source_behind",
+    "clock",
+    "disk_nearly_full",
 ]
 Happening: TypeAlias = Literal[
     "opened",

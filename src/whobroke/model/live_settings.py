@@ -16,6 +16,7 @@ _SUBJECTS: Final = ("metric", "field", "schema", "documents", "finding", "gauge"
 class PrivacySettings(Struct, frozen=True):
     content: bool = True
     common_secrets: bool = True
+    hide_contacts: bool = True
     keys: list[Annotated[str, Meta(pattern=r"\w")]] = []
     patterns: list[Text] = []
     keep_keys: list[Text] = []
@@ -45,6 +46,8 @@ class LiveRule(Struct, frozen=True):
     where: dict[str, str | bool | int] = {}
     severity: Severity = "degraded"
     finding: Text | None = None
+    hold_minutes: Annotated[float, Meta(ge=0, le=10_080)] = 5.0
+    recovery_margin: Annotated[float, Meta(ge=0, lt=1)] = 0.1
 
     def __post_init__(self) -> None:
         limited = self.above is not None or self.below is not None

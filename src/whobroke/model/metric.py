@@ -30,6 +30,14 @@ class Kind(NamedTuple):
     words: str
     """How to say it, with {} for the metric's detail."""
 
+    def unreachable(self, limit: float, worse: int) -> str | None:
+        """Why no value can pass this limit in the direction `worse`, if none can."""
+        if self.unit == "share" and (limit >= 1 if worse > 0 else limit <= 0):
+            return "It is a share between 0 and 1. For 5%, write 0.05."
+        if self.unit == "share" and not 0 <= limit <= 1:
+            return "It is a share between 0 and 1. For 95%, write 0.95."
+        return "It is never negative." if self.unit != "score" and worse < 0 and limit <= 0 else None
+
 
 KINDS: Final[Mapping[str, Kind]] = {
     "label": Kind("input", "share", 0, 0, "runs with {}"),

@@ -140,12 +140,14 @@ class Settings(Struct, frozen=True):
     guard: Limits | None = None
     sources: dict[str, SourceSettings] = {}
     trace_url: Annotated[str, Meta(pattern=r"^https?://[^\s{}/]+/[^\s<>|]*\{trace_id\}[^\s<>|]*$")] | None = None
+    file: str | None = None
+    """Where these settings were read from, or were looked for. `load_settings` fills it in."""
 
 
 def load_settings(path: Path | None) -> Settings:
     """Read `path`, or else `whobroke.toml` in the current folder if there is one."""
     if path is None and not SETTINGS_FILE.exists():
-        return Settings(contracts=str(CONTRACTS_FOLDER.absolute()))
+        return Settings(contracts=str(CONTRACTS_FOLDER.absolute()), file=str(SETTINGS_FILE.absolute()))
     path = path or SETTINGS_FILE
     settings = read_toml(path, Settings, version=1, remedy="See docs/settings.md.")
     findings = settings.findings
@@ -165,7 +167,7 @@ def load_settings(path: Path | None) -> Settings:
         files = {name: str(path.parent / given) for name in ("leases", "contracts") if (given := getattr(limits, name))}
         settings = structs.replace(settings, guard=structs.replace(limits, **files))
     folder = path.parent / settings.contracts if settings.contracts else CONTRACTS_FOLDER
-    return structs.replace(settings, contracts=str(folder.absolute()))
+    return structs.replace(settings, contracts=str(folder.absolute()), file=str(path.absolute()))
 
 
 def _check_pattern(pattern: str) -> None:

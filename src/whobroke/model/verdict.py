@@ -226,6 +226,8 @@ class ScoreSeen(Struct):
     agent: str | None
     better: Literal["high", "low"]
     mean: Estimate
+    both_ways: bool = False
+    """Its name leaves the direction in doubt, so `better` is a guess and a shift either way can breach."""
 
 
 class Edge(Struct):

@@ -6,6 +6,7 @@ from typing import Final
 
 import numpy as np
 
+from whobroke.ingest.contacts import without_contacts
 from whobroke.measure.routing import TRUE_ROUTE
 from whobroke.measure.table import Floats, Ints, Mask, Table
 from whobroke.model.clock import DAY
@@ -37,7 +38,8 @@ def choose(table: Table, rows: Ints, hours: float, *, in_time_order: bool, decla
         counts = halves[0] + halves[1]
         lasting = np.minimum(*halves) > 0 if in_time_order else counts > 0
         ranked = [c for c in np.argsort(-counts, kind="stable") if c and lasting[c] and counts[c] >= _MIN_SEGMENT]
-        kept = ranked[:MAX_VALUES]
+        # An address is an id, and would be written into the thresholds file.
+        kept = [code for code in ranked[:MAX_VALUES] if without_contacts(value := label.values[code - 1]) == value]
         covered = counts[kept].sum()
         room = len(labels) < MAX_LABELS and sum(map(len, labels.values())) + len(kept) <= MAX_SEGMENTS
         if kept and room and covered >= 0.8 * counts[1:].sum() and counts[kept[0]] <= len(rows) - _MIN_SEGMENT:

@@ -1,26 +1,16 @@
 """Which metrics can breach, in which direction, and how small a shift is still a harm."""
 
-import re
 from math import log
 from typing import Final
 
+from msgspec.structs import replace
+
 from whobroke.model.metric import EXPENSE, Metric
+from whobroke.model.score_names import RISING, better, better_low
 from whobroke.model.settings import Settings
+from whobroke.monitor.baseline import Baseline
 
 _ALWAYS: Final = 0.98
-_BETTER_LOW: Final = re.compile(
-    r"toxic|hallucinat|harm(?!less)|bias|error|fail|violat|unsafe|risk|leak|pii|jailbreak|inject|refus|complain"
-    r"|churn|latency|cost|duration|distance|perplexity|loss|escalat|frustrat|malicious|profan|offens|hate|refund"
-    r"|reopen|abandon|thumbs?.?down|dislike|defect|incorrect|irrelevan|contradict|wrong"
-)
-_NEGATED: Final = re.compile(r"^(?:no|non|not|un)[_ -]|^non|[_ -]free\b|^without|absence|^passes_")
-
-
-def better_low(score: str, settings: Settings) -> bool:
-    if score in settings.scores:
-        return settings.scores[score].better == "low"
-    name = score.lower()
-    return bool(_BETTER_LOW.search(name)) and not _NEGATED.search(name)
 
 
 def worse(metric: Metric, mean: float, settings: Settings) -> int:
@@ -64,3 +54,19 @@ def is_critical(metric: Metric, shift: float, least_harm: float) -> bool:
     if metric.family in EXPENSE:
         return False
     return abs(shift) >= max(3 * least_harm, 0.1 if metric.spec.unit == "share" else 0)
+
+
+def with_directions(baseline: Baseline, settings: Settings) -> Baseline:
+    """A stored baseline, with each score watched in the direction that its name and the settings now give."""
+    norms = []
+    for norm in baseline.norms:
+        metric = norm.metric
+        if metric.kind != "score" or (norm.limit is not None and not metric.detail.endswith(RISING)):
+            norms.append(norm)
+        elif not metric.detail.endswith(RISING):
+            norms.append(replace(norm, worse=worse(metric, 0, settings)))
+            if not better(metric.detail, settings):
+                mirror = metric._replace(detail=metric.detail + RISING)
+                stored = next((each for each in baseline.norms if each.metric == mirror), None)
+                norms.append(stored or replace(norm, metric=mirror, worse=1))
+    return replace(baseline, norms=norms)

@@ -6,9 +6,11 @@ from typing import Final
 
 import numpy as np
 
+from whobroke.ingest.contacts import without_contacts
 from whobroke.measure.table import Column, Floats, Ints, Mask, Table, given
 from whobroke.model.clock import DAY, HOUR
 from whobroke.model.metric import TAILS, Metric
+from whobroke.model.score_names import RISING, better
 from whobroke.model.settings import Settings
 from whobroke.monitor import covariates as traffic
 from whobroke.monitor import harms
@@ -34,8 +36,10 @@ def learn(table: Table, chosen: Mask, settings: Settings, *, in_time_order: bool
     learner = _Learner(table, rows, covariates, settings)
     norms = []
     for metric, column in all_columns(table, covariates).items():
-        if not metric.kind.startswith("_"):
+        if not metric.kind.startswith("_") and without_contacts(metric.detail) == metric.detail:
             norms += learner.norms(metric, column)
+            if metric.kind == "score" and not better(metric.detail, settings):
+                norms += learner.norms(metric._replace(detail=metric.detail + RISING), column)
     order = _order(table, rows)
     return Baseline(
         workflow=table.workflow,
@@ -156,7 +160,7 @@ class _Learner:
         caution = 1 + 2 / len(np.unique(self._day[at]))  # Few days say little about how days differ.
         day = max(day, 0) * (1 + sqrt(caution - 1))  # About one standard error more.
         if metric.logarithmic:
-            floor = (0.04 * caution) ** 2
+            floor = (0.04 * min(caution, 1.75)) ** 2
             return Noise(False, 0.0, 1.0, max(variance, 0.01), max(day + error, floor), correlation)
         p = (p * len(at) + 0.5) / (len(at) + 1)
         unit = p * (1 - p) * span**2

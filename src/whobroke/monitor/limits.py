@@ -22,13 +22,31 @@ _SURELY_BROKEN: Final = 20
 class Outcome(NamedTuple):
     state: RuleState
     sighting: Sighting | None = None
+    turning: int | None = None
+    """As in `Course`, for the next look."""
 
 
-def evaluate(name: str, rule: LiveRule, pulses: Sequence[Pulse], gauge: Gauge | None, now: int, since: int) -> Outcome:
+class Course(NamedTuple):
+    """How a rule stood at the last look."""
+
+    firing: bool = False
+    turning: int | None = None
+    """Since when its runs have spoken for the other state, if they do."""
+
+
+def evaluate(
+    name: str,
+    rule: LiveRule,
+    pulses: Sequence[Pulse],
+    gauge: Gauge | None,
+    now: int,
+    since: int,
+    course: Course = Course(),  # noqa: B008
+) -> Outcome:
     """`since` is when the rules were last changed."""
     window = rule.window_minutes * MINUTE
     if rule.gauge:
-        return _of_gauge(name, rule, gauge, now - window, patient=now - since < min(window, 15 * MINUTE))
+        return _of_gauge(name, rule, gauge, now - window, course, patient=now - since < min(window, 15 * MINUTE))
     settled = [pulse for pulse in pulses if pulse.whole or pulse.end < now - _ABANDONED]
     applying = [pulse for pulse in settled if name in pulse.readings]
     shown = [(pulse, value) for pulse in applying if (value := pulse.readings[name]) is not None]
@@ -45,24 +63,36 @@ def evaluate(name: str, rule: LiveRule, pulses: Sequence[Pulse], gauge: Gauge | 
     if len(recent) < needed:
         text = f"{plural(len(recent), 'run')} to judge in {plural(rule.window_minutes, 'minute')}, of {needed} needed"
         return Outcome(RuleState(name, "waiting", text))
-    return _of_runs(name, rule, recent)
+    return _of_runs(name, rule, recent, course, now)
 
 
-def _of_runs(name: str, rule: LiveRule, recent: list[tuple[Pulse, float]]) -> Outcome:
+def _of_runs(name: str, rule: LiveRule, recent: list[tuple[Pulse, float]], course: Course, now: int) -> Outcome:
+    """A rule that is clearly broken fires at once, and one that is barely broken after the hold time.
+
+    It ends once it has been inside its limit by the recovery margin for the hold time.
+    """
     past = [(pulse, value) for pulse, value in recent if _breaks(rule, value)]
     values, period = sorted(value for _, value in recent), f"in the last {plural(rule.window_minutes, 'minute')}"
+    margins = rule.recovery_margin, 0, -rule.recovery_margin
     if rule.statistic == "each":
-        firing = len(past) > rule.share * len(recent)
+        clearly, broken, nearly = (len(past) > min(rule.share * (1 + m), 0.999) * len(recent) for m in margins)
         text = f"{_subject(rule)} {_limit(rule)} in {share_in_words(len(past), len(recent), 'run')} {period}"
     else:
         level = {"mean": fmean(values), "median": median(values), "p95": values[int(0.95 * len(values))]}[
             rule.statistic
         ]
-        firing = _breaks(rule, level)
+        clearly, broken, nearly = (_breaks(rule, level, margin) for margin in margins)
         text = f"the {rule.statistic} of {_subject(rule)} is {level:.4g} over {plural(len(values), 'run')} {period}"
+    turning = (course.turning or now) if (not nearly if course.firing else broken) else None
+    held = turning is not None and now - turning >= rule.hold_minutes * MINUTE
+    if (firing := clearly or course.firing != held) != course.firing:
+        turning = None
     if not firing:
-        return Outcome(RuleState(name, "ok", text))
-    outcome = _firing(name, rule, text, past[0][0].end)
+        return Outcome(RuleState(name, "ok", text), None, turning)
+    if not broken:
+        text += f"; it ends after {rule.hold_minutes:g} minutes well inside its limit"
+    past = past or recent
+    outcome = _firing(name, rule, text, past[0][0].end)._replace(turning=turning)
     assert outcome.sighting
     if not (rule.schema or rule.finding):
         outcome.sighting.evidence.append(f"values from {values[0]:.4g} to {values[-1]:.4g}")
@@ -73,20 +103,28 @@ def _of_runs(name: str, rule: LiveRule, recent: list[tuple[Pulse, float]]) -> Ou
     return outcome
 
 
-def _of_gauge(name: str, rule: LiveRule, gauge: Gauge | None, oldest: int, *, patient: bool) -> Outcome:
+def _of_gauge(name: str, rule: LiveRule, gauge: Gauge | None, oldest: int, course: Course, *, patient: bool) -> Outcome:
     if gauge is None:
         return _broken(name, f"{_subject(rule)} has never been reported", tell=not patient)
     if gauge.time < oldest:
         return _broken(name, f"{_subject(rule)} was last reported at {iso(gauge.time)}", tell=True)
     text = f"{_subject(rule)} is {gauge.value:.6g}, as of {iso(gauge.time)}"
-    return _firing(name, rule, text, gauge.time) if _breaks(rule, gauge.value) else Outcome(RuleState(name, "ok", text))
+    if _breaks(rule, gauge.value, -rule.recovery_margin * course.firing):
+        return _firing(name, rule, text, gauge.time)
+    return Outcome(RuleState(name, "ok", text))
 
 
-def _breaks(rule: LiveRule, value: float) -> bool:
+def _breaks(rule: LiveRule, value: float, margin: float = 0) -> bool:
+    """`margin` moves each limit outwards by that share of itself."""
     if rule.schema or rule.finding:
         return bool(value)
     value = round(value, 9)  # Times and sizes have been through a logarithm.
-    return (rule.above is not None and value > rule.above) or (rule.below is not None and value < rule.below)
+    # A share cannot pass 1, so near 1 the margin is taken of what is left.
+    above, below = (
+        None if limit is None else limit + side * margin * (min(limit, 1 - limit) if 0 < limit < 1 else abs(limit))
+        for limit, side in ((rule.above, 1), (rule.below, -1))
+    )
+    return (above is not None and value > above) or (below is not None and value < below)
 
 
 def _firing(name: str, rule: LiveRule, text: str, since: int) -> Outcome:

@@ -1,16 +1,22 @@
 """What is worth knowing about a workflow, but has no root cause."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from math import log
 from typing import Final
 
 import numpy as np
 
-from whobroke.model.clock import HOUR, iso
+from whobroke.measure.values import shown
 from whobroke.model.metric import Metric
 from whobroke.model.text import listing, plural
+from whobroke.monitor.harms import is_critical
+from whobroke.monitor.rollup import RESIDUAL, VALUE, N
+from whobroke.monitor.scan import Scanner
 from whobroke.monitor.series import REFERENCE, Watch
+from whobroke.stats.shift import Comparison, z_score
 
 _RECENT: Final = 72
+_SURE: Final = 5.0
 _NEW: Final = {
     "error": "agent {0.owner}",
     "call_error": "{0.owner_kind} {0.owner}",
@@ -43,12 +49,8 @@ def notices(watch: Watch) -> Iterator[tuple[str, str]]:
 def _traffic(watch: Watch) -> Iterator[tuple[str, str]]:
     if watch.clock.batch_hours or not watch.runs.any():
         return
-    per_hour, last = watch.baseline.runs / max(watch.baseline.hours, 1), int(watch.table.end.max())
-    silent = (watch.clock.time(watch.clock.hours) - last) / HOUR
-    longest_usual = np.diff(np.sort(watch.table.end[watch.hour < 0])).max(initial=0) / HOUR
-    if silent * per_hour > 30 and silent > 1.5 * longest_usual + 2:
-        yield "traffic_stopped", f"No run has come since {iso(last)}. Silence is not health."
-    elif len(week := watch.runs[-168:]) == 168 and not 0.5 < week.mean() / per_hour < 2:
+    per_hour = watch.baseline.runs / max(watch.baseline.hours, 1)
+    if len(week := watch.runs[-168:]) == 168 and week[-24:].any() and not 0.5 < week.mean() / per_hour < 2:
         yield (
             "traffic_volume",
             f"{week.mean() * 24:,.0f} runs a day in the last week, against {per_hour * 24:,.0f} in the baseline.",
@@ -94,3 +96,28 @@ def _newcomers(watch: Watch) -> list[str]:
             if (hours >= 0).sum() >= 5 and not (hours == REFERENCE).any():
                 found.append(_NEW[metric.kind].format(metric))
     return [name for name in dict.fromkeys(found) if name not in known]
+
+
+def large_shifts(scanner: Scanner, references: Collection[Metric] = ()) -> str:
+    """A sentence on the metrics that were far worse on the last day, though that did not come to a breach.
+
+    They are beyond what chance between runs explains, and within what one bad day might.
+    """
+    watch, rollup = scanner.watch, scanner.rollup
+    sums = rollup.since(np.array([max(0, watch.clock.hours - 24)]), watch.clock.hours)[:, 0]
+    n = np.maximum(sums[N], 1e-9)
+    shift, expected = sums[RESIDUAL] / n, (sums[VALUE] - sums[RESIDUAL]) / n
+    seen = Comparison(expected, shift, sums[N], 24, rollup.baseline_n, 24, watch.cluster_size(watch.clock.hours))
+    sure = scanner.worse * z_score(rollup.noise._replace(day_variance=0.0), seen) > _SURE
+    found = []
+    for line in np.flatnonzero(sure & (sums[N] >= 30)):
+        metric, segment = rollup.lines[line]
+        large = (
+            abs(shift[line]) >= log(1.5)
+            if metric.logarithmic
+            else is_critical(metric, shift[line], scanner.least[line])
+        )
+        if large and abs(shift[line]) > scanner.least[line] and not segment and metric not in references:
+            levels = (f"{shown(metric, level):.3g}" for level in (expected[line], expected[line] + shift[line]))
+            found.append(f"{metric.name} went from {' to '.join(levels)} over {sums[N, line]:,.0f} runs")
+    return f"A large shift may be a fault or one unusual day: {listing(found, 3)}." if found else ""

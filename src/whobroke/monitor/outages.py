@@ -1,4 +1,4 @@
-"""The built-in rule: a tool or model that fails about half its calls. It needs no baseline."""
+"""The built-in rule: a tool, a model or a whole workflow that fails about half the time. It needs no baseline."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -13,6 +13,8 @@ from whobroke.model.text import listing, plural
 from whobroke.stats.intervals import share_in_words
 from whobroke.stats.outage import failing_since
 
+_WHOLE_RUNS: Final = "(whole runs)"
+"""Stands as the component when the runs themselves fail."""
 _BAR: Final = 11.0
 _USUAL_RUNS_PER_DAY: Final = 2000
 _USUAL_FAILURES: Final = (0.05, 0.25)
@@ -20,28 +22,55 @@ _USUAL_FAILURES: Final = (0.05, 0.25)
 
 
 class _Failing(NamedTuple):
+    workflow: str
     kind: str
     name: str
     runs: list[tuple[Pulse, CallTally]]
     errors: Counter[str]
 
 
-def outages(pulses: Sequence[Pulse], known: Sequence[Sighting], now: int) -> list[Sighting]:
-    """Components whose commonest error is the same share one outage. `known` are those that are open."""
-    calls: defaultdict[tuple[str, str], list[tuple[Pulse, CallTally]]] = defaultdict(list)
+def outages(pulses: Sequence[Pulse], known: Sequence[Sighting], now: int | None) -> list[Sighting]:
+    """Each workflow is judged apart. Whatever has the same commonest error shares one outage.
+
+    `known` are the outages that are open. With no `now`, each workflow is judged as of its last run.
+    """
+    calls: defaultdict[tuple[str, str, str], list[tuple[Pulse, CallTally]]] = defaultdict(list)
     for pulse in pulses:
         for tally in pulse.tallies:
-            calls[tally.kind, tally.name].append((pulse, tally))
-    homes = {name: sighting.key for sighting in known for name in sighting.components}
+            calls[pulse.workflow, tally.kind, tally.name or _WHOLE_RUNS].append((pulse, tally))
+    homes = {(place, name): each.key for each in known for place in each.workflows for name in each.components}
     grouped: defaultdict[str, list[_Failing]] = defaultdict(list)
-    for (kind, name), runs in calls.items():
-        if (start := _onset(runs, now, already=name in homes)) is not None:
+    latest = {pulse.workflow: pulse.end for pulse in pulses}
+    explained: set[str] = set()  # Runs that failed with a call whose outage is reported already.
+    for (workflow, kind, name), runs in sorted(calls.items(), key=lambda each: each[0][1] == "run"):
+        already = (workflow, name) in homes
+        if kind == "run":
+            runs = runs if already else _with_successes(runs, pulses)
+            runs = [(pulse, tally) for pulse, tally in runs if pulse.id not in explained]
+        if runs and (start := _onset(runs, now or latest[workflow], already=already)) is not None:
             errors = Counter(without_ids(error) for _, tally in runs[start:] for error in tally.errors)
-            key = homes.get(name) or errors.most_common(1)[0][0]
-            grouped[key].append(_Failing(kind, name, runs[start:], errors))
-    called = {name for _, name in calls}
-    silent = [each for each in known if each.key not in grouped and not called.issuperset(each.components)]
+            if key := homes.get((workflow, name)) or next((error for error, _ in errors.most_common(1)), None):
+                grouped[key].append(_Failing(workflow, kind, name, runs[start:], errors))
+                explained.update(pulse.id for pulse, tally in runs if tally.errors and kind != "run")
+    called = {(workflow, name) for workflow, _, name in calls}
+    silent = [
+        each
+        for each in known
+        if each.key not in grouped
+        and not all(any((place, name) in called for place in each.workflows) for name in each.components)
+    ]
     return [*(_sighting(key, group) for key, group in grouped.items()), *silent]
+
+
+def _with_successes(runs: list[tuple[Pulse, CallTally]], pulses: Sequence[Pulse]) -> list[tuple[Pulse, CallTally]]:
+    """A trace that does no work is a run only if it fails, so a health check that fails now and then would seem to fail
+    always. A workflow that has only such runs is therefore held against the successful runs of its service.
+    """
+    if all(tally.errors and len(pulse.tallies) == 1 for pulse, tally in runs):
+        service, success = runs[0][0].workflow.partition("/")[0], CallTally("run", "", 1, [], False)
+        others = [each for each in pulses if each.workflow.partition("/")[0] == service and len(each.tallies) > 1]
+        runs = sorted([*runs, *((each, success) for each in others)], key=lambda each: each[0].end)
+    return runs
 
 
 def _onset(runs: list[tuple[Pulse, CallTally]], now: int, *, already: bool) -> int | None:
@@ -60,24 +89,25 @@ def _onset(runs: list[tuple[Pulse, CallTally]], now: int, *, already: bool) -> i
 
 
 def _sighting(key: str, group: list[_Failing]) -> Sighting:
-    evidence = []
+    evidence, several = [], len({each.workflow for each in group}) > 1
     for each in group[:8]:
-        calls = sum(tally.calls for _, tally in each.runs)
-        evidence.append(f"{each.kind} {each.name}: {share_in_words(each.errors.total(), calls, 'call')} failed")
+        calls, noun = sum(tally.calls for _, tally in each.runs), "run" if each.kind == "run" else "call"
+        where = each.workflow if each.kind == "run" else f"{each.kind} {each.name}" + f" in {each.workflow}" * several
+        evidence.append(f"{where}: {share_in_words(each.errors.total(), calls, noun)} failed")
     errors = sum((each.errors for each in group), Counter[str]())
     evidence += [f"{plural(count, 'time')}: {message}" for message, count in errors.most_common(3)]
     failed = [pulse for each in group for pulse, tally in each.runs if tally.errors]
-    names = listing([f"{each.kind} {each.name}" for each in group], 4)
+    names = list(dict.fromkeys(each.workflow if each.kind == "run" else f"{each.kind} {each.name}" for each in group))
     return Sighting(
         kind="outage",
         key=key,
-        title=f"Outage: {names} {'is' if len(group) == 1 else 'are'} failing with {key}",
+        title=f"Outage: {listing(names, 4)} {'is' if len(names) == 1 else 'are'} failing with {key}",
         evidence=evidence,
         severity="critical",
         pages=True,
         next_step="Check what it depends on, and its last deploy. The example runs show the failing calls.",
-        workflows=list(dict.fromkeys(pulse.workflow for pulse in failed)),
-        components=[each.name for each in group],
+        workflows=list(dict.fromkeys(each.workflow for each in group)),
+        components=list(dict.fromkeys(each.name for each in group)),
         runs=list(dict.fromkeys(pulse.id for pulse in failed))[-3:],
         since=min(each.runs[0][0].end for each in group),
     )

@@ -2,6 +2,7 @@
 
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
+from math import isfinite
 from statistics import NormalDist
 from typing import Final
 
@@ -96,11 +97,24 @@ def apply_rules(baseline: Baseline, table: Table, chosen: Mask, settings: Settin
     watch = Watch(table, baseline, clock, np.where(chosen, REFERENCE, IGNORED))
     for norm in baseline.norms:
         norm.rule = rule_for(norm, settings)
+        if norm.rule.value is not None and (why := unreachable(norm, norm.rule.value)):
+            cause = f"`value = {norm.rule.value:g}` can never be passed by {norm.metric.name}"
+            raise InputError("[thresholds] in the settings", cause, why)
         if norm.rule.method not in ("budget", "off"):
             series = watch.series[norm.metric]
             inside = series.hour == REFERENCE
             hour = (table.end[series.rows[inside]] - 1) // HOUR - (baseline.start - 1) // HOUR
             norm.limit = _limit(norm, window_means(hour, series.values[inside], shortest_window(norm)))
+
+
+def unreachable(norm: Norm, limit: float) -> str | None:
+    """Why the metric can never pass this limit, if it cannot. Values beyond a score's scale count as its end."""
+    if not isfinite(limit):
+        return "Give a number."
+    low, high = norm.noise.low, norm.noise.low + norm.noise.span
+    if norm.metric.spec.unit == "score" and not (low <= limit < high if norm.worse > 0 else low < limit <= high):
+        return f"In the baseline, this score runs from {low:g} to {high:g}."
+    return norm.metric.spec.unreachable(limit, norm.worse)
 
 
 def window_means(hour: np.ndarray, values: Floats, window: int) -> Floats:

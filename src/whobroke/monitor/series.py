@@ -9,6 +9,7 @@ import numpy as np
 from whobroke.measure.table import Column, Floats, Ints, Mask, Table, given
 from whobroke.model.clock import HOUR
 from whobroke.model.metric import TAILS, Metric
+from whobroke.model.score_names import RISING
 from whobroke.monitor import covariates as traffic
 from whobroke.monitor.baseline import MIN_VALUES, Baseline, Norm, Segment
 from whobroke.monitor.learn import all_columns, pace_terms
@@ -84,6 +85,8 @@ class Watch:
     def _all_series(self) -> Iterator[Series]:
         columns = all_columns(self.table, self.baseline.covariates)
         norms = {norm.metric: norm for norm in self.baseline.norms}
+        rising = {each._replace(detail=each.detail + RISING): columns[each] for each in columns if each.kind == "score"}
+        columns |= {metric: column for metric, column in rising.items() if metric in norms}
         present = [norm for metric, norm in norms.items() if metric in columns]
         clipped = [_clipped(columns[norm.metric], norm) for norm in present]
         for norm, column, residuals in zip(present, clipped, self._residuals(present, clipped), strict=True):

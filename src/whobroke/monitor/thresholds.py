@@ -2,8 +2,9 @@
 
 import json
 from datetime import datetime
+from math import isclose
 from pathlib import Path
-from typing import Any, Final, NamedTuple
+from typing import Any, Final, NamedTuple, get_args
 
 import msgspec
 import tomlkit
@@ -12,8 +13,10 @@ from msgspec import Struct
 from whobroke.measure.values import shown, tested
 from whobroke.model.clock import to_datetime
 from whobroke.model.errors import InputError
+from whobroke.model.settings import Rule
 from whobroke.model.tomlfile import read_toml
 from whobroke.monitor.baseline import Baseline, Norm
+from whobroke.monitor.rules import unreachable
 from whobroke.monitor.scan import Scanner
 from whobroke.monitor.sensitivity import alarms, firing_level
 
@@ -129,8 +132,23 @@ def baselines(thresholds: Thresholds, path: Path) -> dict[str, Baseline]:
         for metric, entry in workflow.metrics.items():
             if metric not in norms:
                 raise InputError(path, f"workflow {name!r} has no metric {metric!r}", _REMEDY)
+            _refuse_unusable(entry, norms[metric], f"{path}, {metric}")
             _apply(entry, norms[metric])
     return found
+
+
+def _refuse_unusable(entry: Threshold, norm: Norm, place: str) -> None:
+    methods = get_args(Rule.__annotations__["method"])
+    if entry.method not in methods:
+        raise InputError(place, f"there is no method {entry.method!r}", f"The methods are {', '.join(methods)}.")
+    if entry.method not in ("off", norm.rule.method):
+        remedy = "Set the method under [thresholds] in the settings, and run `whobroke baseline` again."
+        raise InputError(place, f"the method cannot be changed to {entry.method!r} in this file", remedy)
+    learnt = norm.mean[0] + norm.worse * norm.least if norm.limit is None else norm.limit
+    if entry.threshold is not None and entry.method != "off":
+        edited = not isclose(entry.threshold, shown(norm.metric, learnt), rel_tol=2e-3, abs_tol=1e-9)
+        if edited and (why := unreachable(norm, entry.threshold)):
+            raise InputError(place, f"the threshold {entry.threshold:g} can never be passed", why)
 
 
 def _apply(entry: Threshold, norm: Norm) -> None:

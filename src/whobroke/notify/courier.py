@@ -1,54 +1,72 @@
 """Empties the outbox. An alert is marked as sent only after it was, so a crash may repeat one but loses none."""
 
 import logging
+import re
 import time
 import uuid
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from typing import Final
 
 from whobroke.model.case import Alert, Sighting
 from whobroke.model.clock import DAY, MINUTE, SECOND, iso
 from whobroke.notify.routes import Destination
 from whobroke.notify.sending import Failure, send
-from whobroke.store import outbox
+from whobroke.store import ledger, outbox
 from whobroke.store.database import Store
 
 _GIVE_UP_AFTER: Final = 3 * DAY
 _LONGEST_WAIT: Final = 10 * MINUTE
 _TROUBLE_AFTER: Final = 2 * MINUTE
+_MALFORMED: Final = ("HTTP 400", "HTTP 413", "HTTP 422")
+_REFUSAL: Final = re.compile(r"HTTP (?!408|429)[34]|the address|Apprise does not")
 _log: Final = logging.getLogger("whobroke")
 
 
 def deliver(store: Store, routes: Mapping[str, Destination], clock: Callable[[], int]) -> None:
-    """Everything that is due. A route that fails is left alone for the rest of this round."""
-    failing: set[str] = set()
-    slacked: set[str] = set()
-    while letters := [letter for letter in outbox.ready(store, clock()) if letter.route not in failing]:
-        for letter in (letter for letter in letters if letter.route not in failing):
-            destination = routes.get(letter.route)
-            if destination and letter.alert.event == "acknowledged" and destination.route.to != "pagerduty":
+    """Everything that is due, to all routes at once, so that one that hangs delays no other."""
+
+    def on_its_thread(route: str) -> None:
+        with closing(store):
+            deliver_to(store, route, routes.get(route), clock)
+
+    if waiting := outbox.routes_waiting(store):
+        with ThreadPoolExecutor(len(waiting)) as pool:
+            list(pool.map(on_its_thread, waiting))
+
+
+def deliver_to(store: Store, route: str, destination: Destination | None, clock: Callable[[], int]) -> None:
+    """Everything that is due for one route, until the route fails to answer."""
+    kind, tried = destination and destination.route.to, set[int]()
+    while letters := [letter for letter in outbox.ready(store, route, clock()) if letter.number not in tried]:
+        for letter in letters:
+            if kind and kind != "pagerduty" and letter.alert.event == "acknowledged":
                 with store.writing():
                     outbox.close(store, letter, "skipped", None)
                 continue
-            if letter.route in slacked:
+            if tried and kind == "slack":
                 time.sleep(1)  # Slack takes one message a second.
-            elif destination and destination.route.to == "slack":
-                slacked.add(letter.route)
+            tried.add(letter.number)
             with store.writing():  # On a full disk this fails first, or the alert would be sent over and over.
                 store.count("delivery_attempts")
             failure = send(letter.alert, destination, clock()) if destination else Failure("no such route is set up")
             with store.writing():
                 _record(store, letter, failure, clock())
-            if failure and not failure.final:
-                failing.add(letter.route)
+            if failure and not failure.refused:
+                return
 
 
 def _record(store: Store, letter: outbox.Letter, failure: Failure | None, now: int) -> None:
+    """An alert is tried for as long as it is true. One that the route finds malformed gives way to later news."""
     about = f"alert for {letter.alert.incident} ({letter.alert.event}) to {letter.route}"
     if failure is None:
         outbox.close(store, letter, "sent", None)
         _log.info("sent the %s", about)
-    elif failure.final or now - letter.queued > _GIVE_UP_AFTER:
+        return
+    case = ledger.find(store, letter.alert.incident)
+    stale = now - letter.queued > _GIVE_UP_AFTER and not (case and case.closed is None and letter.route in case.routes)
+    if stale or (failure.problem in _MALFORMED and outbox.is_followed(store, letter)):
         outbox.close(store, letter, "failed", failure.problem)
         _log.error("gave up the %s: %s", about, failure.problem)
     else:
@@ -89,7 +107,8 @@ def undeliverable(store: Store, routes: Mapping[str, Destination], now: int) -> 
     """It pages if a page is among what did not get through."""
     stuck: dict[str, list[outbox.Trouble]] = {}
     for each in outbox.troubles(store):
-        if each.route in routes if each.given_up else now - each.since > _TROUBLE_AFTER:
+        lasting = now - each.since > _TROUBLE_AFTER or _REFUSAL.match(each.problem)
+        if each.route in routes if each.given_up else lasting:
             stuck.setdefault(each.route, []).append(each)
     return [
         Sighting(
@@ -99,7 +118,7 @@ def undeliverable(store: Store, routes: Mapping[str, Destination], now: int) -> 
             evidence=[f"{troubles[-1].problem}, since {iso(troubles[0].since)}"]
             + [f"Not delivered: {each.alert.title}" for each in troubles[:3]],
             pages=any(each.alert.page for each in troubles),
-            next_step="Mend the route, and then run `whobroke alert test`.",
+            next_step="Mend the route. `whobroke alert test` tries it, and has the waiting alerts sent at once.",
             since=troubles[0].since,
         )
         for route, troubles in stuck.items()

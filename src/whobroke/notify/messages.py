@@ -43,7 +43,8 @@ def _escaped(text: str) -> str:
     return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
-def pagerduty(alert: Alert, key: str) -> dict[str, Any]:
+def pagerduty(alert: Alert, key: str) -> list[dict[str, Any]]:
+    """A trigger for an open alert wakes nobody and keeps the old title, so bad news first resolves that alert."""
     action = "resolve" if alert.event in CLOSING else "acknowledge" if alert.event == "acknowledged" else "trigger"
     event: dict[str, Any] = {"routing_key": key, "event_action": action, "dedup_key": f"whobroke-{alert.incident}"}
     if action == "trigger":
@@ -55,7 +56,9 @@ def pagerduty(alert: Alert, key: str) -> dict[str, Any]:
             "custom_details": {"evidence": details(alert), "confidence": alert.confidence, "runs": alert.runs},
         }
         event["links"] = [{"href": address, "text": text} for address, text in links(alert)]
-    return event
+    if alert.event in ("worsened", "fix_failed", "revised") and alert.page:
+        return [{"routing_key": key, "event_action": "resolve", "dedup_key": event["dedup_key"]}, event]
+    return [event]
 
 
 def inert(text: str) -> str:

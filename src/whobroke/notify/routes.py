@@ -14,7 +14,7 @@ from whobroke.model.live_settings import AlertSettings, Route, Service
 _PAGERDUTY: Final = "https://events.pagerduty.com/v2/enqueue"
 _URLS: Final = {kind: f"WHOBROKE_{kind.upper()}_URL" for kind in get_args(Service)}
 _SECRETS: Final = {"pagerduty": "WHOBROKE_PAGERDUTY_KEY", "webhook": "WHOBROKE_WEBHOOK_SECRET"}
-_ABOUT_US: Final = ("tick_failed", "undeliverable")
+_ABOUT_US: Final = ("tick_failed", "undeliverable", "disk_nearly_full", "clock")
 
 
 @dataclass(frozen=True)

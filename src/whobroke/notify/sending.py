@@ -6,6 +6,7 @@ from typing import Final, NamedTuple
 import httpx2
 import msgspec
 
+from whobroke.ingest.privacy import outgoing_json
 from whobroke.model.case import Alert
 from whobroke.model.clock import SECOND, retry_pause
 from whobroke.notify import messages
@@ -19,24 +20,32 @@ logging.getLogger("httpx2").disabled = logging.getLogger("apprise").disabled = T
 class Failure(NamedTuple):
     problem: str
     """It never quotes the address or the answer."""
-    final: bool = False
+    refused: bool = False
+    """The route answered, and said no. That usually needs a person to mend it."""
     pause: int = 0
     """How long the service asked to be left alone."""
 
 
 def send(alert: Alert, destination: Destination, now: int) -> Failure | None:
-    kind = destination.route.to
+    kind, alert = destination.route.to, _as_it_may_leave(alert)
     if kind == "apprise":
         return _by_apprise(alert, destination.url)
-    body = msgspec.json.encode(
-        messages.slack(alert)
-        if kind == "slack"
-        else messages.pagerduty(alert, destination.secret)
+    bodies = (
+        messages.pagerduty(alert, destination.secret)
         if kind == "pagerduty"
-        else alert
+        else [messages.slack(alert) if kind == "slack" else alert]
     )
-    headers = messages.signature(alert, body, destination.secret, now // SECOND) if kind == "webhook" else {}
-    return request("POST", destination.url, now, body, headers | {"content-type": "application/json"})
+    for body in map(msgspec.json.encode, bodies):
+        headers = messages.signature(alert, body, destination.secret, now // SECOND) if kind == "webhook" else {}
+        if failure := request("POST", destination.url, now, body, headers | {"content-type": "application/json"}):
+            return failure
+    return None
+
+
+def _as_it_may_leave(alert: Alert) -> Alert:
+    """Its links stay as they are, since they come from the settings."""
+    texts = {name: getattr(alert, name) for name in ("title", "workflows", "components", "evidence", "next_step")}
+    return msgspec.structs.replace(alert, **msgspec.json.decode(outgoing_json(msgspec.json.encode(texts))))
 
 
 def request(
@@ -47,7 +56,7 @@ def request(
         with httpx2.stream(method, url, content=body, headers=headers, timeout=_TIMEOUT) as answer:
             status, asked = answer.status_code, answer.headers.get("retry-after", "")
     except (httpx2.InvalidURL, UnicodeError):
-        return Failure("the address is not a valid URL", final=True)
+        return Failure("the address is not a valid URL", refused=True)
     except httpx2.HTTPError as error:
         return Failure(f"no answer ({type(error).__name__})")
     if 200 <= status < 300:
@@ -60,7 +69,7 @@ def _by_apprise(alert: Alert, urls: str) -> Failure | None:
 
     services = apprise.Apprise()
     if not services.add(urls):
-        return Failure("Apprise does not understand the address", final=True)
+        return Failure("Apprise does not understand the address", refused=True)
     body = "\n".join([*map(messages.inert, messages.details(alert)), *dict(messages.links(alert))]).strip()
     sent = services.notify(body, messages.inert(messages.headline(alert)), body_format=apprise.NotifyFormat.TEXT)
     return None if sent else Failure("Apprise could not deliver it")

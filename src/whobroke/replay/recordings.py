@@ -10,13 +10,12 @@ from msgspec import Struct
 
 from whobroke.evals.calling import described
 from whobroke.evals.data import digest
-from whobroke.ingest.redaction import Redactor
+from whobroke.ingest.privacy import redactor_for
 from whobroke.model.clock import DAY
 from whobroke.model.errors import InputError
-from whobroke.model.live_settings import PrivacySettings
 from whobroke.model.run import Run
+from whobroke.model.score_names import better_low
 from whobroke.model.settings import Settings
-from whobroke.monitor.harms import better_low
 
 DAYS: Final = 14
 
@@ -110,7 +109,7 @@ def _is_chosen(run: Run, failing: Callable[[Run], object] | None) -> bool:
 
 def _redacted(recordings: list[Recording], settings: Settings) -> list[Recording]:
     """Before the first run already, so that one from the record is the same."""
-    redact = Redactor(settings.privacy or PrivacySettings()).text
+    redact = redactor_for(settings.privacy).text
 
     def cleaned(value: Any) -> Any:
         return redact(value) if isinstance(value, str) else json.loads(redact(json.dumps([value])))[0]

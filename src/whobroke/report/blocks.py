@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
+from whobroke.ingest.privacy import outgoing
 from whobroke.model.text import printable, shorten
 
 if TYPE_CHECKING:
@@ -74,5 +75,5 @@ def markdown(blocks: Sequence[Block]) -> str:
 
 def escaped(text: object) -> str:
     """No markup, and no address or mention that would turn into a link by itself."""
-    flat = re.sub(r"[\\`*_\[\]<>|~&#!$]", r"\\\g<0>", printable(shorten(str(text), 1200)))
+    flat = re.sub(r"[\\`*_\[\]<>|~&#!$]", r"\\\g<0>", printable(shorten(outgoing(str(text)), 1200)))
     return re.sub(r"(?i)@|:(?=/)|www(?=\.)", "\\g<0>\u200b", flat)

@@ -22,8 +22,10 @@ def headline(report: Report) -> str:
     count = sum(incident.is_open for incident in report.incidents)
     if count:
         return plural(count, "open incident")
-    if alarms := Counter(notice.kind for notice in report.notices if notice.kind in _ALARMS):
-        return listing([_ALARMS[kind].format(plural(count, kind)) for kind, count in alarms.items()])
+    if alarms := Counter(kind for kind, _ in {(each.kind, each.text) for each in report.notices} if kind in _ALARMS):
+        return listing([_ALARMS[kind].format(plural(count, kind)) for kind, count in sorted(alarms.items())])
+    if report.status == "unknown" and any(notice.kind == "traffic_stopped" for notice in report.notices):
+        return "runs have stopped coming"
     if report.breaches:
         return "something has got worse, and the cause is not yet clear"
     return "not enough evidence" if report.status == "unknown" else "nothing is past its threshold"

@@ -7,6 +7,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup, escape
 
+from whobroke.ingest.privacy import outgoing
 from whobroke.model.text import listing, plural, printable, shorten
 from whobroke.model.verdict import Report
 from whobroke.report import blocks, review_text, words
@@ -23,32 +24,35 @@ def render_review(review: Review) -> str:
     return environment().get_template("review.html").render(review=review)
 
 
-def environment(*packages: str, link: Callable[..., str] = lambda *_, **__: "") -> jinja2.Environment:
-    """`link` gives the address of a run or a component. Where it gives none, the name stands alone."""
+def environment(
+    *packages: str, link: Callable[..., str] = lambda *_, **__: "", private: Callable[[str], str] = outgoing
+) -> jinja2.Environment:
+    """`link` gives the address of a run or a component. Where it gives none, the name stands alone.
+
+    All text passes through `private`, which takes out what the reader may not see.
+    """
+
+    def as_text(value: Any) -> Any:
+        return printable(private(value)) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+    def code(text: str) -> Markup:
+        """Escaped text, with what stands between backticks set as code."""
+        return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(printable(private(text))))))
+
+    def lines(text: str) -> Markup:
+        """Escaped text that keeps its line breaks."""
+        return escape("\n".join(map(printable, private(text).replace("\t", "    ").replace("\r\n", "\n").split("\n"))))
+
     made = jinja2.Environment(
         loader=jinja2.ChoiceLoader([jinja2.PackageLoader(each) for each in (*packages, "whobroke.report")]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         lstrip_blocks=True,
         auto_reload=False,
-        finalize=_printable,
+        finalize=as_text,
     )
     made.globals |= {"words": words, "graphs": graph, "plots": plots, "link": link}
     made.globals |= {"plural": plural, "listing": listing, "headline": headline}
     made.globals |= {"filled": blocks.filled, "review_text": review_text}
-    made.filters |= {"code": _code, "lines": _lines, "shorten": shorten}
+    made.filters |= {"code": code, "lines": lines, "shorten": lambda text, width: shorten(private(text), width)}
     return made
-
-
-def _code(text: str) -> Markup:
-    """Escaped text, with what stands between backticks set as code."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(printable(text)))))
-
-
-def _lines(text: str) -> Markup:
-    """Escaped text that keeps its line breaks."""
-    return escape("\n".join(map(printable, text.replace("\t", "    ").replace("\r\n", "\n").split("\n"))))
-
-
-def _printable(value: Any) -> Any:
-    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value

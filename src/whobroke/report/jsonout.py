@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from whobroke.ingest.privacy import outgoing_json
 from whobroke.model.verdict import Report
 
 
@@ -12,7 +13,8 @@ def to_json(value: Any, *, indent: bool = True) -> str:
     try:
         encoded = msgspec.json.encode(value, enc_hook=float)  # NumPy has its own floats.
     except UnicodeEncodeError:  # Half of a surrogate pair.
-        return json.dumps(msgspec.to_builtins(value, enc_hook=float), indent=2 if indent else None)
+        encoded = json.dumps(msgspec.to_builtins(value, enc_hook=float)).encode()
+    encoded = outgoing_json(encoded)
     if indent or not encoded.isascii() or b"\x7f" in encoded:
         return json.dumps(json.loads(encoded), indent=2 if indent else None)
     return encoded.decode()

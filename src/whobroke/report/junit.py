@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 from whobroke.evals.comparison import Comparison
 from whobroke.evals.gate import Gate
 from whobroke.evals.results import Results, Trial
+from whobroke.ingest.privacy import outgoing
 from whobroke.model.text import printable
 
 
@@ -64,4 +65,4 @@ def _document(name: str, tests: list[Test]) -> bytes:
 
 
 def _text(text: str) -> str:
-    return printable(text).replace("\ufffe", "\ufffd").replace("\uffff", "\ufffd")
+    return printable(outgoing(text)).replace("\ufffe", "\ufffd").replace("\uffff", "\ufffd")

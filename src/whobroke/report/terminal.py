@@ -10,6 +10,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from whobroke.ingest.privacy import outgoing
 from whobroke.model.text import printable, shorten
 
 COLOURS: Final = {"critical": "bold red", "degraded": "bold yellow", "nominal": "bold green", "unknown": "bold"}
@@ -17,7 +18,7 @@ _RUNNER_COMMAND: Final = re.compile(r"(?<!\S):(?=:)|#(?=#\[)")
 
 
 def safe(text: object, style: str = "", width: int = 600) -> Text:
-    return Text(_RUNNER_COMMAND.sub(r"\g<0> ", printable(shorten(str(text), width))), style)
+    return Text(_RUNNER_COMMAND.sub(r"\g<0> ", printable(shorten(outgoing(str(text)), width))), style)
 
 
 def console() -> Console:

@@ -91,7 +91,8 @@ def fix_state(fix: FixReport) -> str:
 def score(seen: ScoreSeen) -> str:
     likely = estimate(seen.mean, "score")[1]
     mean = f"{amount(seen.mean.value, 'score')} over {plural(seen.mean.n, 'run')}" + (f" ({likely})" if likely else "")
-    return f"{seen.name}{f' of {seen.agent}' if seen.agent else ''}: {mean}; {seen.better} is better"
+    way = "watched in both directions" if seen.both_ways else f"{seen.better} is better"
+    return f"{seen.name}{f' of {seen.agent}' if seen.agent else ''}: {mean}; {way}"
 
 
 def scores_in_brief(scores: Sequence[Score]) -> str:

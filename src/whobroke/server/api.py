@@ -15,6 +15,7 @@ from starlette.routing import Route
 from whobroke.ingest.formats.ids import normal_id
 from whobroke.ingest.formats.logs import evaluation
 from whobroke.ingest.formats.source import Source
+from whobroke.ingest.privacy import without_secrets
 from whobroke.loop.answers import Answers, Json
 from whobroke.loop.desk import Desk
 from whobroke.loop.intake import Intake
@@ -175,5 +176,5 @@ class Api:
         name, action = self.answers.case(request.path_params["id"]).id, request.path_params["action"]
         if action not in ("ack", "silence", "accept"):
             raise RefusedError(404, "An incident takes ack, silence or accept.")
-        reason = self.intake.redactor.text(given[0].reason)
+        reason = without_secrets(given[0].reason)
         return self.answers.describe(self.desk.decide(name, action, reason, given[0].duration, time.time_ns()))

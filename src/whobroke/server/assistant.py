@@ -11,6 +11,7 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from msgspec.structs import asdict
 
+from whobroke.ingest.privacy import outgoing
 from whobroke.loop.answers import Answers, Json, NotFoundError
 from whobroke.loop.rounds import verdict_without_writing
 from whobroke.model.clock import LATEST, time_argument
@@ -38,7 +39,7 @@ def serve_tools(answers: Answers, decisions: Path) -> None:
             try:
                 return to_json({"schema_version": 1, "note": _UNTRUSTED, **function(**arguments)}, indent=False)
             except (InputError, ValueError) as error:
-                raise ToolError(str(error)) from None
+                raise ToolError(outgoing(str(error))) from None
 
         hints = ToolAnnotations(read_only_hint=True, open_world_hint=False)
         server.add_tool(call, annotations=hints, structured_output=False)

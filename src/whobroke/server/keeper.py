@@ -4,6 +4,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Final
 
@@ -15,16 +16,20 @@ from whobroke.model.case import Sighting
 from whobroke.model.clock import HOUR, MINUTE, SECOND, last_whole_hour
 from whobroke.model.settings import THRESHOLDS_FILE, Settings
 from whobroke.model.text import plural, printable
-from whobroke.notify.courier import deliver
+from whobroke.notify.courier import deliver_to
+from whobroke.notify.disk import StoreAlarm
 from whobroke.notify.heartbeat import Heartbeat
 from whobroke.server.log import log, log_fault
+from whobroke.server.receiver import Receiver
 from whobroke.server.scoring_process import Scorer
 from whobroke.server.tick_process import Tick
-from whobroke.store import runs
-from whobroke.store.database import StoreUnavailableError
+from whobroke.store import ledger, outbox, runs
+from whobroke.store.database import Store, StoreUnavailableError
 
 _LONGEST_WAIT: Final = 10 * MINUTE
 _WITHOUT_LULL: Final = 2 * MINUTE
+_SENDER_DONE: Final = 20 * SECOND
+"""Then the rules are checked once more, since a wrong clock can only now be told from a history."""
 
 
 class Pace:
@@ -46,15 +51,31 @@ class Pace:
 
 class Keeper:
     def __init__(
-        self, desk: Desk, settings: Settings, decisions: Path, heartbeat: Heartbeat, *, live: bool = True
+        self,
+        desk: Desk,
+        settings: Settings,
+        decisions: Path,
+        heartbeat: Heartbeat,
+        receiver: Receiver,
+        *,
+        live: bool = True,
     ) -> None:
         """Rules go by the clock, and so are checked only if the data is `live`."""
-        self._live = live
+        self._live, self._receiver = live, receiver
+        self._alarm = StoreAlarm(desk.store.path, desk.routes)
         self._desk, self._store, self._settings = desk, desk.store, settings
         self._decisions, self._heartbeat, self._measurer = decisions, heartbeat, Measurer(desk.store, settings)
         self._measurer.adopt(time.time_ns())
         self._stopping, self._started = threading.Event(), time.time_ns()
-        self._jobs = {"measuring": self._measure, "checking": self._check, "delivering": self._deliver}
+        self._jobs: dict[str, Callable[[int], bool | None]] = {
+            "measuring": self._measure,
+            "checking": self._check,
+            "the heartbeat": self._beat,
+            **{
+                f"delivering to {route}": partial(self._deliver, route)
+                for route in {*desk.routes, *outbox.routes_waiting(desk.store), *_routes_told(desk.store)}
+            },
+        }
         self._threads = [threading.Thread(target=self._repeat, args=job, daemon=True) for job in self._jobs.items()]
         self._failing: dict[str, str] = {}
         self._ticks, self._watches = Pace(_LONGEST_WAIT), Pace(MINUTE)
@@ -90,6 +111,8 @@ class Keeper:
                 self._failing.pop(name, None)
             except Exception as error:
                 cause = error.cause if isinstance(error, StoreUnavailableError) else ""
+                if isinstance(error, StoreUnavailableError) and not error.is_busy:
+                    self._alarm.failed(cause, time.time_ns())
                 if self._failing.get(name) != cause:
                     log.error("%s waits for the store: %s", name, cause) if cause else log_fault(name, error)
                 self._failing[name], pause = cause, 2
@@ -101,10 +124,11 @@ class Keeper:
         self._keep_scoring(now)
         store = self._store
         data = store.fact("revision") or 0
-        news = data, store.fact("gauged"), len(sources_behind(store, now))
+        arrivals = self._receiver.arrivals
+        news = data, store.fact("gauged"), len(sources_behind(store, now)), arrivals.quiet_for(now) > _SENDER_DONE
         if self._live and self._watches.allows(now) and (news != self._watched or self._watches.since(now) >= MINUTE):
             self._watches.mark(now)
-            watch(self._desk, self._settings, now, self._started)
+            watch(self._desk, self._settings, now, self._started, arrivals.copy(now))
             self._watched, self._watched_at = news, now
         if self._tick is None:
             edited = [path.exists() and path.stat().st_mtime_ns for path in (self._decisions, THRESHOLDS_FILE)]
@@ -159,8 +183,21 @@ class Keeper:
             with self._store.writing():
                 self._desk.reconcile(["tick_failed"], [seen], now)
 
-    def _deliver(self, now: int) -> None:
-        deliver(self._store, self._desk.routes, time.time_ns)
-        if now - self._beaten_at >= MINUTE and now - self._watched_at < 2 * MINUTE and not self._failing:
+    def _deliver(self, route: str, now: int) -> None:
+        """Each route has a thread of its own, so that one that hangs delays no other."""
+        if destination := self._desk.routes.get(route):
+            if (refused := self._receiver.problem) and not refused.is_busy:
+                self._alarm.failed(refused.cause, now)
+            self._alarm.tell(route, now, works=not self._failing)
+        deliver_to(self._store, route, destination, time.time_ns)
+
+    def _beat(self, now: int) -> None:
+        failing = self._failing or self._receiver.problem
+        if now - self._beaten_at >= MINUTE and now - self._watched_at < 2 * MINUTE and not failing:
             self._beaten_at = now
             self._heartbeat.beat(self._store, now)
+
+
+def _routes_told(store: Store) -> set[str]:
+    """They must hear of the end of what is open, or else be reported as no longer set up."""
+    return {route for case in ledger.open_cases(store) for route in case.routes}

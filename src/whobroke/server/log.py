@@ -5,12 +5,19 @@ import time
 import traceback
 from typing import Final
 
+from whobroke.ingest.privacy import outgoing
+
 log: Final = logging.getLogger("whobroke")
+
+
+class _Private(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return outgoing(super().format(record))
 
 
 def start_log() -> None:
     handler = logging.StreamHandler()
-    handler.formatter = logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%dT%H:%M:%SZ")
+    handler.formatter = _Private("%(asctime)s %(message)s", "%Y-%m-%dT%H:%M:%SZ")
     handler.formatter.converter = time.gmtime
     logging.getLogger().addHandler(handler)
     log.setLevel(logging.INFO)

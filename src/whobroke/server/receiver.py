@@ -14,10 +14,12 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 )
 
 from whobroke.ingest.formats.otlp_request import Signal, read_body
+from whobroke.ingest.formats.otlp_splitting import TooLargeError
 from whobroke.ingest.formats.source import Source
 from whobroke.loop.intake import Intake
 from whobroke.model.errors import InputError
 from whobroke.model.text import printable
+from whobroke.server.arrivals import Arrivals
 from whobroke.server.log import log, log_fault
 from whobroke.store.database import StoreUnavailableError
 
@@ -37,8 +39,9 @@ class Receiver:
     def __init__(self, intake: Intake) -> None:
         self.intake = intake
         self.tally: Counter[str] = Counter()
-        self.problem: str | None = None
+        self.problem: StoreUnavailableError | None = None
         """Why the last write failed, until one succeeds."""
+        self.arrivals = Arrivals()
         self._one_large = threading.Lock()
 
     def receive(self, body: bytes, signal: Signal, *, is_json: bool) -> Message:
@@ -48,14 +51,17 @@ class Receiver:
             with self._one_large if len(body) > LARGE else nullcontext():
                 for items in read_body(body, signal, source, is_json=is_json):
                     added = self.intake.take(items, source, time.time_ns())
+                    self.arrivals.note(items, time.time_ns())
                     self.tally.update(stored=added.spans + added.remarks, repeated=added.repeated)
                     unplaced += added.unplaced
                     self.problem = None if added.spans or added.remarks else self.problem
         except StoreUnavailableError as error:
-            if self.problem != error.cause:
+            if not self.problem or self.problem.cause != error.cause:
                 log.error("cannot write to the store, and senders are asked to retry: %s", error.cause)
-            self.problem = error.cause
+            self.problem = error.with_traceback(None)
             raise RefusedError(503, f"The store cannot be written to: {error.cause}.") from None
+        except TooLargeError as error:
+            raise RefusedError(413, f"The request is too large: {error}. Send smaller batches.") from None
         except InputError as error:
             raise RefusedError(400, f"{error.cause[0].upper()}{error.cause[1:]}. {error.remedy}") from None
         except Exception as error:

@@ -8,6 +8,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Final
 
+from whobroke.ingest.privacy import use
 from whobroke.model.clock import MINUTE, SECOND
 from whobroke.model.errors import InputError
 from whobroke.model.settings import Settings
@@ -70,6 +71,7 @@ def _score(path: Path, settings: Settings, name: str) -> None:
 
 def _main() -> None:
     path, settings, name = job_of_child()
+    use(settings)
     os.environ["OTEL_SDK_DISABLED"] = "true"  # The suite may import an app that exports to this very service.
     try:
         _score(path, settings, name)

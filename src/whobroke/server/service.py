@@ -18,6 +18,7 @@ from whobroke.loop.answers import Answers
 from whobroke.loop.decisions import DECISIONS_FILE
 from whobroke.loop.desk import Desk
 from whobroke.loop.intake import Intake
+from whobroke.loop.ownership import claim
 from whobroke.model.errors import InputError
 from whobroke.model.settings import Settings
 from whobroke.model.text import listing
@@ -79,9 +80,10 @@ def serve(options: Options, settings: Settings) -> None:
         if store.fact("address") != (link := settings.alerts.link or address):
             with store.writing():
                 store.note("address", link)
-        receiver = Receiver(Intake(store, settings.privacy))
+        claim(store, settings, options.decisions, alerts=bool(routes), insist=True)
+        receiver = Receiver(Intake(store, settings.privacy, settings.file))
         desk = Desk(store, settings.alerts, routes, settings.trace_url)
-        keeper = Keeper(desk, settings, options.decisions, heartbeat, live=not options.files)
+        keeper = Keeper(desk, settings, options.decisions, heartbeat, receiver, live=not options.files)
 
         def problems() -> list[str]:
             return keeper.problems() + ["the store cannot be written to"] * bool(receiver.problem)

@@ -29,11 +29,13 @@ class Tick:
 
 
 def _main() -> None:
+    from whobroke.ingest.privacy import use
     from whobroke.loop.rounds import desk_of, tick
     from whobroke.server.log import log_fault
     from whobroke.store.database import Store
 
     path, settings, decisions = job_of_child()
+    use(settings)
     gc.set_threshold(2_000_000)
     try:
         tick(desk_of(Store(path), settings), settings, decisions)

@@ -20,6 +20,10 @@ _NOT_OURS: Final = "Give the path of a store, or a new path. Files of traces go 
 class StoreUnavailableError(InputError):
     """The disk is full, the file is damaged, or another process has held it for too long. Nothing was half done."""
 
+    @property
+    def is_busy(self) -> bool:
+        return self.cause == "is busy" or "locked" in self.cause
+
 
 def store_path(given: Path | None) -> Path:
     return DEFAULT_STORE if given is None else given / DEFAULT_STORE.name if given.is_dir() else given
@@ -42,7 +46,9 @@ class Store:
     def _format(self) -> int:
         """Read without the right to write, so that a file that is not ours to change stays as it is."""
         asked = "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
-        with self._reporting(), closing(self._connect("ro")) as connection:
+        # A kill while the store was being made leaves a journal, which only a writer can roll back.
+        mode = "rw" if Path(f"{self.path.resolve()}-journal").exists() else "ro"
+        with self._reporting(), closing(self._connect(mode)) as connection:
             owner, version, tables = connection.execute(asked).fetchone()
         if tables and owner != APPLICATION_ID:
             raise InputError(self.path, "is a database, but not a whobroke store", _NOT_OURS)

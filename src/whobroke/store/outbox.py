@@ -32,14 +32,25 @@ def queue(store: Store, alert: Alert, routes: list[str], now: int) -> None:
     store.insert("INTO outbox (route, case_id, alert, queued, due)", rows)
 
 
-def ready(store: Store, now: int) -> list[Letter]:
+def routes_waiting(store: Store) -> list[str]:
+    return [route for (route,) in store.rows("SELECT DISTINCT route FROM outbox WHERE state = 'waiting'")]
+
+
+def ready(store: Store, route: str, now: int) -> list[Letter]:
     """Those that are due. A case's alerts reach each route in order, so that no end overtakes its beginning."""
     rows = store.rows(
         """SELECT number, route, queued, tries, alert FROM outbox WHERE due <= ? AND number IN
-        (SELECT min(number) FROM outbox WHERE state = 'waiting' GROUP BY route, case_id) ORDER BY number""",
+        (SELECT min(number) FROM outbox WHERE state = 'waiting' AND route = ? GROUP BY case_id) ORDER BY number""",
         now,
+        route,
     )
     return [Letter._make((*row[:4], _alert(row[4]))) for row in rows]
+
+
+def is_followed(store: Store, letter: Letter) -> bool:
+    """Whether a later alert about the same case waits behind it."""
+    asked = "SELECT 1 FROM outbox WHERE state = 'waiting' AND route = ? AND case_id = ? AND number > ?"
+    return bool(store.value(asked, letter.route, letter.alert.incident, letter.number))
 
 
 def close(store: Store, letter: Letter, state: Literal["sent", "failed", "skipped"], problem: str | None) -> None:
@@ -50,6 +61,8 @@ def close(store: Store, letter: Letter, state: Literal["sent", "failed", "skippe
 
 
 def route_works(store: Store, route: str) -> None:
+    """What waits for its next try is due at once."""
+    store.rows("UPDATE outbox SET due = queued WHERE state = 'waiting' AND route = ?", route)
     store.rows("UPDATE outbox SET state = 'lost' WHERE state = 'failed' AND route = ?", route)
 
 

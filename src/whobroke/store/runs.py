@@ -167,10 +167,16 @@ def earlier_turns(store: Store, conversation: str, first: Cursor) -> int:
     return int(store.value(asked, ascii(conversation), *first))
 
 
-def pulses(store: Store, since: int, until: int, most: int) -> list[Pulse]:
+def pulses(store: Store, since: int, until: int, most: int, workflow: str | None = None) -> list[Pulse]:
     """The latest runs that ended in this time, the oldest first."""
-    rows = store.rows("SELECT pulse FROM runs WHERE end BETWEEN ? AND ? ORDER BY end DESC LIMIT ?", since, until, most)
-    return [_pulse(data) for (data,) in reversed(rows)]
+    which = "?4 IS NULL" if workflow is None else "workflow = ?4"
+    asked = f"SELECT pulse FROM runs WHERE end BETWEEN ?1 AND ?2 AND {which} ORDER BY end DESC LIMIT ?3"
+    return [_pulse(data) for (data,) in reversed(store.rows(asked, since, until, most, workflow))]
+
+
+def pulses_of(store: Store, traces: list[str]) -> list[Pulse]:
+    asked = f"SELECT pulse FROM runs WHERE number IN (SELECT run FROM traces WHERE id IN {_AMONG})"
+    return [_pulse(data) for (data,) in store.rows(asked, traces)]
 
 
 def measured_after(store: Store, number: int, behind: int, most: int) -> list[tuple[int, Pulse]]:
@@ -187,10 +193,17 @@ def workflows(store: Store, most: int) -> list[str]:
     return names
 
 
-def endings(store: Store, workflow: str, until: int, most: int) -> list[tuple[int, bool]]:
-    """When the workflow's latest runs ended and whether each came live, the latest first."""
-    asked = "SELECT end, live FROM runs WHERE workflow = ? AND end <= ? ORDER BY end DESC LIMIT ?"
-    return store.rows(asked, workflow, until, most)
+def last_ending(store: Store, workflow: str, until: int) -> tuple[int, bool]:
+    """When the workflow's latest run ended, or 0, and whether it came as it happened."""
+    asked = "SELECT end, live FROM runs WHERE workflow = ? AND end <= ? ORDER BY end DESC LIMIT 1"
+    return next(iter(store.rows(asked, workflow, until)), (0, False))
+
+
+def traffic(store: Store, workflow: str, since: int, until: int) -> list[tuple[int, int]]:
+    """For each minute in which runs ended, the last such time and their number."""
+    asked = f"""SELECT max(end), count(*) FROM runs WHERE workflow = ? AND end BETWEEN ? AND ?
+        GROUP BY end / {MINUTE} ORDER BY 1"""
+    return store.rows(asked, workflow, since, until)
 
 
 def turns_before(store: Store, conversation: str, start: int, most: int) -> list[str]:

@@ -11,6 +11,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from whobroke.ingest.privacy import without_secrets
 from whobroke.loop import decisions
 from whobroke.loop.answers import NotFoundError
 from whobroke.loop.hypotheses import find_hypothesis
@@ -65,7 +66,7 @@ class Deciding:
         if action not in ("ack", "silence", "accept"):
             raise RefusedError(404, "An incident takes no such action.")
         reason = form.needed("reason") if action == "accept" else form.text("reason") or "no reason given"
-        site.desk.decide(case.id, action, site.receiver.intake.redactor.text(reason), form.text("for"), time.time_ns())
+        site.desk.decide(case.id, action, without_secrets(reason), form.text("for"), time.time_ns())
         return self._done(case, action)
 
     def _fix(self, request: Request, form: Fields) -> Response:

@@ -13,6 +13,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import Route
 
+from whobroke.ingest.privacy import without_secrets
 from whobroke.loop.answers import Answers
 from whobroke.loop.desk import Desk
 from whobroke.model.clock import iso
@@ -62,7 +63,7 @@ class Site:
 
     def __post_init__(self) -> None:
         self.sessions, self._started = Sessions(self.store, self.access.token), secrets.token_hex(4)
-        self._templates = environment("whobroke.server.pages", link=link)
+        self._templates = environment("whobroke.server.pages", link=link, private=without_secrets)
         self._templates.globals |= {"percent": percent, "likely": range_in_words}
         self._templates.tests["starting"] = str.startswith
         self._templates.globals |= {"address": address, "iso": iso, "timeline": timeline}
