@@ -5,6 +5,7 @@ global state, and its exit status is real.
 """
 
 import atexit
+import gc
 import json
 import multiprocessing
 import os
@@ -50,5 +51,8 @@ def _command(words, folder, env, streams):
     sys.path.insert(0, str(folder))  # As `python -m whobroke` does.
     try:
         main()
-    finally:
-        atexit._run_exitfuncs()
+    except SystemExit as ended:
+        status = ended.code
+    atexit._run_exitfuncs()
+    gc.collect()  # Which closes the stores, as the end of a process does.
+    sys.exit(status)

@@ -84,7 +84,7 @@ def test_an_edit_to_the_privacy_settings_applies_at_once_and_a_broken_one_loosen
 
 @pytest.mark.parametrize("case", [f'Case("{KEY} and more words to make it long")', f'Case("x", id="{KEY} {MAIL}")'])
 def test_eval_case_names_hold_no_secret(whobroke, tmp_path, case):
-    suite = f"suite = Suite(task=lambda given: given, cases=[{case}], checks=[checks.contains('never')])"
+    suite = f"suite = Suite('s', target=lambda given: given, cases=[{case}], checks=[checks.exact('never')])"
     (tmp_path / "suite.py").write_text(f"from whobroke.evals import *\n{suite}")
     done = whobroke("eval", "run", "suite.py", "--junit", "junit.xml", "--out", "results.jsonl")
     shown = done.stdout + (tmp_path / "junit.xml").read_text()

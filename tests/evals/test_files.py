@@ -162,7 +162,7 @@ def test_report(whobroke):
         ("1" * 40, "1" * 40, ["--require-evidence"], "inconclusive", 1),
         ("1" * 40, "1" * 40, ["--margin", "0.1"], "same", 0),
         ("1" * 1000, "0" * 10 + "1" * 990, ["--margin", "5%"], "same", 0),
-        ("0" * 10 + "1" * 30, "1" * 10 + "?" * 30, [], "inconclusive", 0),
+        ("0" * 10 + "1" * 30, "1" * 10 + "?" * 30, [], "inconclusive", 1),
         ("1" * 4, "?" * 4, [], "inconclusive", 1),
     ],
     ids=range(8),

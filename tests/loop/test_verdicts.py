@@ -190,7 +190,7 @@ def test_a_baseline_with_a_fault_inside_is_called_unsteady():
 
 
 def test_too_few_runs_give_no_verdict_but_an_overview():
-    (workflow,) = check(system(Fault("fails", "search", 0, 1), days=0.4), until=None).workflows
+    (workflow,) = check(system(Fault("fails", "search", 0, 0.2), days=0.4), until=None).workflows
     assert workflow.status == "unknown"
     assert "needs 50 runs over 2 days" in workflow.lacking
     assert (workflow.errors[0].component, len(workflow.agents)) == ("search", 4)

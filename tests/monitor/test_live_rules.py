@@ -14,7 +14,7 @@ from whobroke.model.case import Gauge
 from whobroke.model.clock import DAY, HOUR, MINUTE
 from whobroke.model.live_settings import LiveRule
 from whobroke.model.settings import Settings
-from whobroke.monitor.limits import evaluate
+from whobroke.monitor.limits import Course, evaluate
 from whobroke.monitor.outages import outages
 from whobroke.monitor.silence import traffic_stopped
 
@@ -127,13 +127,44 @@ def test_a_rule_on_a_gauge(gauge, state):
     assert evaluate("r", LiveRule(gauge="g", below=0.98), [], gauge, NOW, 0).state.state == state
 
 
-def test_a_usual_night_is_no_stop_and_neither_is_old_history_or_our_own_downtime():
-    ends = [NOW - day * DAY - minute * MINUTE for day in range(8) for minute in range(600)]
-    live = [(end, True) for end in ends]
-    assert traffic_stopped("w", live, NOW + 15 * HOUR, 0) is None
-    assert traffic_stopped("w", live, NOW + DAY, 0).pages
-    assert traffic_stopped("w", live, NOW + DAY, NOW + 23 * HOUR) is None
-    assert traffic_stopped("w", [(end, False) for end in ends], NOW + DAY, 0) is None
+def test_a_usual_night_or_weekend_is_no_stop_and_neither_is_our_own_downtime():
+    friday = 99 * DAY + 18 * HOUR
+    days = [day for day in range(15) if day % 7 < 5]
+    traffic = sorted((friday - day * DAY - minute * MINUTE, 1) for day in days for minute in range(600))
+    assert [traffic_stopped("w", traffic, friday + hours * HOUR) for hours in (1, 13, 20, 44, 61)] == [None] * 5
+    assert traffic_stopped("w", traffic, friday + 66 * HOUR).pages
+    assert traffic_stopped("w", traffic, friday + 66 * HOUR, friday + 66 * HOUR - 5 * MINUTE) is None
+    until_noon = [each for each in traffic if each[0] <= friday - 6 * HOUR]
+    assert [bool(traffic_stopped("w", until_noon, friday - 6 * HOUR + n * MINUTE)) for n in (9, 20)] == [False, True]
+
+
+def test_a_rule_near_its_limit_does_not_flap_as_its_window_slides():
+    rule, states, course = LiveRule(metric="latency", statistic="mean", above=1.0), [], Course()
+    runs = [Pulse(str(n), "w", NOW + n * MINUTE, True, [], {"r": 1 + 0.4 * (-1) ** n}) for n in range(15)]
+    for minute in range(14, 24):
+        outcome = evaluate("r", rule, runs, None, NOW + minute * MINUTE, 0, course)
+        states.append(outcome.state.state)
+        course = Course(bool(outcome.sighting), outcome.turning)
+    assert set(states) == {"ok"}
+
+
+@pytest.mark.parametrize(
+    ("levels", "expected"),
+    [
+        pytest.param([2, 0.5, 0.5, 0.5], "firing firing firing ok", id="a clear breach fires at once"),
+        pytest.param([1.05, 1.05, 1.05], "ok ok firing", id="a slight one waits"),
+        pytest.param([2, 0.95, 0.95, 0.95, 0.95], "firing " * 5, id="just inside is no recovery"),
+        pytest.param([2, 0.5, 2, 0.5, 0.5], "firing " * 5, id="a relapse restarts the hold"),
+    ],
+)
+def test_hold_time_and_recovery_margin(levels, expected):
+    rule, states, course = LiveRule(metric="latency", statistic="mean", above=1.0, min_runs=1), [], Course()
+    for step, level in enumerate(levels):
+        now = NOW + 3 * step * MINUTE
+        outcome = evaluate("r", rule, [Pulse("1", "w", now, True, [], {"r": level})], None, now, 0, course)
+        states.append(outcome.state.state)
+        course = Course(bool(outcome.sighting), outcome.turning)
+    assert states == expected.split()
 
 
 @pytest.mark.parametrize(

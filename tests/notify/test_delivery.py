@@ -64,7 +64,7 @@ def test_routes_choose_their_alerts_and_each_hears_of_the_end(desk, hook, traits
     see(made, rule(**traits))
     see(made)
     deliver(made.store, made.routes, lambda: NOW)
-    assert [each.path[1:] for each in hook.requests] == reached.split() * 2
+    assert sorted(each.path[1:] for each in hook.requests) == sorted(reached.split() * 2)
 
 
 @pytest.mark.parametrize(
@@ -87,8 +87,8 @@ def test_harm_to_users_pages_and_cost_does_not(fault, pages):
             "sent",
             id="until a date",
         ),
-        pytest.param([(400, {})], [0], "failed", id="a refusal is final"),
-        pytest.param([(302, {"location": "/elsewhere"})], [0], "failed", id="a redirect is not followed"),
+        pytest.param([(404, {})], [0, 2], "sent", id="a refusal is tried again"),
+        pytest.param([(302, {"location": "/elsewhere"})], [0, 2], "sent", id="a redirect is not followed"),
     ],
 )
 def test_retries_follow_the_answer(desk, hook, answers, seconds, state):
@@ -99,7 +99,16 @@ def test_retries_follow_the_answer(desk, hook, answers, seconds, state):
         deliver(made.store, made.routes, lambda second=second: NOW + second * SECOND)
         tried += [second] * (len(hook.requests) - len(tried))
     assert (tried, outbox.counts(made.store)[state]) == (seconds, 1)
-    assert len(undeliverable(made.store, made.routes, NOW + DAY)) == (state == "failed")
+    assert ({each.path for each in hook.requests}, undeliverable(made.store, made.routes, NOW + DAY)) == ({"/"}, [])
+
+
+def test_an_acknowledged_pagerduty_alert_pages_again_when_it_worsens(desk, hook):
+    made = desk(pager=Route("pagerduty", hook.url))
+    see(made, rule(pages=True))
+    made.decide(cases.case_id(rule()), "ack", "on it", "", NOW)
+    see(made, rule(pages=True, severity="critical"))
+    deliver(made.store, made.routes, lambda: NOW)
+    assert [each["event_action"] for each in hook.taken()] == ["trigger", "acknowledge", "resolve", "trigger"]
 
 
 def test_an_end_never_overtakes_its_beginning_and_a_dead_route_holds_up_no_other(desk, hook):

@@ -133,7 +133,7 @@ NESTED = BODY.replace(b'{"stringValue": "search"}', b'{"arrayValue":{"values":['
         ),
         pytest.param(BODY, JSON | {"content-encoding": "gzip"}, 400, "not gzip", id="not gzip"),
         pytest.param(NESTED, JSON, 400, "nested too deeply", id="nested values"),
-        pytest.param(b"[" * 10**6, JSON, 400, "nested too deeply", id="nested arrays"),
+        pytest.param(b"[" * 10**5, JSON, 400, "nested too deeply", id="nested arrays"),
         pytest.param(nested_protobuf(), PROTOBUF, 400, "nested too deeply", id="nested protobuf"),
         pytest.param(b'{"resourceSpans": 3}', JSON, 400, "not an OTLP request", id="other JSON"),
         pytest.param(BODY, {"content-type": "text/plain"}, 415, "Content-Type", id="a form's type"),

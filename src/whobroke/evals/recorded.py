@@ -9,7 +9,7 @@ from whobroke.evals.data import as_text
 from whobroke.ingest.jsontext import parsed
 from whobroke.ingest.privacy import redactor_for
 from whobroke.model.errors import InputError
-from whobroke.model.files import write_whole
+from whobroke.model.files import append_whole
 from whobroke.model.run import Run
 from whobroke.model.settings import Settings
 
@@ -55,5 +55,5 @@ def append_cases(path: Path, cases: Iterable[Case]) -> int:
         if case.id not in known
     ]
     if lines:
-        write_whole(path, old + b"\n" * (old[-1:] not in (b"", b"\n")) + "\n".join([*lines, ""]).encode())
+        append_whole(path, b"\n" * (old[-1:] not in (b"", b"\n")) + "\n".join([*lines, ""]).encode())
     return len(lines)

@@ -24,6 +24,7 @@ _NO_SECRET: Final = re.compile(
 )
 _ONLY_WORDS: Final = re.compile(rb"(?:[a-z]{1,14}[-_.])+[a-z]{1,14}")
 _STANDS_FOR_A_VALUE: Final = re.compile(
+    rb"is|are|was|has|must|needs|cannot|missing|required|invalid|expired|None|null|"
     rb"\.\.\.|\xe2\x80\xa6|\$\{?[A-Z_]+\}?\.?|os\.environ|os\.getenv|\[\w+ [a-z]{4}\]"
 )
 _RANDOM: Final = re.compile(rb"(?=.*\d)(?=.*[A-Za-z]).+")

@@ -35,10 +35,10 @@ def accept_decided(state: State, acceptances: Sequence[Acceptance], now: int, ef
                 covered = [
                     breach
                     for breach in incident.breaches
-                    if (breach.finding.metric.family in EXPENSE or not only_expense)
-                    and (
-                        breach.diagnosis.earliest <= at
-                        or (breach.opened <= at + DAY and breach.finding.metric.name in accepted.metrics)
+                    if breach.finding.metric.name in accepted.metrics
+                    or (
+                        (breach.finding.metric.family in EXPENSE or not only_expense)
+                        and breach.diagnosis.earliest <= max(at, since + DAY)
                     )
                 ]
                 state = _accept(state, incident, covered, accepted.reason, now, effects)

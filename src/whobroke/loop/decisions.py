@@ -11,7 +11,7 @@ import tomlkit
 from whobroke.ingest.privacy import without_secrets
 from whobroke.model.change import TABLES, Change, Decision, Decisions
 from whobroke.model.clock import from_datetime
-from whobroke.model.files import locked, write_whole
+from whobroke.model.files import append_whole
 from whobroke.model.metric import Metric
 from whobroke.model.tomlfile import read_toml
 
@@ -34,13 +34,12 @@ def cleaned_decision(decision: Decision, redact: Callable[[str], str]) -> Decisi
 
 
 def record(path: Path, decision: Decision) -> None:
-    """Recording the same decision twice changes nothing. The lock keeps two commands from losing each other's entry."""
+    """Recording the same decision twice changes nothing."""
     decision = cleaned_decision(decision, without_secrets)
-    with locked(path):
-        if decision not in read_decisions(path):
-            entry = tomlkit.dumps({TABLES[type(decision)]: [msgspec.to_builtins(decision, builtin_types=[datetime])]})
-            before = path.read_bytes() if path.exists() else _HEADER.encode()
-            write_whole(path, before + f"\n{entry}".encode(errors="replace"))
+    if decision not in read_decisions(path):
+        entry = tomlkit.dumps({TABLES[type(decision)]: [msgspec.to_builtins(decision, builtin_types=[datetime])]})
+        header = "" if path.exists() and path.stat().st_size else _HEADER
+        append_whole(path, f"{header}\n{entry}".encode(errors="replace"))
 
 
 def reported_changes(decisions: Decisions, workflow: str, metrics: list[Metric]) -> list[Change]:

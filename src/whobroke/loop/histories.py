@@ -55,9 +55,9 @@ class Histories:
         return _last_hour(np.sort(np.concatenate([np.empty(0, np.int64), *(present or ends)])))
 
     def now_for(self, history: History) -> int:
-        """The same, but a workflow that is dated in the future as a whole has a time of its own."""
+        """The same, but a workflow that is dated in the future as a whole goes on to its own end."""
         own = _last_hour(_credible(history.table.end[~history.reference], self.clock)) or 0
-        return own if own > next_hour(self.clock + _SKEW) else self.now or 0
+        return max(self.now or 0, own if own > next_hour(self.clock + _SKEW) else 0)
 
 
 def _credible(ends: Ints, clock: int) -> Ints:

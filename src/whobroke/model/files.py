@@ -2,13 +2,7 @@
 
 import os
 import shutil
-import tempfile
-from contextlib import AbstractContextManager
 from pathlib import Path
-
-from filelock import FileLock
-
-from whobroke.model.text import short_id
 
 
 def write_whole(path: Path, data: bytes) -> None:
@@ -29,6 +23,14 @@ def write_whole(path: Path, data: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
-def locked(path: Path) -> AbstractContextManager[object]:
-    """For reading a file and writing it again. The lock lies elsewhere, out of version control."""
-    return FileLock(Path(tempfile.gettempdir(), f"whobroke-{short_id(path.resolve(), Path.home())}.lock"))
+def append_whole(path: Path, data: bytes) -> None:
+    """One write, which another process cannot split. If the disk takes only part of it, that part is removed."""
+    with path.open("ab", buffering=0) as file:
+        written = 0
+        try:
+            while written < len(data):
+                written += file.write(data[written:])
+            os.fsync(file.fileno())
+        except OSError as error:
+            file.truncate(os.fstat(file.fileno()).st_size - written)
+            raise OSError(error.errno, error.strerror, str(path)) from None
