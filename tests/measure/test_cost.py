@@ -1,5 +1,6 @@
 import pytest
 
+from whobroke.guard.usage import usage_of
 from whobroke.model.clock import parse_time
 from whobroke.model.run import Call, Usage
 from whobroke.model.settings import Price
@@ -33,3 +34,34 @@ def test_the_users_price_wins_over_the_spans_and_that_over_the_list():
     assert cost("gpt-4o-mini", reported_cost=9.0) == 9.0
     price = {"gpt-4o-mini": Price(1, 10, cache_read=0.1)}
     assert cost("gpt-4o-mini", Usage(10**6, 10**5, 500_000), price, reported_cost=9.0) == pytest.approx(0.5 + 0.05 + 1)
+
+
+@pytest.mark.parametrize(
+    ("model", "provider", "dollars"),
+    [
+        ("us.anthropic.claude-opus-4-6-v1", "aws.bedrock", 0.0825),
+        ("global.anthropic.claude-opus-4-6-v1", None, 0.075),
+        ("bedrock/eu.anthropic.claude-opus-4-6-v1", "anthropic", 0.0825),
+        ("arn:aws:bedrock:us-east-1:0:custom-model/anthropic.claude-opus-4-6-v1/mine", "aws.bedrock", None),
+        ("us.anthropic.claude-opus-4-6-mine-v1", "aws.bedrock", None),
+    ],
+)
+def test_a_model_on_bedrock(model, provider, dollars):
+    assert cost(model, Usage(10_000, 1000), provider=provider) == pytest.approx(dollars)
+
+
+@pytest.mark.parametrize(
+    ("model", "details", "dollars"),
+    [
+        ("gpt-5.5", {"cache_read": 8000}, 0.044),
+        ("gpt-5.5", {"flex_cache_read": 8000, "flex": 2000}, 0.022),
+        ("gpt-5.5", {"priority_cache_read": 8000, "priority": 2000}, 0.11),
+        ("claude-sonnet-5-5", {"cache_read": 3000, "cache_creation": 0, "ephemeral_5m_input_tokens": 6000}, 0.0273),
+        ("claude-sonnet-5-5", {"cache_read": 3000, "cache_creation": 0, "ephemeral_1h_input_tokens": 6000}, 0.0363),
+    ],
+)
+def test_a_guard_charges_langchains_counts_at_their_tier_and_lifetime(model, details, dollars):
+    usage = usage_of(
+        {"usage_metadata": {"input_tokens": 10_000, "output_tokens": 1000, "input_token_details": details}}
+    )
+    assert cost(model, usage) == pytest.approx(dollars)

@@ -2,15 +2,20 @@
 
 import sys
 from collections import deque
+from collections.abc import Iterator
+from copy import copy
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from whobroke.cli.options import json_option, reads_runs
 from whobroke.cli.output import show
+from whobroke.model.clock import HOUR
 
 if TYPE_CHECKING:
     from whobroke.ingest.selection import Selection
+    from whobroke.model.run import Run
 
 
 @click.command()
@@ -23,20 +28,25 @@ if TYPE_CHECKING:
 @json_option
 def runs(selection: "Selection", wanted: str | None, limit: int | None, finding: str | None, as_json: bool) -> None:
     """List the runs in FILES or in a store, in order of their start."""
-    from whobroke.measure.findings import findings_of
+    from whobroke.measure.findings.conversation import findings_after, with_earlier_turns
     from whobroke.model.findings import known_kind
     from whobroke.report.jsonout import to_json
     from whobroke.report.runs_json import run_json
 
     settings, prices = selection.settings, selection.settings.prices
     passed_over = 0 if wanted or finding or (as_json and not limit) else selection.keep_latest(limit or 50)
-    found = selection.with_id(wanted) if wanted else (run for run, _ in selection.runs())
+    found = _with_id(selection, wanted) if wanted else with_earlier_turns(run for run, _ in selection.runs())
     if finding:
         kind = known_kind(finding, ["any", *settings.findings.kinds], "--finding")
-        found = (run for run in found if any(kind in ("any", each.kind) for each in findings_of(run, settings)))
+        found = (
+            (run, earlier)
+            for run, earlier in found
+            if any(kind in ("any", each.kind) for each in findings_after(earlier, run, settings))
+        )
     if as_json:
         opening = '{"schema_version": 1, "runs": ['
-        for number, run in enumerate(deque(found, limit) if limit else found):
+        for number, (run, earlier) in enumerate(deque(found, limit) if limit else found):
+            findings_after(earlier, run, settings)
             sys.stdout.write(f"{',' if number else opening}\n{to_json(run_json(run, settings), indent=False)}")
             opening = ""
         print(f'{opening}\n], "skipped": {to_json(selection.reading.skipped, indent=False)}}}')
@@ -45,23 +55,47 @@ def runs(selection: "Selection", wanted: str | None, limit: int | None, finding:
 
     latest = deque(enumerate(found, passed_over + 1), limit or 50)
     selection.progress("", 0, 0)
-    for _, run in latest:
-        findings_of(run, settings)
+    for _, (run, earlier) in latest:
+        findings_after(earlier, run, settings)
+    if not latest and not finding and selection.reading.setup_traces:
+        from whobroke.report.doctor import left_out
+
+        show(left_out(selection.reading, 0))
+        return
     if finding and not latest:
         show([f"No run has {'a finding' if kind == 'any' else f'the finding {kind}'}."])
         return
     if wanted and len(latest) == 1:
-        show(run_detail(latest[0][1], prices))
+        show(run_detail(latest[0][1][0], prices))
         return
     total = latest[-1][0] if latest else 0
     count = f"The latest {len(latest)} of {total:,} runs; --limit shows more." if total > len(latest) else ""
     show(
         [
-            run_table([run for _, run in latest], prices),
+            run_table([run for _, (run, _) in latest], prices),
             "",
             f"{count} --id ID shows one run in full, and `whobroke explain` its likely cause.".strip(),
         ]
     )
+
+
+def _with_id(selection: "Selection", wanted: str) -> Iterator[tuple["Run", tuple["Run", ...]]]:
+    """A later turn of a conversation comes with those before it, which takes a second reading."""
+    from whobroke.ingest.files import Reading
+    from whobroke.measure.findings.conversation import with_earlier_turns
+
+    found = list(selection.with_id(wanted))
+    if (
+        len(found) == 1
+        and found[0].conversation_turn > 1
+        and all(Path(str(each)).is_file() or Path(str(each)).is_dir() for each in selection.files)
+    ):
+        run, again = found[0], copy(selection)
+        again.id_prefix, again.since, again.until, again.reading = "", run.start - HOUR, run.end, Reading()
+        turns = (each for each in again.source() if each.conversation == run.conversation)
+        yield run, next((earlier for each, earlier in with_earlier_turns(turns) if each.id == run.id), ())
+    else:
+        yield from ((run, ()) for run in found)
 
 
 @click.command()

@@ -49,6 +49,9 @@ def import_(
     again = f" {done.already_there:,} were there already." if done.already_there else ""
     step = f"Next: whobroke check{f' --store {store}' if store else ''}"
     say(asdict(done), [f"Added {counts} to {opened.path}.{again}", step], as_json)
+    if done.refused_files:
+        cause = f"{plural(done.refused_files, 'file')} could not be read, and the rest was imported"
+        raise InputError("import", cause, "The reasons are above. Move files that hold no traces out of the folder.")
 
 
 @click.group("store")

@@ -1,21 +1,27 @@
 """Decides which nodes open an agent's turn, and which turn every other node belongs to."""
 
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from fnmatch import fnmatchcase
 from typing import Final
 
-from whobroke.ingest.calls import tool_name
 from whobroke.ingest.dialects.content import reply, span_input
 from whobroke.ingest.dialects.node import Node
 from whobroke.ingest.dialects.tables import AGENT_IN_REPR
+from whobroke.ingest.dialects.usage import TOKEN_FIELDS
 from whobroke.ingest.jsontext import as_name
-from whobroke.model.names import component_name, is_plumbing
+from whobroke.ingest.kinds import overlap, tool_name
+from whobroke.model.names import component_name, is_generic, is_plumbing, letters
 from whobroke.model.settings import AgentSettings
 
-TARGET_ARGUMENTS: Final = ("coworker", "agent_name", "to_agent", "agent", "subagent_type", "target_agent")
+TARGET_ARGUMENTS: Final = ("coworker", "agent_name", "to_agent", "agent", "subagent_type", "target_agent", "member_id")
 """Arguments by which a tool call names the agent that is to take over."""
 _AGENT_AFFIX: Final = re.compile(r"^invoke_agent |[. ](?:a?run|agent|_execute_core)$")
+_BY_SPAN: Final = "marked, named by span"
+_ROUNDING: Final = 1_000_000
+"""Nanoseconds by which exports may round a time."""
+_MOST_AT_ONCE: Final = 32
 _REPR_SPANS: Final = tuple(ending for endings, _ in AGENT_IN_REPR for ending in endings)
 
 
@@ -38,6 +44,11 @@ def find_agents(nodes: list[Node], settings: AgentSettings) -> set[str]:
             node.owner = node
         else:
             node.owner = above
+    if nested := overlap(ways):
+        _move_delegates(nodes, ways)
+    _rename_generic(nodes, ways, settings)
+    if nested or _BY_SPAN in ways.values():
+        _drop_idle(nodes, ways)
     _drop_wrappers(nodes, ways)
     if not ways and not settings.spans:
         _name_by_enclosing_span(nodes, ways, settings)
@@ -52,17 +63,14 @@ def _claim(node: Node, above: Node | None, way_above: str, thinks: bool) -> tupl
         if name := node.text("agent"):
             return component_name(name), "marked"
         name = node.text("entity") or _in_repr(node) or _AGENT_AFFIX.sub("", title)
-        return component_name(name), "marked, named by span"
-    if kind == "tool" and thinks:
-        arguments = span_input(node)
-        names = (arguments.get(key) for key in TARGET_ARGUMENTS if isinstance(arguments, dict))
-        if name := next((name for name in names if isinstance(name, str)), None):
-            return component_name(name), "delegating tool"
+        return component_name(name), _BY_SPAN
+    if kind == "tool" and thinks and (name := _target(node)):
+        return component_name(name), "delegating tool"
     if kind in ("setup", "graph") and not (thinks and "agent" in fields and not above):
         return None
     if "agent" in fields and (name := node.text("agent")):
         # Inside a marked agent, a name that differs has usually been inherited from its caller.
-        inherited = way_above.startswith("marked") and way_above != "marked, named by span"
+        inherited = way_above == "marked"
         if not inherited or (kind == "step" and thinks):
             return component_name(name), "graph" if kind == "graph" else "attribute"
     if kind != "step":
@@ -75,6 +83,20 @@ def _claim(node: Node, above: Node | None, way_above: str, thinks: bool) -> tupl
         if own and not (above and is_plumbing(name)):
             return component_name(name), "graph node"
     return None
+
+
+def _target(tool: Node) -> str | None:
+    arguments = span_input(tool)
+    names = (arguments.get(key) for key in TARGET_ARGUMENTS if isinstance(arguments, dict))
+    return next((name for name in names if isinstance(name, str)), None)
+
+
+def delegating_tool(agent: Node) -> Node | None:
+    """The tool call within which this agent works, if there is no other agent in between."""
+    node: Node | None = agent
+    while node and node.kind != "tool" and (node is agent or not node.agent):
+        node = node.parent
+    return node if node and node.kind == "tool" else None
 
 
 def _in_repr(node: Node) -> str | None:
@@ -96,6 +118,103 @@ def _overridden(node: Node, found: tuple[str, str] | None, settings: AgentSettin
     return settings.rename.get(found[0], found[0]), found[1]
 
 
+def _move_delegates(nodes: list[Node], ways: dict[Node, str]) -> None:
+    """An agent that works within the time of another's tool call, and fills it or is named in it, is that tool."""
+    tools = [node for node in nodes if node.kind == "tool" and node.owner and not node.agent]
+    agents = sorted(ways, key=lambda node: node.span.start) if tools else []
+    starts, found = [node.span.start for node in agents], []
+    for tool in tools:
+        span, first = tool.span, bisect_left(starts, tool.span.start - _ROUNDING)
+        for agent in agents[first : min(first + _MOST_AT_ONCE, bisect_left(starts, span.end))]:
+            if agent.span.end > span.end + _ROUNDING or not _may_call(tool, agent):
+                continue
+            named = letters(agent.agent) in letters(tool_name(tool)) + letters(_target(tool) or "")
+            spare = (span.end - span.start) - (agent.span.end - agent.span.start)
+            if named or 5 * spare <= span.end - span.start:
+                found.append((not named, spare, tool, agent))
+    taken = {delegating_tool(node) for node in ways} if found else set()
+    for *_, tool, agent in sorted(found, key=lambda each: each[:2]):
+        if tool not in taken and _may_call(tool, agent):
+            taken.add(tool)
+            agent.parent = tool
+
+
+def _may_call(tool: Node, agent: Node) -> bool:
+    caller = tool.owner
+    if not caller or caller.agent == agent.agent or delegating_tool(agent):
+        return False
+    above: Node | None = tool
+    while above and above is not agent:
+        above = above.parent
+    return above is None and caller.span.start < agent.span.start
+
+
+def _rename_generic(nodes: list[Node], ways: dict[Node, str], settings: AgentSettings) -> None:
+    """An agent with a framework's default name takes the name of what calls it, or of what holds it alone."""
+    if not [node for node in ways if is_generic(node.agent or "") or (node.parent and node.parent.kind == "tool")]:
+        return
+    holders: dict[Node | None, Node | None] = {}  # The nearest tool, agent or named step at or above each node.
+    for node in nodes:
+        named = node.kind == "step" and node.parent and _has_own_name(node) and not is_generic(node.span.name)
+        holders[node] = node if node.kind == "tool" or node.agent or named else holders.get(node.parent)
+    held: defaultdict[Node | None, set[str | None]] = defaultdict(set)  # None stands for a model call of its own.
+    places: defaultdict[str | None, set[str]] = defaultdict(set)
+    for node in nodes:
+        if (holder := holders.get(node.parent)) and (node.agent or node.kind == "model"):
+            held[holder].add(node.agent)
+            places[node.agent].add(holder.agent or holder.span.name)
+    for node, way in reversed(list(ways.items())):
+        name, holder = node.agent or "", holders.get(node.parent)
+        if not holder or not (is_generic(name) or (holder.kind == "tool" and name == tool_name(holder))):
+            continue
+        alone, keeper = held[holder] == {name}, holder
+        if holder.kind == "tool" and not holder.agent:
+            better, keeper = _target(holder) or (tool_name(holder) if is_generic(name) else name), node
+        elif holder.agent:
+            better = holder.agent if alone or (way != "marked" and is_plumbing(name)) else name
+        else:
+            in_graph = "node" in holder.fields and way != "marked"
+            better = holder.span.name if alone and (in_graph or is_plumbing(name) or len(places[name]) > 1) else name
+        if better != name and (holder.agent or not is_generic(better)):
+            found = (
+                (better, ways[holder]) if holder.agent else _overridden(keeper, (component_name(better), way), settings)
+            )
+            node.agent = None
+            del ways[node]
+            if found:
+                keeper.agent, ways[keeper] = found
+    _inherit(nodes)
+
+
+def _drop_idle(nodes: list[Node], ways: dict[Node, str]) -> None:
+    """A span that leads to no call is no agent if its mark was a guess, or if it stands in for one that does.
+
+    Instrumentations mark a span by its name, as they do `ToolsAgentOutputParser`. The user's own marks stay.
+    """
+    if _BY_SPAN not in ways.values() and len({letters(n.agent) for n in ways}) == len({n.agent for n in ways}):
+        return
+    _adopt_strays(nodes, list(ways))
+    busy: set[Node | None] = set()
+    for node in reversed(nodes):
+        if node.kind in ("model", "tool") or node in busy or not TOKEN_FIELDS.isdisjoint(node.fields):
+            busy.update((node, node.parent, node.owner))
+    spellings = {letters(node.agent): node.agent for node in ways if node in busy}
+    for node, way in list(ways.items()):
+        name, by_library = node.agent or "", "instrument" in node.span.scope
+        guessed = way == _BY_SPAN and (by_library or is_plumbing(name) or "node" in node.fields)
+        if node not in busy and (
+            (guessed and (busy or (by_library and not node.error))) or spellings.get(letters(name), name) != name
+        ):
+            node.agent = None
+            del ways[node]
+    _inherit(nodes)
+
+
+def _has_own_name(node: Node) -> bool:
+    title = node.span.name
+    return bool(title) and not is_plumbing(title) and "transport" not in node.fields and "served_by" not in node.fields
+
+
 def _drop_wrappers(nodes: list[Node], ways: dict[Node, str]) -> None:
     """A span that only holds other agents is a graph or a wrapper, whatever it calls itself."""
     holders = {node.parent.owner for node in ways if node.parent} - {None}
@@ -115,8 +234,7 @@ def _name_by_enclosing_span(nodes: list[Node], ways: dict[Node, str], settings: 
     """With nothing marked, an agent is the nearest span around a model call that has a name of its own."""
     nearest: dict[Node | None, Node | None] = {}
     for node in nodes:
-        named = node.kind == "step" and node.parent and "transport" not in node.fields
-        if named and node.span.name and not is_plumbing(node.span.name) and "served_by" not in node.fields:
+        if node.kind == "step" and node.parent and _has_own_name(node):
             nearest[node] = node
         else:
             nearest[node] = holder = nearest.get(node.parent)
@@ -143,9 +261,9 @@ def _adopt_strays(nodes: list[Node], agents: list[Node]) -> None:
     for node in strays:
         if not (index := bisect_right(starts, node.span.start)):
             continue
-        agent = agents[index - 1]
-        if node.span.start < agent.span.end or (node.kind == "tool" and _asked_for(node, last_call.get(agent))):
-            node.owner = agent
+        latest = agents[max(0, index - _MOST_AT_ONCE) : index][::-1]
+        asked = node.kind == "tool" and _asked_for(node, last_call.get(latest[0]))
+        node.owner = latest[0] if asked else next((each for each in latest if node.span.start < each.span.end), None)
 
 
 def _asked_for(tool: Node, call: Node | None) -> bool:

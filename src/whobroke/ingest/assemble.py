@@ -1,6 +1,5 @@
 """One run from its spans. This depends on nothing outside those spans and the settings."""
 
-import re
 from functools import lru_cache
 from operator import attrgetter
 from typing import Any, Final, Literal, TypeAlias
@@ -9,11 +8,12 @@ from whobroke.ingest import calls as call_reader
 from whobroke.ingest.agents import find_agents
 from whobroke.ingest.board import read_board
 from whobroke.ingest.dialects import context
-from whobroke.ingest.dialects.content import span_input, span_output
+from whobroke.ingest.dialects.content import is_dump, reply, span_input, span_output
 from whobroke.ingest.dialects.guards import read_intervention
 from whobroke.ingest.dialects.node import Node, Plan
 from whobroke.ingest.dialects.scores import read_score
 from whobroke.ingest.handoffs import credit_fields, link_turns, read_transfers
+from whobroke.ingest.kinds import settle_kinds, tool_name
 from whobroke.ingest.tree import build_tree
 from whobroke.ingest.turns import build_turns, by_start, describe_turns, order_of_work
 from whobroke.model.limits import BOARD, EVENT, WRAPPER, Intervention
@@ -23,7 +23,6 @@ from whobroke.model.settings import RunSettings, Settings
 from whobroke.model.telemetry import Event, Telemetry
 
 _MOST_INTERVENTIONS: Final = 500
-_REPR: Final = re.compile(r"[A-Z]\w+\(\w+=")
 
 
 Detail: TypeAlias = Literal["outline", "all"]
@@ -31,18 +30,26 @@ Detail: TypeAlias = Literal["outline", "all"]
 
 
 def assemble(items: list[Telemetry], settings: Settings, detail: Detail = "all") -> Run | None:
-    """None for a trace that only sets an agent up. `conversation_turn` is 0 unless the spans state it."""
+    """None for a trace that does no work and does not fail. `conversation_turn` is 0 unless the spans state it."""
     return assemble_with_sources(items, settings, detail)[0]
 
 
 def assemble_with_sources(items: list[Telemetry], settings: Settings, detail: Detail) -> tuple[Run | None, list[Node]]:
     """Also the span of each of its calls, but for the inferred ones at the end."""
+    run, call_nodes, nodes = _assemble(items, settings, detail)
+    return (run, call_nodes) if run.turns or run.calls or _is_job(run, nodes) else (None, [])
+
+
+def assemble_anyway(items: list[Telemetry], settings: Settings) -> Run | None:
+    """A trace that does no work, as if it were a run. None if it only sets an agent up."""
+    run, _, nodes = _assemble(items, settings, "all")
+    return None if any(node.kind == "setup" for node in nodes) else run
+
+
+def _assemble(items: list[Telemetry], settings: Settings, detail: Detail) -> tuple[Run, list[Node], list[Node]]:
     gaps: set[str] = set()
     nodes, loose = build_tree(items, gaps)
-    kinds = {node.kind for node in nodes}
-    if "setup" in kinds and kinds <= {"setup", "step"} and not _early_failure(nodes):
-        return None, []
-    call_reader.settle_kinds(nodes)
+    settle_kinds(nodes)
     ways = find_agents(nodes, settings.agents)
     call_nodes = [node for node in nodes if node.kind == "model" or node.kind == "tool"]
     call_nodes.sort(key=by_start)
@@ -59,8 +66,7 @@ def assemble_with_sources(items: list[Telemetry], settings: Settings, detail: De
     calls = [call_reader.read_call(node) for node in call_nodes]
     call_reader.mark_retries(calls)
     if detail == "all":
-        call_reader.add_tool_content(calls, call_nodes)
-        call_reader.add_results_from_messages(calls, call_nodes, nodes)
+        call_reader.add_content(calls, call_nodes, nodes)
     calls += call_reader.usage_left_over(nodes, calls, call_nodes)
 
     failure = None if turns or call_nodes else _early_failure(nodes)
@@ -88,12 +94,18 @@ def assemble_with_sources(items: list[Telemetry], settings: Settings, detail: De
     )
     _add_context(run, outer, nodes, settings.runs)
     if detail == "all":
-        _add_content(run, outer)
+        _add_content(run, outer, call_nodes)
     for node in nodes:
         node.owner = None
         for key in node.plan.facts:
             run.facts[key.removeprefix("whobroke.fact.")] = str(node.span.attributes[key])
-    return run, call_nodes
+    return run, call_nodes, nodes
+
+
+def _is_job(run: Run, nodes: list[Node]) -> bool:
+    """With no agent and no call, a trace is a run only if it failed, was judged or gave an answer, as from a cache."""
+    answers = any("output" in node.fields for node in nodes) and not any(node.kind == "setup" for node in nodes)
+    return run.status != "ok" or answers or bool(run.scores or run.guards)
 
 
 @lru_cache(maxsize=256)
@@ -169,7 +181,7 @@ def _interventions(nodes: list[Node], turns: list[Turn]) -> tuple[Intervention, 
             event,
             node.span.end,
             turns[node.turn].agent if node.turn >= 0 else None,
-            tool_without_ids(call_reader.tool_name(node)) if node.kind == "tool" else None,
+            tool_without_ids(tool_name(node)) if node.kind == "tool" else None,
         )
         for node in nodes
         for event in node.span.events
@@ -197,13 +209,28 @@ def _add_context(run: Run, outer: list[Node], nodes: list[Node], settings: RunSe
         run.labels = {name: value for name in settings.labels if (value := chosen(name))}
 
 
-def _add_content(run: Run, outer: list[Node]) -> None:
-    holder = next((node for node in outer if "input" in node.fields), None)
-    run.input = span_input(holder) if holder else run.turns[0].input if run.turns else None
-    raw: Any = holder.fields["input"] if holder else run.input
+def _has_message(node: Node) -> bool:
+    return "gen_ai.user.message" in [event.name for event in node.span.events]
+
+
+def _add_content(run: Run, outer: list[Node], call_nodes: list[Node]) -> None:
+    holder = next((node for node in outer if "input" in node.fields or _has_message(node)), None)
+    models = [] if run.turns else [node for node in call_nodes if node.kind == "model"]
+    run.input = span_input(holder) if holder else None
+    if run.input is None or is_dump(run.input):
+        inner = (*(turn.input for turn in run.turns[:1]), *map(span_input, models[:1]))
+        run.input = next((each for each in inner if each is not None), run.input)
+    raw: Any = holder.fields.get("input", run.input) if holder else run.input
     run.input_size = None if raw is None else len(raw if type(raw) is str else repr(raw))
     holder = next((node for node in outer if "output" in node.fields), None)
     last = max(run.turns, key=attrgetter("end"), default=None)
     run.output = span_output(holder) if holder else None
-    if last and (run.output is None or (type(run.output) is str and _REPR.match(run.output))):
-        run.output = last.output
+    if run.status != "error" and (run.output is None or is_dump(run.output)):
+        if last:
+            run.output = last.output
+        elif models and models[-1] is call_nodes[-1]:
+            run.output = span_output(models[-1])
+    elif models and (said := reply(models[-1])) and said.requests and run.output == said.requests[-1].arguments:
+        run.output = (
+            run.output if models[-1] is call_nodes[-1] else None
+        )  # A request that was carried out is no answer.

@@ -1,8 +1,8 @@
 """The blackboard as a trace: what an agent wrote is what it gave, and what stood there is what it got."""
 
-from whobroke.ingest.calls import tool_name
 from whobroke.ingest.dialects.content import span_input
 from whobroke.ingest.dialects.node import Node
+from whobroke.ingest.kinds import tool_name
 from whobroke.ingest.turns import Work
 from whobroke.model.limits import BOARD
 from whobroke.model.run import Turn

@@ -1,94 +1,24 @@
-"""Finds the model and tool calls among a run's nodes, so that each real request counts once."""
+"""Reads a run's model and tool calls from their nodes."""
 
-import re
 from typing import Final
 
 from whobroke.ingest.dialects.content import reply, span_input, span_output, tool_answers
 from whobroke.ingest.dialects.node import Node
-from whobroke.ingest.dialects.setup import finish, model_name
-from whobroke.ingest.dialects.usage import read_usage, reported_cost
+from whobroke.ingest.dialects.response import finish, service_tier
+from whobroke.ingest.dialects.setup import model_name, parameters
+from whobroke.ingest.dialects.usage import TOKEN_FIELDS, read_usage, reported_cost
+from whobroke.ingest.kinds import tool_name
 from whobroke.ingest.tree import SKEW
-from whobroke.model.names import is_plumbing, tool_without_ids
-from whobroke.model.run import Call, Usage
+from whobroke.model.names import tool_without_ids
+from whobroke.model.run import Call, ToolRequest, Usage
 
-_TOOL_AFFIX: Final = re.compile(r"^(?:execute_tool|running tool:|tools/call|retrieval) |\.(?:tool|run)$")
-_TOKEN_FIELDS: Final = frozenset(
-    {"input_tokens", "output_tokens", "total_tokens", "usage_object", "usage_buckets", "cache_read", "cache_write"}
-)
-
-
-def tool_name(node: Node) -> str:
-    return node.text("tool") or node.text("entity") or _TOOL_AFFIX.sub("", node.span.name)
+_MOST_WAITING: Final = 200
+_TELLING: Final = frozenset({"output", "finish", "tier", "parameters"})
+"""The fields that may tell how a model call ended, or on which tier it ran."""
 
 
-def settle_kinds(nodes: list[Node]) -> None:
-    """Demote to plain steps the spans that repeat a request, and promote unmarked tools."""
-    inner: dict[Node, list[Node]] = {}
-    above: dict[Node | None, Node] = {}  # The nearest call at or above a node, with no agent in between.
-    for node in nodes:
-        parent, kind = node.parent, node.kind
-        if kind == "model":
-            if "._" in node.span.name and not (node.error or "flat_output" in node.fields or read_usage(node)):
-                node.kind = kind = "step"  # A client's private helper, such as the one that prepares a request.
-        elif kind == "step" and parent and "node" in parent.fields and _is_tool_node(parent, node):
-            node.kind = kind = "tool"
-        outer = above.get(parent) if above else None
-        if kind == "model" or kind == "tool":
-            above[node] = node
-            if outer and outer.kind == kind and (kind == "model" or _same_tool_call(outer, node)):
-                inner.setdefault(outer, []).append(node)
-        elif outer and kind != "agent":
-            above[node] = outer
-    for outer, inside in inner.items():  # Outermost first, so that what it knows reaches the innermost.
-        _hand_down(outer, inside)
-    _drop_twins(nodes)
-
-
-def _is_tool_node(parent: Node, child: Node) -> bool:
-    return parent.span.name == parent.text("node") == "tools" and not is_plumbing(child.span.name)
-
-
-def _same_tool_call(outer: Node, inner: Node) -> bool:
-    ids = outer.text("call_id"), inner.text("call_id")
-    return ids[0] == ids[1] if all(ids) else tool_name(outer) == tool_name(inner)
-
-
-def _hand_down(outer: Node, inside: list[Node]) -> None:
-    """The inner span is nearer the wire and knows best. The outer one fills in what it lacks."""
-    last = inside[-1]
-    counted = any(read_usage(node) for node in inside)
-    mine, theirs = read_usage(last), read_usage(outer)
-    agree = len(inside) == 1 and mine and theirs and mine.input == theirs.input
-    kept = {k: v for k, v in outer.fields.items() if not counted or agree or k not in {*_TOKEN_FIELDS, "cost"}}
-    last.fields = (
-        kept | last.fields if counted else kept | last.fields | {k: kept[k] for k in _TOKEN_FIELDS & set(kept)}
-    )
-    if not last.span.events:
-        last.span.events = [event for event in outer.span.events if "evaluation" not in event.name]
-    last.span.attributes = outer.span.attributes | last.span.attributes
-    last.error = last.error or (outer.error if outer.kind == "tool" else None)
-    outer.kind = "step"
-    outer.fields = {k: v for k, v in outer.fields.items() if k not in _TOKEN_FIELDS}
-
-
-def _drop_twins(nodes: list[Node]) -> None:
-    """Two instrumentations that do not share a context record one request side by side."""
-    seen: dict[tuple[object, ...], Node] = {}
-    for node in nodes:
-        fields = node.fields
-        if node.kind == "model" and "input_tokens" in fields:
-            key: tuple[object, ...] = (f"{fields['input_tokens']} {fields.get('output_tokens')}",)
-            mark = "response_id"
-        elif node.kind == "tool" and "call_id" in fields:
-            key, mark = (tool_name(node), node.text("call_id")), "call_id"
-        else:
-            continue
-        twin, seen[key] = seen.get(key), node
-        if twin and min(twin.span.end, node.span.end) - max(twin.span.start, node.span.start) > 0:
-            ids = twin.text(mark), node.text(mark)
-            near = abs(twin.span.end - node.span.end) < 10 * SKEW
-            if ids[0] == ids[1] if all(ids) else near and twin.span.scope != node.span.scope:
-                _hand_down(twin, [node])
+def is_embedding(node: Node) -> bool:
+    return "embed" in f"{node.span.name}{node.text('model') or node.text('served_by')}".lower()
 
 
 def read_call(node: Node) -> Call:
@@ -96,9 +26,17 @@ def read_call(node: Node) -> Call:
     if node.kind == "tool":
         name, source = tool_without_ids(tool_name(node)), node.text("data_source")
         return Call("tool", name, node.turn, span.start, span.end, node.error, served_by=source)
-    usage = read_usage(node)
-    if usage and usage.output is None and "embed" in f"{span.name}{model_name(node)}".lower():
-        usage.output = 0
+    telling = span.events or node.plan.parameters or not _TELLING.isdisjoint(node.fields)
+    usage, ending = read_usage(node), finish(node) if telling else None
+    if usage and not usage.output:
+        said = reply(node)  # If it wrote something, a count of 0 means that none was reported.
+        usage.output = 0 if is_embedding(node) else None if said and (said.text or said.requests) else usage.output
+    if usage and telling:
+        asked = parameters(node) if node.plan.parameters or "parameters" in node.fields else {}
+        tier = service_tier(node) or usage.tier or asked.get("service_tier")
+        usage.tier = None if tier in (None, "auto", "default", "standard") else str(tier)
+        if asked and ending == "unknown" and any(usage.output == asked[name] for name in asked if "max" in name):
+            ending = "cut_off"  # No reason is recorded, but it used every token that it was allowed.
     return Call(
         "model",
         model_name(node),
@@ -111,43 +49,44 @@ def read_call(node: Node) -> Call:
         reported_cost(node) if "cost" in node.fields else None,
         node.text("provider"),
         node.text("served_by"),
-        finish(node),
+        None if ending == "unknown" else ending,
     )
 
 
-def add_tool_content(calls: list[Call], nodes: list[Node]) -> None:
-    """Arguments and results. Where a tool's span has no arguments, the model's request for it has."""
-    lacking = {}
-    for call, node in zip(calls, nodes, strict=True):
-        if call.kind == "tool":
-            call.arguments, call.result = span_input(node), span_output(node)
-            if call.arguments is None and "call_id" in node.fields:
-                lacking[node.text("call_id")] = call
-    for node in nodes if lacking else ():
-        answer = reply(node) if node.kind == "model" else None
-        for request in answer.requests if answer else ():
-            if isinstance(request.id, str) and request.id in lacking:
-                lacking[request.id].arguments = request.arguments
-
-
-def add_results_from_messages(calls: list[Call], call_nodes: list[Node], nodes: list[Node]) -> None:
-    """Where a tool's span has no result, a later message that answers its call id has."""
-    lacking = {
-        node.text("call_id"): call
-        for call, node in zip(calls, call_nodes, strict=True)
-        if call.kind == "tool" and call.result is None and not call.error and "call_id" in node.fields
-    }
+def add_content(calls: list[Call], call_nodes: list[Node], nodes: list[Node]) -> None:
+    """Replies, arguments and results. What a tool's own span lacks is in the messages that ask for it and answer it."""
+    asked: list[ToolRequest] = []
+    lacking: dict[str | None, Call] = {}
+    for call, node in zip(calls, call_nodes, strict=True):
+        if call.kind == "model":
+            if "output" in node.fields or "flat_output" in node.fields or node.span.events:
+                call.reply = None if is_embedding(node) else reply(node)
+                if call.reply and call.reply.requests:
+                    asked = [*call.reply.requests, *asked][:_MOST_WAITING]
+            continue
+        call.arguments, call.result = span_input(node), span_output(node)
+        call_id = node.text("call_id")
+        if asked and (request := _request_for(asked, call_id, tool_name(node))):
+            asked.remove(request)
+            call_id = call_id or request.id
+            call.arguments = request.arguments if call.arguments is None else call.arguments
+        if call_id and call.result is None and not call.error:
+            lacking[call_id] = call
     for node in nodes:
         if not lacking:
             break
         for call_id, result in tool_answers(node):
-            if call := lacking.pop(call_id, None):
-                call.result = result
+            if call_id in lacking:
+                lacking.pop(call_id).result = result
+
+
+def _request_for(asked: list[ToolRequest], call_id: str | None, name: str) -> ToolRequest | None:
+    return next((each for each in asked if (each.id == call_id if call_id and each.id else each.name == name)), None)
 
 
 def usage_left_over(nodes: list[Node], calls: list[Call], call_nodes: list[Node]) -> list[Call]:
     """Usage on a span with none below it is the only record of those calls, and so counts."""
-    if not [node for node in nodes if node.kind != "model" and not _TOKEN_FIELDS.isdisjoint(node.fields)]:
+    if not [node for node in nodes if node.kind != "model" and not TOKEN_FIELDS.isdisjoint(node.fields)]:
         return []
     counted = {node for node, call in zip(call_nodes, calls, strict=True) if call.usage}
     uncounted = {node: call for node, call in zip(call_nodes, calls, strict=True) if call.kind == "model"}

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from whobroke.ingest.assemble import Detail, assemble
+from whobroke.ingest.assemble import Detail, assemble, assemble_anyway
 from whobroke.ingest.entries import decoded_size, entries_in, fetched, opened
 from whobroke.ingest.formats.reader import decode, read_stream
 from whobroke.ingest.formats.source import NotTracesError, Source
@@ -18,6 +18,7 @@ from whobroke.model.run import Run
 from whobroke.model.settings import Settings
 from whobroke.model.telemetry import Telemetry
 
+_MOST_IDLE = 1000
 Progress = Callable[[str, int, int], None]
 """Told what is being done, how much of it is done, and how much there is (0 if that is unknown)."""
 
@@ -66,16 +67,25 @@ def read_runs(
         if not (groups := grouper.groups()):
             raise no_spans(places, reading)
         turns: Counter[str] = Counter()
+        left_out = reading.setup_traces
+        idle: list[list[Telemetry]] = []  # Kept only while no trace has been a run.
         for done, group in enumerate(groups):
             if not done % 256:
                 progress("Rebuilding runs", done, len(groups))
             early = in_full is not None and len(groups) - done > 10 * in_full + 100
-            run = assemble(cleaned(grouper.take(group), settings.privacy), settings, "outline" if early else detail)
-            if run is None:
+            items = cleaned(grouper.take(group), settings.privacy)
+            if (run := assemble(items, settings, "outline" if early else detail)) is None:
                 reading.setup_traces += 1
+                if len(idle) == done < _MOST_IDLE:
+                    idle.append(items)
                 continue
             count_turn(run, turns)
             yield run
+        if reading.setup_traces - left_out == len(groups):  # The app is probably not instrumented. Show what it sent.
+            for run in filter(None, (assemble_anyway(items, settings) for items in idle)):
+                reading.setup_traces -= 1
+                count_turn(run, turns)
+                yield run
         reading.stray_remarks += grouper.stray_remarks()
 
 

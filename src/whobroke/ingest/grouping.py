@@ -5,6 +5,7 @@ Only an index has to stay in memory: past a budget, the spans wait in a compress
 
 import tempfile
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import IO, Final, Self
 
@@ -57,6 +58,7 @@ class Grouper(ExitStack):
 
     def groups(self) -> list[list[str]]:
         """The trace ids of each run, runs and ids in order of their start. Links join traces."""
+        self.ties.link_twins(self._each_item())
         leaders, starts = self.ties.leaders(), self._index.starts
         groups: defaultdict[str, list[str]] = defaultdict(list)
         for _, trace in sorted(zip(starts.values(), starts, strict=True)):
@@ -69,17 +71,24 @@ class Grouper(ExitStack):
 
     def take_packed(self, traces: list[str]) -> list[bytes]:
         """What has been spilled."""
-        found = []
-        for offset, length in (part for trace in traces for part in self._spooled.pop(trace, ())):
-            assert self._spool is not None
-            self._spool.seek(offset)
-            found.append(self._spool.read(length))
-        return found
+        return [self._read(*part) for trace in traces for part in self._spooled.pop(trace, ())]
 
     def stray_remarks(self) -> int:
         """Once every group is taken: the log records and scores whose trace never came."""
         unanswered = (remarks for name, remarks in self.ties.by_response.items() if name not in self._unpacker.answered)
         return self.ties.unplaced + len(self.take(list({*self._spooled, *self._held}))) + sum(map(len, unanswered))
+
+    def _each_item(self) -> Iterator[Telemetry]:
+        for items in self._held.values():
+            yield from items
+        unpacker = Unpacker({})
+        for parts in self._spooled.values():
+            yield from unpacker.items(self._read(*part) for part in parts)
+
+    def _read(self, offset: int, length: int) -> bytes:
+        assert self._spool is not None
+        self._spool.seek(offset)
+        return self._spool.read(length)
 
     def _write(self, parcels: dict[str, bytes]) -> None:
         try:

@@ -4,12 +4,13 @@ import re
 from operator import attrgetter
 from typing import Any, Final
 
-from whobroke.ingest.agents import TARGET_ARGUMENTS
-from whobroke.ingest.calls import tool_name
-from whobroke.ingest.dialects.content import reply, span_input
+from whobroke.ingest.agents import TARGET_ARGUMENTS, delegating_tool
+from whobroke.ingest.dialects.content import reply, span_input, span_output
 from whobroke.ingest.dialects.node import Node
+from whobroke.ingest.kinds import tool_name
 from whobroke.ingest.turns import Work, ended_before
 from whobroke.model.names import TRANSFER
+from whobroke.model.names import letters as letters
 from whobroke.model.run import Handoff, Turn
 
 _MAX_FAN_IN: Final = 32
@@ -51,9 +52,13 @@ def read_transfers(handoffs: list[Handoff], turns: list[Turn], works: list[Work]
     for handoff in handoffs:
         sender, receiver = works[handoff.sender], turns[handoff.receiver]
         if handoff.kind == "delegate":
-            if tool := _delegating_tool(works[handoff.receiver].first):
+            if tool := delegating_tool(works[handoff.receiver].first):
                 transfers.add(tool)
                 handoff.payload = _message(span_input(tool)) or handoff.payload
+                receiver.input = handoff.payload if receiver.input in (None, []) else receiver.input
+        elif handoff.kind == "return":
+            if handoff.payload is None and (tool := delegating_tool(sender.first)) and not turns[handoff.sender].error:
+                handoff.payload = turns[handoff.sender].output = span_output(tool)
         elif handoff.kind == "pass" and sender.tools:
             for tool in sender.tools[-4:]:
                 name = tool_name(tool)
@@ -64,16 +69,9 @@ def read_transfers(handoffs: list[Handoff], turns: list[Turn], works: list[Work]
     return transfers
 
 
-def _delegating_tool(agent: Node) -> Node | None:
-    node: Node | None = agent
-    while node and node.kind != "tool" and (node is agent or not node.agent):
-        node = node.parent
-    return node if node and node.kind == "tool" else None
-
-
 def _names(agent: str, tool: str, arguments: Any) -> bool:
     targets = [arguments.get(key) for key in TARGET_ARGUMENTS] if isinstance(arguments, dict) else []
-    return letters(tool).endswith(letters(agent)) or letters(agent) in map(letters, targets)
+    return letters(tool).endswith(letters(agent)) or letters(agent) in map(letters, map(str, targets))
 
 
 def target_of(tool: str, arguments: Any) -> str | None:
@@ -83,10 +81,6 @@ def target_of(tool: str, arguments: Any) -> str | None:
     named = (arguments.get(key) for key in TARGET_ARGUMENTS) if isinstance(arguments, dict) else ()
     after = re.match(r"[\W_]?to[\W_](.+)", tool[found.end() :], re.IGNORECASE)
     return next((name for name in named if isinstance(name, str)), after[1] if after else None)
-
-
-def letters(name: object) -> str:
-    return re.sub(r"[\W_]", "", str(name)).lower()
 
 
 def _note(sender: Work, tool: Node, receiver: str) -> Any:

@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Final
 
 import msgspec
 import zstandard
 
 from whobroke.ingest.dialects.scores import response_id
+from whobroke.ingest.twins import Recording, links_to_twins, recording_of
 from whobroke.model.packing import pack
 from whobroke.model.telemetry import Remark, Span, Telemetry
 
@@ -23,12 +25,21 @@ class Ties:
     by_response: defaultdict[str, list[Remark]] = field(default_factory=lambda: defaultdict(list))
     """Scores that name only a model's response."""
     unplaced: int = 0
+    lone: list[Recording] = field(default_factory=list)
+    """Model calls that are a trace's root. Each may be a second record of a call in another trace."""
 
     def merge(self, other: "Ties") -> None:
         self.links += other.links
         self.unplaced += other.unplaced
+        self.lone += other.lone
         for response, remarks in other.by_response.items():
             self.by_response[response] += remarks
+
+    def link_twins(self, items: Iterable[Telemetry]) -> None:
+        """Join each lone call to the trace that has it too. `items` are read only if there is a lone call."""
+        if self.lone:
+            self.links += links_to_twins(sorted(set(self.lone), key=attrgetter("end", "start", "trace")), items)
+            self.lone = []
 
     def leaders(self) -> dict[str, str]:
         """For each linked trace, the one that stands for its run."""
@@ -52,6 +63,10 @@ class Parcels:
     """Of the traces that have a span."""
     ties: Ties = field(default_factory=Ties)
 
+    def link_twins(self) -> None:
+        unpacker = Unpacker({})
+        self.ties.link_twins(item for parcel in self.packed.values() for item in unpacker.items([parcel]))
+
 
 def sort_into(held: defaultdict[str, list[Telemetry]], parcels: Parcels, items: list[Telemetry]) -> None:
     starts, ties = parcels.starts, parcels.ties
@@ -60,6 +75,8 @@ def sort_into(held: defaultdict[str, list[Telemetry]], parcels: Parcels, items: 
         if isinstance(item, Span):
             if item.start <= starts.get(trace, item.start):
                 starts[trace] = item.start
+            if not item.parent_id and (call := recording_of(item)):
+                ties.lone.append(call)
             if item.links:
                 ties.links += [(trace, other) for other in item.links if other and other != trace]
         elif not trace:

@@ -22,7 +22,7 @@ _OPEN_KEYS: Final = frozenset(
         *("service.name", "exception.type", "event.name"),
         *(limits.AGENT, limits.ACTION, limits.REASON, limits.WRAPPER),
         *(f"gen_ai.evaluation.{part}" for part in ("name", "score.value", "score.label")),
-        *(prefix + name for name in tables.PARAMETERS for prefix in ("gen_ai.request.", "ai.settings.")),
+        *tables.PARAMETER_KEYS,
     ]
 )
 _CONTENT_KEY: Final = re.compile(
@@ -33,10 +33,12 @@ _FLAT_TOOL_NAME: Final = re.compile(r"(?:tool_calls|functions)\.\d+\.(?:tool_cal
 _ENVELOPE_WORDS: Final = frozenset(
     """system user assistant tool human ai model developer text reasoning tool_call tool_call_response tool_use
     tool_result function function_call function_call_output constructor stop length max_tokens content_filter error
+    refusal max_output_tokens model_context_window_exceeded MAX_TOKENS SAFETY
     application/json text/plain AIMessage AIMessageChunk HumanMessage SystemMessage ToolMessage""".split()  # noqa: SIM905
 )
-_NAMING_KEYS: Final = frozenset({*TARGET_ARGUMENTS, *tables.PARAMETERS, "model", "model_name"})
+_NAMING_KEYS: Final = frozenset({*TARGET_ARGUMENTS, *tables.PARAMETERS, "model", "model_name", "effort"})
 _CALL_KEYS: Final = frozenset({"arguments", "args", "input", "parameters", "input_schema"})
+_NAME: Final = re.compile(r"[\w./:-]{1,80}")
 _FIELD_NAME: Final = re.compile(r"[^\W\d][\w.-]{0,79}")
 _ERROR_TYPE: Final = re.compile(r"\(?[\w.]*(?:Error|Exception|Interrupt|Timeout|Command|Exit|Iteration)\b")
 _LETTERS: Final = bytes(97 + byte % 26 for byte in range(256))
@@ -74,7 +76,7 @@ class Shaper:
                 shaped |= self._attributes({f"metadata.{name}": each for name, each in inner.items()})
             elif key in tables.FIELDS["conversation"]:
                 shaped[key] = self._digest(str(value))
-            elif _is_open(key) or (labels and _is_label(key, value)):
+            elif _is_open(key) or _is_plain_field(key, value) or (labels and _is_label(key, value)):
                 shaped[key] = value
             elif not key.startswith("whobroke.fact."):
                 shaped[key] = self._value(value, 0)
@@ -94,9 +96,7 @@ class Shaper:
         for key, item in value.items():
             names = key in _NAMING_KEYS or (key == "name" and not _CALL_KEYS.isdisjoint(value))
             counts = type(item) is int and "tokens" in key.lower()
-            kept = counts or (
-                names and isinstance(item, str | int | float) and re.fullmatch(r"[\w./:-]{1,80}", str(item))
-            )
+            kept = counts or (names and isinstance(item, str | int | float) and _NAME.fullmatch(str(item)))
             shaped[key if _FIELD_NAME.fullmatch(key) else self._digest(key)] = (
                 item if kept else self._value(item, depth + 1)
             )
@@ -130,6 +130,13 @@ def _is_open(key: str) -> bool:
     return key in _OPEN_KEYS or bool(_FLAT_TOOL_NAME.search(key))
 
 
+def _is_plain_field(key: str, value: Any) -> bool:
+    """An unlisted key may be the application's own, so its value must also look like a name or a count."""
+    field = tables.field_by_ending(key) or (tables.KIND_KEY.search(key) and "kind")
+    return bool(field) and field not in (*_CONTENT, *_MIXED) and bool(_NAME.fullmatch(str(value)))
+
+
 def _is_label(key: str, value: Any) -> bool:
     text = str(value) if isinstance(value, str | int) else " "
-    return not _CONTENT_KEY.match(key) and bool(re.fullmatch(r"[\w.-]+", text)) and is_label(key, text)
+    is_content = _CONTENT_KEY.match(key) or tables.field_by_ending(key) in _CONTENT or key in tables.FIELDS["input"]
+    return not is_content and bool(re.fullmatch(r"[\w.-]+", text)) and is_label(key, text)

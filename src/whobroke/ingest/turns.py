@@ -5,7 +5,9 @@ from typing import Final
 
 from msgspec import Struct
 
-from whobroke.ingest.dialects.content import span_input, span_output
+from whobroke.ingest.agents import delegating_tool
+from whobroke.ingest.calls import is_embedding
+from whobroke.ingest.dialects.content import has_content, is_dump, span_input, span_output
 from whobroke.ingest.dialects.node import Node
 from whobroke.ingest.dialects.setup import read_setup
 from whobroke.ingest.jsontext import parsed
@@ -34,21 +36,28 @@ def build_turns(nodes: list[Node], call_nodes: list[Node]) -> tuple[list[Turn], 
     """
     turns: list[Turn] = []
     works: list[Work] = []
+    latest: dict[Node | None, int] = {}  # The last turn at the top, and the last within each delegating tool call.
     for node in sorted([node for node in nodes if node.agent], key=by_start):
         span, agent = node.span, node.agent or ""
         above = node.parent.owner if node.parent else None
         parent = above.turn if above else -1
-        before = turns[-1] if turns else None
-        follows = before and before.agent == agent and before.parent == parent and before.end <= span.start
-        if before and follows and parent < 0 and not before.error:
-            work, given = works[-1], node.fields.get("input")
+        place = delegating_tool(node) if above else None
+        index = latest.get(place, -1) if place or not above else -1
+        before = turns[index] if index >= 0 else None
+        if before and before.agent == agent and before.end <= span.start and not before.error:
+            work, given = works[index], node.fields.get("input")
             if given is not None and len(work.earlier) < _MOST_TRIES and given == work.last.fields.get("input"):
                 work.earlier += (work.last,)
             before.end, before.error, work.last = span.end, node.error, node
         else:
             turns.append(Turn(agent, span.start, span.end, parent, node.error))
             works.append(Work(node, node))
-        node.turn = len(turns) - 1
+            index = len(turns) - 1
+            if place or not above:
+                latest[place] = index
+        if place and place.span.start <= turns[index].start < place.span.end < turns[index].end:
+            turns[index].end = place.span.end  # Its span was closed late.
+        node.turn = index
     for node in nodes:
         if node.owner:
             node.turn = node.owner.turn
@@ -66,19 +75,25 @@ def build_turns(nodes: list[Node], call_nodes: list[Node]) -> tuple[list[Turn], 
 def describe_turns(turns: list[Turn], works: list[Work]) -> None:
     for turn, work in zip(turns, works, strict=True):
         _describe(turn, work)
+    if turns and turns[0].input == "" and works[0].models:  # Nobody handed it anything, so its prompt has the request.
+        turns[0].input = span_input(works[0].models[0]) or ""
 
 
 def _describe(turn: Turn, work: Work) -> None:
     """The agent's own span says what it was given and gave. Failing that, its model calls do."""
-    first_call = work.models[0] if work.models else None
+    models = work.models
+    if len(models) > 1 and (is_embedding(models[0]) or is_embedding(models[-1])):
+        models = [node for node in models if not is_embedding(node)]
+    first_call = models[0] if models else None
     if not work.first.span.name.endswith(".run_agent_step"):  # Its input and output are truncated reprs.
         turn.input, turn.output = span_input(work.first), span_output(work.last)
         if work.earlier:
             turn.earlier = tuple(map(span_output, work.earlier))
-    if first_call and turn.input is None:
-        turn.input = span_input(first_call)
-    if first_call and turn.output is None and not turn.error:
-        turn.output = span_output(work.models[-1])
+    if first_call and (has_content(first_call) or has_content(models[-1])):
+        if (turn.input is None or is_dump(turn.input)) and (given := span_input(first_call)) is not None:
+            turn.input = given
+        if not turn.error and (turn.output is None or is_dump(turn.output)):
+            turn.output = turn.output if (gave := span_output(models[-1])) is None else gave
     turn.setup = read_setup(work.first, first_call)
 
 
@@ -87,7 +102,7 @@ def order_of_work(turns: list[Turn], calls: list[Call]) -> list[str]:
     if all(turn.parent < 0 for turn in turns):
         order = list(range(len(turns)))
     else:
-        busy = {call.turn for call in calls}
+        busy = {call.turn for call in calls if not call.inferred}
         moments = [(call.start, call.turn) for call in calls if call.turn >= 0 and not call.inferred]
         moments += [(turn.start, index) for index, turn in enumerate(turns) if index not in busy]
         order, listed = [], set()

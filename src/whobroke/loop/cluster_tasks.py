@@ -21,7 +21,7 @@ from whobroke.loop.digesting import Job
 from whobroke.loop.histories import join
 from whobroke.loop.measuring import method_of
 from whobroke.measure.batch import BatchWriter
-from whobroke.measure.record import Record, drop_payloads, record_of
+from whobroke.measure.record import Record, record_of
 from whobroke.model.errors import InputError
 from whobroke.model.live_settings import PrivacySettings
 from whobroke.model.packing import pack
@@ -99,7 +99,9 @@ def insist_on(settings: Settings, method: str) -> None:
 
 def read(entries: bytes) -> tuple[Parcels, Reading]:
     reading = Reading()
-    return parcels_of(read_entries(pickle.loads(entries), reading)), reading
+    parcels = parcels_of(read_entries(pickle.loads(entries), reading))
+    parcels.link_twins()
+    return parcels, reading
 
 
 def notes_on(found: tuple[Parcels, Reading]) -> tuple[Reading, int]:
@@ -152,7 +154,7 @@ def measure(frame: Frame, order: Order, parquet: Url | None, number: int) -> tup
             record = record_of(run, job.settings)
             if parquet:
                 export.add(record)
-            drop_payloads(run)
+            run.drop_payloads()
             packed = compress(pack(record))
             counts.workflows[name] += 1
             counts.references += reference

@@ -7,6 +7,7 @@ from typing import Final
 
 from msgspec import Struct
 
+from whobroke.ingest.entries import entries_in
 from whobroke.ingest.files import Progress, Reading, read_telemetry
 from whobroke.ingest.formats.logs import evaluation
 from whobroke.ingest.formats.reader import is_export
@@ -33,6 +34,8 @@ class Imported(Struct, kw_only=True):
     decisions: int = 0
     already_there: int = 0
     skipped: Skipped
+    refused_files: int = 0
+    """Files in a folder that are not empty, and hold no traces that can be read."""
 
 
 def import_files(
@@ -63,6 +66,7 @@ def import_files(
     if traces := [path for path in files if path not in (*sheets, *lists)]:
         for batch in _batches(read_telemetry(traces, reading, progress)):
             take(batch)
+        done.refused_files = max(0, sum(entry.size > 0 for entry in entries_in(traces)) - reading.files)
     if tables:
         for batch in _batches(
             _scores(StoredSelection((), settings, progress=progress, detail="outline", store=store), tables)

@@ -12,7 +12,7 @@ from whobroke.ingest.assemble import assemble
 from whobroke.ingest.files import Progress
 from whobroke.measure.findings import own
 from whobroke.measure.readings import Reader
-from whobroke.measure.record import Pulse, Record, drop_payloads, record_of, tallies_of
+from whobroke.measure.record import Pulse, Record, record_of, tallies_of
 from whobroke.model.ahead import in_bursts
 from whobroke.model.clock import DAY, LATEST, MINUTE
 from whobroke.model.packing import pack
@@ -24,7 +24,7 @@ from whobroke.store.database import Store
 T = TypeVar("T")
 R = TypeVar("R")
 AT_A_TIME: Final = 256
-_METHOD: Final = 4
+_METHOD: Final = 5
 """Raise it when reading or measuring changes, and every store is measured again."""
 _log: Final = logging.getLogger("whobroke")
 
@@ -82,13 +82,15 @@ class Measurer:
             read = in_bursts(
                 (group, self._guarded(group, self._read, run) if run else None) for group, run in assembled
             )
-            runs.save(self._store, [_measured(group, found, now) for group, found in read])
+            batch = [(_measured(group, found, now), found) for group, found in read]
+            runs.save(self._store, [each for each, _ in batch])
+            traces.link_twins(self._store, [(each.traces[0], found[0].run.end) for each, found in batch if found])
         return len(found)
 
     def finish(self, now: int, progress: Progress = lambda *_: None) -> None:
         """Everything that has come so far, without waiting for runs to settle."""
         done, total = 0, runs.backlog(self._store)
-        while done < 2 * total and (count := self.step(now, LATEST)):  # Senders may be adding more all the while.
+        while done < 3 * total and (count := self.step(now, LATEST)):  # Senders may be adding more all the while.
             progress("Measuring", done := done + count, total)
 
     def _assembled(self, group: traces.Group) -> Run | None:
@@ -115,5 +117,5 @@ def _measured(group: traces.Group, found: tuple[Record, dict[str, float | None]]
     record, readings = found
     run, whole = record.run, any(trace.rooted for trace in group.traces)
     pulse = Pulse(run.id, run.workflow_key, run.end, whole, tallies_of(run), readings)
-    drop_payloads(run)
+    run.drop_payloads()
     return runs.measured(group, record, pulse, now)

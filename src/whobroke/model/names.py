@@ -12,6 +12,8 @@ _OPAQUE: Final = re.compile(
 )
 # Numbers, dates and times, but neither a version ("v2") nor a digit inside a word ("a2a").
 _NUMBER: Final = re.compile(r"(?<![vV\d])\d+(?:[-:./T]\d+)*Z?(?![a-zA-Z\d])")
+_SNAPSHOT: Final = re.compile(r"(?:[-@]20\d\d-?\d\d-?\d\d|-latest|-00\d)?(?:-v\d(?::\d)?)?$")
+_ORIGIN: Final = re.compile(r"^(?:[a-z-]+\.){1,2}(?=[a-z])")
 _MAX_NAME: Final = 200
 _SEPARATORS: Final = " _-./:#"
 TRANSFER: Final = re.compile(r"transfer|hand_?off|delegate", re.IGNORECASE)
@@ -51,9 +53,36 @@ def tool_without_ids(name: str) -> str:
 _PLUMBING: Final = re.compile(
     r"Runnable|Channel(?:Write|Read)|Branch<|__\w+__$|(?:GET|POST|PUT|PATCH|DELETE)\b|ai\.\w|Step \d|running .*tool"
     r"|(?i:agent|model|llm|tools?|chat|chatbot|turn|step|chain|invocation|completion|generation|retry|attempt)$"
+    r"|(?:call|generate)$|\w*(?:OutputParser|PromptTemplate)\b"
     r"|(?i:(?:a?call|a?invoke|run|ask|query)_?(?:model|llm|openai)|(?:model|llm)_?(?:request|call|node))$"
     r"|execute_event_loop|\w+\.(?:a?predict|a?chat|a?complete|_\w+)$"
 )
+
+
+_GENERIC_WORDS: Final = frozenset(
+    """agent agents assistant base call calling chat code completion default executor function graph lang llm model
+    node re act react request run strands sub subagent task tool tools unknown unnamed""".split()  # noqa: SIM905
+)
+
+
+@lru_cache(maxsize=4096)
+def is_generic(name: str) -> bool:
+    """Whether a name could be any agent's, as a framework's default is. A name like `code_agent` is a person's own."""
+    words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W_]+", name)
+    is_default = len(words) > 1 or name.lower() in ("task", "subagent", "default", "unknown", "unnamed")
+    return is_plumbing(name) or (is_default and "_" not in name and _GENERIC_WORDS.issuperset(map(str.lower, words)))
+
+
+@lru_cache(maxsize=4096)
+def letters(name: str | None) -> str:
+    """For comparing names that differ only in case and separators."""
+    return re.sub(r"[\W_]", "", str(name)).lower()
+
+
+@lru_cache(maxsize=1024)
+def without_snapshot(model: str) -> str:
+    """A model's name without the route, region and maker before it, and the date or revision after it."""
+    return _SNAPSHOT.sub("", _ORIGIN.sub("", model.lower().rpartition("/")[2]))
 
 
 def is_plumbing(name: str) -> bool:

@@ -1,20 +1,45 @@
 """A run: one job as its user saw it. Nothing here depends on how it was recorded."""
 
-from typing import Any, Literal
+import re
+from typing import Any, Final, Literal, NamedTuple
 
 from msgspec import Struct
 
 from whobroke.model.findings import Finding
 from whobroke.model.limits import Intervention
 
+_QUESTION: Final = re.compile(r"(?:user_?)?(?:question|query|input|prompt|message|request|task)", re.IGNORECASE)
+_ANSWER: Final = re.compile(r"(?:final_?)?(?:answer|output|response|reply|result|report)", re.IGNORECASE)
 
-class Usage(Struct, gc=False):
+
+class _Terms(Struct, gc=False, kw_only=True):
+    """What changes the price of a call's tokens."""
+
+    cache_write_1h: int | None = None
+    """The part of `cache_write` that is kept for an hour, and costs more."""
+    tier: str | None = None
+    """The service tier, such as "flex" or "priority", unless it is the standard one."""
+
+
+class Usage(_Terms, gc=False):
     """Tokens as invoiced: `input` includes both cache counts, and `output` includes reasoning."""
 
     input: int | None
     output: int | None
     cache_read: int | None = None
     cache_write: int | None = None
+
+
+class ToolRequest(NamedTuple):
+    id: str | None
+    name: str
+    arguments: Any
+
+
+class Message(NamedTuple):
+    role: str
+    text: str
+    requests: tuple[ToolRequest, ...] = ()
 
 
 class Call(Struct, gc=False):
@@ -38,6 +63,8 @@ class Call(Struct, gc=False):
     result: Any = None
     inferred: bool = False
     """No span shows this call: it stands for usage that only the agent's span reported."""
+    reply: Message | None = None
+    """What a model said, and the tools that it asked for. None if that was not recorded."""
 
 
 class Setup(Struct, gc=False):
@@ -129,6 +156,26 @@ class Run(Struct, gc=False, kw_only=True):
         """Each environment has its own baseline."""
         return f"{self.workflow} ({self.environment})" if self.environment else self.workflow
 
+    @property
+    def question(self) -> str | None:
+        """What was asked, as plain text. `input` is the same as the application gave it, perhaps among other fields."""
+        return _words_in(self.input, _QUESTION)
+
+    @property
+    def answer(self) -> str | None:
+        """What was answered, as plain text. None if `output` is unknown, or is data with no answer in words."""
+        return _words_in(self.output, _ANSWER)
+
+    def drop_payloads(self) -> None:
+        """Forget all that was said. An output that was recorded stays known as such."""
+        self.input, self.output = None, None if self.output is None else ""
+        for turn in self.turns:
+            turn.input, turn.output, turn.earlier = None, None if turn.output is None else "", ()
+        for call in self.calls:
+            call.arguments = call.result = call.reply = None
+        for handoff in self.handoffs:
+            handoff.payload = None
+
     def agent_of(self, call: Call) -> str | None:
         return self.turns[call.turn].agent if call.turn >= 0 else None
 
@@ -139,3 +186,12 @@ class Run(Struct, gc=False, kw_only=True):
             if value is not None:
                 return value
         return self.labels.get(name) or self.attributes.get(name.removeprefix("app."))
+
+
+def _words_in(payload: Any, name: re.Pattern[str]) -> str | None:
+    """Of an object: the field that is named for it, or else the newest message, or else the only text."""
+    if type(payload) is not dict:
+        return str(payload) if isinstance(payload, str | int | float) else None
+    texts = {str(key): value for key, value in payload.items() if type(value) is str and value}
+    named = next((text for key, text in texts.items() if name.fullmatch(key)), texts.get("messages"))
+    return named or (next(iter(texts.values())) if len(texts) == 1 else None)

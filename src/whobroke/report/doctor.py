@@ -82,7 +82,7 @@ def examine(surveys: dict[str, Survey], reading: Reading, settings: Settings) ->
     ranked = sorted(surveys.items(), key=lambda each: -each[1].runs)
     runs, remarks = sum(survey.runs for survey in surveys.values()), []
     if reading.setup_traces:
-        remarks.append(f"{plural(reading.setup_traces, 'trace')} only set an agent up, and are no runs.")
+        remarks += left_out(reading, runs)
     if reading.stray_remarks:
         remarks.append(f"{plural(reading.stray_remarks, 'log record')} or scores belong to no span in these files.")
     if len(surveys) >= 10 and runs < 3 * len(surveys):
@@ -98,6 +98,15 @@ def examine(surveys: dict[str, Survey], reading: Reading, settings: Settings) ->
         remarks=remarks,
         skipped=reading.skipped,
     )
+
+
+def left_out(reading: Reading, runs: int) -> list[str]:
+    """What to say of the traces that are no runs. If none is a run, the app is probably not instrumented."""
+    said = [
+        f"Left out {plural(reading.setup_traces, 'trace')} with no agent, model call, tool call, answer or failure, "
+        "such as a health check or the building of a graph."
+    ]
+    return said if runs else [*said, "To record agents and model calls, add this to the app:", *recipe("agents", ())]
 
 
 def examine_workflow(name: str, survey: Survey, settings: Settings) -> WorkflowCheckup:
@@ -129,6 +138,9 @@ def _assumed(survey: Survey, ways: list[str], scores: dict[str, str], settings: 
     for way in ways:
         if way in _GUESSED_AGENTS:
             yield Assumption(_GUESSED_AGENTS[way], "[agents] spans, ignore, rename")
+    if ("dialect", "Langfuse") in survey.recognised:
+        text = "Langfuse's SDK leaves out why a reply ended, so a reply counts as cut off if it used all its tokens."
+        yield Assumption(text, "record gen_ai.response.finish_reasons on the model's span")
     if survey.having["shared state"]:
         yield Assumption(
             "Agents share state, so each field's sender is the agent that last wrote it.", "[agents] field_senders"

@@ -9,7 +9,7 @@ from whobroke.model.clock import iso
 from whobroke.model.findings import Finding
 from whobroke.model.limits import Intervention
 from whobroke.model.path import Path, Step
-from whobroke.model.run import Call, Handoff, Run
+from whobroke.model.run import Call, Handoff, Message, Run
 from whobroke.model.settings import Price
 from whobroke.model.text import shorten
 from whobroke.pricing import call_cost
@@ -81,9 +81,19 @@ def _detail(step: Step, prices: dict[str, Price]) -> str:
 def _outcome(call: Call, prices: dict[str, Price]) -> str:
     took = words.amount((call.end - call.start) / 1e9, "seconds") + ", " if call.end > call.start else ""
     if call.kind == "model":
-        return took + (f"failed: {call.error}" if call.error else words.amount(call_cost(call, prices), "usd"))
+        if call.error:
+            return f"{took}failed: {call.error}"
+        ending = f", {call.finish.replace('_', ' ')}" if call.finish else ""
+        return took + words.amount(call_cost(call, prices), "usd") + ending + _replied(call.reply)
     given = "" if call.arguments is None else shorten(_shown(call.arguments), 200) + " → "
     return took + given + (f"failed: {call.error}" if call.error else _shown(call.result))
+
+
+def _replied(reply: Message | None) -> str:
+    if reply is None:
+        return ""
+    asked = f"asks for {', '.join(each.name for each in reply.requests)}" if reply.requests else ""
+    return "".join(f" → {said}" for said in (shorten(reply.text, 200), asked) if said)
 
 
 def guard_words(what: Intervention) -> str:
@@ -111,4 +121,6 @@ def _passed_on(handoff: Handoff, sender: str) -> str:
 def _shown(payload: Any) -> str:
     if payload is None:
         return "not recorded"
+    if isinstance(payload, dict) and list(payload) == ["messages"]:
+        payload = payload["messages"]
     return payload if isinstance(payload, str) else json.dumps(payload, ensure_ascii=False)

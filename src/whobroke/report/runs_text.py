@@ -52,7 +52,8 @@ def run_detail(run: Run, prices: dict[str, Price]) -> Iterator[RenderableType]:
     path = path_of(run)
     steps = path.steps
     yield safe(f"Run {run.id}", "bold")
-    yield fields(facts_of(run, prices))
+    said = [(name, text and shorten(text, 400)) for name, text in (("Question", run.question), ("Answer", run.answer))]
+    yield fields([*facts_of(run, prices), *said])
     yield ""
     rows = ((*line[:4], safe(line.detail, width=400)) for line in steps_of(path, prices, steps[:200]))
     yield table([">#", ">At", "Agent", "Step", "Detail"], rows)

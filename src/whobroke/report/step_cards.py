@@ -4,9 +4,8 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Final, NamedTuple
 
-from whobroke.ingest.dialects.messages import Message
 from whobroke.model.path import Path, Step
-from whobroke.model.run import Call
+from whobroke.model.run import Call, Message
 from whobroke.model.settings import Price
 from whobroke.model.text import plural, shorten
 from whobroke.pricing import call_cost

@@ -2,10 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
+from operator import attrgetter
 from typing import Final, NamedTuple
 
 from whobroke.ingest.dialects.scores import response_id
 from whobroke.ingest.dialects.tables import FIELDS
+from whobroke.ingest.twins import NEAR, links_to_twins, recording_of
 from whobroke.model.clock import LATEST
 from whobroke.model.telemetry import Remark, Span, Telemetry
 from whobroke.store.blocks import Block, unpacked
@@ -13,6 +16,8 @@ from whobroke.store.database import Store
 from whobroke.store.receiving import RESPONSE
 
 _HELD_BYTES: Final = 4 * 2**20
+_LONE_SPANS: Final = 2
+"""A client's span for a model call, and perhaps one for its HTTP request."""
 _PAGE: Final = 2000
 _RESPONSE_KEYS: Final = frozenset(FIELDS["response_id"])
 _SELECT: Final = "SELECT start, id, number, spans, bytes, rooted, revision, run FROM traces"
@@ -114,6 +119,37 @@ def _load(store: Store, traces: list[Trace], taken: set[str]) -> Iterator[Group]
             items += _scores_of(store, calls)
         numbers = {trace.id: trace.number for trace in family}
         yield Group(family, items, [(numbers[span.trace_id], name) for name, span in calls.items()])
+
+
+def link_twins(store: Store, measured: list[tuple[Trace, int]]) -> None:
+    """Join each model call that is a trace of its own to the trace that has it too. Both are then measured again.
+
+    `measured` has the first trace and the end of each run that has just been saved. Either twin may have come first.
+    """
+    within = f"""SELECT traces.id, json_extract(value, '$[0]') AS other FROM json_each(?) CROSS JOIN traces
+        ON start BETWEEN json_extract(value, '$[1]') AND json_extract(value, '$[2]')
+        WHERE spans <= {_LONE_SPANS} AND rooted AND traces.id != other"""
+    around = f"""SELECT ?1, first FROM (SELECT first, start FROM runs WHERE end >= ?3 - {NEAR} ORDER BY end LIMIT 300)
+        WHERE start <= ?2 AND first != ?1"""
+    times = [(trace.id, trace.start, end) for trace, end in measured]
+    with store.reading():
+        near = store.rows(within, times)
+        for (trace, _), each in zip(measured, times, strict=True):
+            near += store.rows(around, *each) if trace.rooted and trace.spans <= _LONE_SPANS else ()
+        roots = (item for item in _items(store, {one for one, _ in near}) if type(item) is Span and not item.parent_id)
+        lone = {call.trace: call for call in map(recording_of, roots) if call}
+        others = _items(store, {other for one, other in near if one in lone})
+        links = links_to_twins(sorted(lone.values(), key=attrgetter("end")), others) if lone else []
+    with store.writing() if links else nullcontext():
+        for link in links:
+            if store.rows("INSERT OR IGNORE INTO links VALUES (?, ?) RETURNING 1", *link):
+                store.rows("UPDATE traces SET due = 1, revision = revision + 1 WHERE id IN (?, ?)", *link)
+
+
+def _items(store: Store, ids: set[str]) -> Iterator[Telemetry]:
+    for trace, blocks in _blocks(store, named(store, ids)).items() if ids else ():
+        for block in blocks:
+            yield from block.items(trace)
 
 
 def _scores_of(store: Store, calls: dict[str, Span]) -> list[Telemetry]:

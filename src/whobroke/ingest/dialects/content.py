@@ -1,13 +1,16 @@
 """What went into and came out of a span, without the envelopes that instrumentation adds."""
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any, Final
 
-from whobroke.ingest.dialects.messages import Message, ToolRequest, as_message, message_list, plain_text
+from whobroke.ingest.dialects.messages import as_message, as_pair, is_blocks, messages_in, plain_text, tool_result
 from whobroke.ingest.dialects.node import Node
-from whobroke.ingest.jsontext import as_object, parsed
+from whobroke.ingest.jsontext import as_name, as_object, parsed
+from whobroke.model.run import Message, ToolRequest
 from whobroke.model.telemetry import Event
 
 # An object that has all the keys on the left is an envelope around the first filled key on the right.
@@ -22,6 +25,8 @@ _ENVELOPES: Final = (
     ({"graph", "update", "goto"}, ("update",)),
     ({"blocks", "tool_name", "raw_output"}, ("raw_output",)),
     ({"content", "content_type", "run_id"}, ("content",)),
+    ({"messages", "streaming_callback"}, ("messages",)),
+    ({"last_message", "messages"}, ("last_message",)),
 )
 _ENVELOPE_KEYS: Final = frozenset({"kwargs", "input", "messages", "role", "type"}).union(*(k for k, _ in _ENVELOPES))
 _CUT_MESSAGES: Final = re.compile(r'\[\s*\{\s*"(?:role|parts)"|\{\s*"(?:messages|inputs|outputs)"')
@@ -29,7 +34,12 @@ _FLAT: Final = re.compile(
     r"(llm\.input_messages|llm\.output_messages|gen_ai\.prompt|gen_ai\.completion)\.(\d{1,6})\.(.+)"
 )
 _FLAT_CALL: Final = re.compile(r"tool_calls\.(\d+)\.(?:tool_call\.)?(?:function\.)?(\w+)")
-_ANSWER: Final = re.compile(r"call_id|tool_call_response|tool_use_id")
+_ANSWER: Final = re.compile(r"call_id|tool_call_response|tool_use_id|toolCallId|toolUseId")
+_REPR: Final = re.compile(r"[A-Z]\w+\((?:\w+=|\)$)|<[\w.]+ object at 0x")
+_CONTENT: Final = frozenset({"input", "output", "flat_input", "flat_output"})
+_PROMPT_KEYS: Final = ("prompt", "prompts", "input", "contents")
+_REPLY_KEYS: Final = ("text", "content", "output_text", "completion", "response", "output")
+_RESPONSE_KEYS: Final = frozenset({"usage", "usage_metadata", "choices", "generations", "candidates", "data", "text"})
 _MESSAGE_EVENTS: Final = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
 
 
@@ -41,7 +51,7 @@ def payload(raw: Any, depth: int = 0) -> Any:
     if depth > 6:
         return data
     if type(data) is list:
-        last = as_message(data[-1]) if data else None
+        last = (as_message(data[-1]) or (depth and as_pair(data[-1])) or None) if data else None
         if last is None:
             return payload(data[0], depth + 1) if len(data) == 1 and "update" in as_object(data[0]) else data
         return said(last)
@@ -75,21 +85,54 @@ def _data_or_prose(text: str) -> Any:
     return parsed(text[7:].removesuffix("```").strip() if text.startswith("```json") else text)
 
 
+def is_dump(data: Any) -> bool:
+    """Whether this is a framework's own objects, printed, and not what was said."""
+    if type(data) is not dict:
+        return type(data) is str and _REPR.match(data) is not None
+    reprs = chats = 0  # A chat under each key is what each of the framework's components was given, or gave.
+    for value in data.values():
+        if type(value) is str:
+            reprs += value[-1:] in ")>" and _REPR.match(value) is not None
+        elif type(value) is dict:
+            chats += _holds_chat(value)
+    return (reprs > 0 and (2 * reprs >= len(data) or "init_state" in data)) or 0 < chats == len(data)
+
+
+def _holds_chat(part: dict[str, Any]) -> bool:
+    chat = part.get("messages") or part.get("replies")
+    return type(chat) is list and as_message(next(iter(chat), None)) is not None
+
+
+def has_content(node: Node) -> bool:
+    return bool(node.span.events) or not _CONTENT.isdisjoint(node.fields)
+
+
 def span_input(node: Node) -> Any:
-    if "input" in node.fields and node.kind != "model":
+    if "input" in node.fields and node.kind != "model" and (not node.plan.is_chat or node.kind == "tool"):
         return payload(node.fields["input"])
     messages = prompt_messages(node)
     if node.kind == "tool":
         return parsed(messages[-1].text) if messages else None
-    last = next((message for message in reversed(messages) if message.role != "system" and message.text), None)
+    last = next((each for each in reversed(messages) if each.role not in ("system", "tool") and each.text), None)
     return last and said(last)
 
 
 def span_output(node: Node) -> Any:
-    if "output" in node.fields and node.kind != "model":
-        return payload(node.fields["output"])
-    answer = reply(node) if node.span.events or "output" in node.fields or "flat_output" in node.fields else None
+    if "output" in node.fields and node.kind != "model" and (not node.plan.is_chat or node.kind == "tool"):
+        data = payload(node.fields["output"])
+        return _tool_output(data) if node.kind == "tool" and type(data) is not str else data
+    answer = reply(node)
     return answer and said(answer)
+
+
+def _tool_output(data: Any) -> Any:
+    """Without the envelope of an MCP result, or the `result` key under which a bare value is put."""
+    if type(data) is dict and len(data) == 1 and "result" in data:
+        data = parsed(data["result"])
+    blocks: Any = data.get("content") if type(data) is dict else data
+    if is_blocks(blocks) and all(block.get("type") == "text" for block in blocks):
+        return _data_or_prose("\n".join([str(block["text"]) for block in blocks]))
+    return data
 
 
 def prompt_messages(node: Node) -> list[Message]:
@@ -97,9 +140,11 @@ def prompt_messages(node: Node) -> list[Message]:
         return _flattened(node, ("llm.input_messages", "gen_ai.prompt"))
     if "input" in node.fields:
         data = parsed(node.fields["input"])
-        if messages := list(filter(None, map(as_message, message_list(data)))):
+        if messages := messages_in(data):
             return messages
-        text = data.get("prompt") if isinstance(data, dict) else data
+        text = next((data[key] for key in _PROMPT_KEYS if key in data), None) if isinstance(data, dict) else data
+        if isinstance(text, list) and text:
+            return messages_in(text) or [Message("user", each) for each in text if type(each) is str]
         if isinstance(text, str) and not _CUT_MESSAGES.match(text):
             return [Message("user", text)]
     events = (event for event in node.span.events if event.name in _MESSAGE_EVENTS)
@@ -108,22 +153,41 @@ def prompt_messages(node: Node) -> list[Message]:
 
 def reply(node: Node) -> Message | None:
     """A model's whole answer. Some APIs give its text and each tool request as separate items."""
-    messages: list[Message] = []
-    if "flat_output" in node.fields:
+    if node.said is None and (messages := _reply_messages(node)):
+        text = "\n".join([each.text for each in messages if each.text and (each.role != "tool" or len(messages) == 1)])
+        node.said = Message("assistant", text, tuple([request for each in messages for request in each.requests]))
+    return node.said
+
+
+def _reply_messages(node: Node) -> list[Message]:
+    """The first of the span's records of the reply that holds anything."""
+    fields, messages = node.fields, []
+    if "flat_output" in fields:
         messages = _flattened(node, ("llm.output_messages", "gen_ai.completion"))
-    elif "output" in node.fields:
-        data = parsed(node.fields["output"])
-        messages = list(filter(None, map(as_message, message_list(data))))
-        if isinstance(data, list) and not messages:
-            messages = list(filter(None, [as_message({"role": "assistant", "content": data})]))
-        elif isinstance(data, str) and not _CUT_MESSAGES.match(data):
-            messages = [Message("assistant", data)]
+    if "output" in fields and not any(each.text or each.requests for each in messages):
+        messages = _replies_in(fields["output"]) or messages
+        if fields["output"] is not (asked := node.span.attributes.get("ai.response.toolCalls", fields["output"])):
+            messages += _replies_in(asked)
     if not messages and node.span.events:
         messages = [_event_message(e, "assistant") for e in node.span.events if e.name == "gen_ai.choice"]
-    if not messages:
-        return None
-    text = "\n".join(message.text for message in messages if message.text)
-    return Message("assistant", text, tuple(request for message in messages for request in message.requests))
+    return messages
+
+
+def _replies_in(raw: Any) -> list[Message]:
+    """Messages; or else a completion's text, the parts of one message, or a structured answer."""
+    data = parsed(raw)
+    if type(data) is str:
+        return [] if _CUT_MESSAGES.match(data) else [Message("assistant", data)]
+    if messages := messages_in(data):
+        return messages
+    if type(data) is dict:
+        body = data | {"role": "assistant", "content": next((data[k] for k in _REPLY_KEYS if data.get(k)), None)}
+    else:
+        body = {"role": "assistant", "content": data}
+    if (message := as_message(body)) and (message.text or message.requests):
+        return [message]
+    is_answer = data and not (type(data) is dict and _RESPONSE_KEYS & data.keys())
+    return [Message("assistant", json.dumps(data, ensure_ascii=False, default=str))] if is_answer else []
 
 
 def tool_answers(node: Node) -> Iterator[tuple[str, Any]]:
@@ -141,15 +205,9 @@ def tool_answers(node: Node) -> Iterator[tuple[str, Any]]:
 
 
 def _answers(data: Any, depth: int) -> Iterator[tuple[str, Any]]:
-    if isinstance(data, dict):
-        answers = data.get("role") == "tool" or data.get("type") == "tool_call_response"
-        call_id = (
-            data.get("tool_call_id") or data.get("call_id") or data.get("tool_use_id") or (answers and data.get("id"))
-        )
-        key = next((key for key in ("content", "response", "result", "output") if data.get(key) is not None), None)
-        if key and isinstance(call_id, str):
-            yield call_id, parsed(data[key])
-            return
+    if isinstance(data, dict) and (found := tool_result(data)) and isinstance(found[0], str):
+        yield found[0], _tool_output(parsed(found[1]))
+        return
     for item in (
         (data.values() if isinstance(data, dict) else data) if isinstance(data, dict | list) and depth < 6 else ()
     ):
@@ -165,19 +223,28 @@ def _event_message(event: Event, role: str) -> Message:
     return message or Message(role, "")
 
 
+@lru_cache(maxsize=256)
+def _flat_keys(prefixes: tuple[str, str], *keys: str) -> list[tuple[str, int, str]]:
+    """Each key of a flattened message, with the message's number and the part's name."""
+    matches = filter(None, (_FLAT.fullmatch(key) for key in keys if key.startswith(prefixes)))
+    return [(found[0], int(found[2]), found[3].removeprefix("message.")) for found in matches]
+
+
 def _flattened(node: Node, prefixes: tuple[str, str]) -> list[Message]:
     parts: defaultdict[int, dict[str, Any]] = defaultdict(dict)
-    for key, value in node.span.attributes.items():
-        if key.startswith(prefixes) and (found := _FLAT.fullmatch(key)):
-            parts[int(found[2])][found[3].removeprefix("message.")] = value
+    attributes = node.span.attributes
+    for key, number, name in _flat_keys(prefixes, *attributes):
+        parts[number][name] = attributes[key]
     messages = []
     for _, part in sorted(parts.items()):
         calls: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         for key, value in part.items():
-            if call := _FLAT_CALL.fullmatch(key):
+            if key.startswith("tool_calls") and (call := _FLAT_CALL.fullmatch(key)):
                 calls[call[1]][call[2]] = value
         text = part.get("content") or "\n".join(str(v) for key, v in part.items() if key.endswith(".text"))
-        requests = (ToolRequest(c.get("id"), str(c.get("name")), parsed(c.get("arguments"))) for c in calls.values())
+        requests = (
+            ToolRequest(as_name(c.get("id")), str(c.get("name")), parsed(c.get("arguments"))) for c in calls.values()
+        )
         message = as_message({"role": part.get("role", "user"), "content": text})
         messages.append((message or Message("user", ""))._replace(requests=tuple(requests)))
     return messages

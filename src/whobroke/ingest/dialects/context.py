@@ -14,7 +14,7 @@ _NOT_THE_APPS: Final = re.compile(
     r"(?:gen_ai|llm|ai|openinference|traceloop|mlflow|langfuse|langsmith|input|output|tool|graph|agent|entity|span|scope"
     r"|http|url|net|network|server|client|user_agent|rpc|db|messaging|code|thread|otel|telemetry|process|host|os|asgi"
     r"|service|container|k8s|deployment|exception|error|logfire|pydantic_ai|gcp|smolagents|session|tag|operation"
-    r"|resource|workflow|monocle_apptrace|whobroke|internal)\."
+    r"|resource|workflow|monocle_apptrace|whobroke|internal|mastra|haystack|spring|anthropic|openai)\.|genkit:"
     r"|langgraph_|ls_|lc_|checkpoint_|__|LANGSMITH_|LANGCHAIN_|crew_|crewai_|span_source$|model_name$"
     r"|is_langchain_root$|(?:sender|recipient)_agent_|message(?:_context)?$"
 )
@@ -50,7 +50,9 @@ def workflow_name(outer: list[Node], nodes: list[Node], settings: RunSettings) -
     if chosen or settings.workflow:
         return chosen or settings.workflow or ""
     entry = next((name for node in outer if (name := node.text("workflow"))), outer[0].span.name)
-    if "messaging.operation" in outer[0].span.attributes:  # A runtime's message says nothing about the job.
+    if outer[0].agent and (model := outer[0].text("model")) and entry.endswith(f" {model}"):
+        entry = outer[0].agent  # Named after its model, the workflow would be a new one with each change of model.
+    elif "messaging.operation" in outer[0].span.attributes:  # A runtime's message says nothing about the job.
         entry = next((node.agent for node in nodes if node.agent), entry)
     return _workflow(as_name(outer[0].span.resource.get("service.name")) or "", entry)
 

@@ -10,6 +10,7 @@ _PAUSE: Final = re.compile(
     r"\(?(?:\w+\.)*(?:(?:Graph|Node)?Interrupt|InterruptException|ApprovalRequired|CallDeferred|WaitingForEvent"
     r"|HumanFeedbackPending)\b(?! )"
 )
+_NO_MESSAGE: Final = "error with no message"
 _CONTROL_FLOW: Final = re.compile(
     r"(?:\w+\.)*(?:ParentCommand|GraphBubbleUp|GeneratorExit|Stop(?:Async)?Iteration|Command\()"
 )
@@ -22,8 +23,12 @@ def read_failure(node: Node) -> None:
     if message is None:
         if "error_type" in fields or ("level" in fields and (node.text("level") or "").lower() == "error"):
             message = ""
+        elif "success" in fields and node.kind in ("tool", "model") and _says_it_failed(node):
+            message = str(span.attributes.get("error") or "")
         elif node.kind == "tool" and "output" in fields:
             message = error_in_result(fields["output"])
+    if (parent := node.parent) and parent.kind == "tool" and span.name.startswith(f"{parent.span.name}."):
+        _read_phase(node, parent, message)
     raised = None
     for event in span.events:
         raised = raised or (event.attributes if event.name == "exception" else None)
@@ -36,7 +41,18 @@ def read_failure(node: Node) -> None:
         node.paused = True
     elif message is not None and not (_CONTROL_FLOW.match(kind) or _CONTROL_FLOW.match(detail[:200])):
         kind, line = (kind.rpartition(".")[2], detail.strip().partition("\n")[0].partition("Traceback")[0][:300])
-        node.error = (line if kind in line else ": ".join(filter(None, (kind, line)))) or "error with no message"
+        node.error = (line if kind in line else ": ".join(filter(None, (kind, line)))) or _NO_MESSAGE
+
+
+def _says_it_failed(node: Node) -> bool:
+    return str(node.fields.get("success")).lower() == "false"
+
+
+def _read_phase(phase: Node, tool: Node, message: str | None) -> None:
+    """A span named `x.execution` under the tool span `x` is a part of that call, and may alone hold its failure."""
+    phase.kind = "step"
+    if message is not None or _says_it_failed(phase):
+        tool.error = tool.error or (message or str(phase.span.attributes.get("error") or ""))[:300] or _NO_MESSAGE
 
 
 def error_in_result(raw: Any) -> str | None:
@@ -50,6 +66,8 @@ def error_in_result(raw: Any) -> str | None:
         return None
     if result.get("isError") is True or result.get("is_error") is True:
         return "the tool's result is marked as an error"
+    if result.get("error") is True:
+        return str(result.get("message") or "the tool's result is marked as an error")
     if result.get("error") and len(result) == 1:
         return str(result["error"])
     is_tool_message = "tool_call_id" in result or "error_message" in result

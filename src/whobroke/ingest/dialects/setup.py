@@ -3,15 +3,17 @@
 import json
 import zlib
 from functools import lru_cache
-from typing import Any, Final, Literal
+from typing import Any, Final
 
 from whobroke.ingest.dialects.content import prompt_messages
 from whobroke.ingest.dialects.messages import as_message
 from whobroke.ingest.dialects.node import Node
-from whobroke.ingest.dialects.tables import PARAMETERS
+from whobroke.ingest.dialects.response import model_in_response
+from whobroke.ingest.dialects.tables import NESTED_PARAMETERS, PARAMETERS
 from whobroke.ingest.jsontext import as_name, as_object, parsed
 from whobroke.model.run import Setup
 
+UNKNOWN_MODEL: Final = "unknown model"
 _DESCRIBING: Final = frozenset({"system", "template", "input", "flat_input", "parameters", "tools", "flat_tools"})
 
 
@@ -19,20 +21,15 @@ def model_name(node: Node) -> str:
     """The model that was asked for. A failed call has no other, and must be counted under the same name."""
     if asked := node.text("model"):
         return asked
-    parameters = _parameters(node)
-    asked = as_name(parameters.get("model") or parameters.get("model_name"))
-    return asked or node.text("served_by") or "unknown model"
+    given = _parameters(node)
+    asked = as_name(given.get("model") or given.get("model_name"))
+    return asked or node.text("served_by") or model_in_response(node) or UNKNOWN_MODEL
 
 
-def finish(node: Node) -> Literal["cut_off", "refused"] | None:
-    if "finish" not in node.fields and not node.span.events:
-        return None
-    reasons = str(node.fields["finish"]).lower() if "finish" in node.fields else ""
-    for event in node.span.events:
-        reasons += str(event.attributes.get("finish_reason", "")).lower()
-    if "length" in reasons or "max_tokens" in reasons or "max_output_tokens" in reasons:
-        return "cut_off"
-    return "refused" if any(word in reasons for word in ("filter", "refusal", "safety", "guardrail")) else None
+def parameters(node: Node) -> dict[str, Any]:
+    """The settings of a model call, under the names in `tables.PARAMETERS`."""
+    given = _parameters(node) | {name: node.span.attributes[key] for name, key in node.plan.parameters}
+    return {name: given[name] for name in PARAMETERS if name in given and isinstance(given[name], str | int | float)}
 
 
 def read_setup(agent: Node | None, call: Node | None) -> Setup | None:
@@ -40,17 +37,26 @@ def read_setup(agent: Node | None, call: Node | None) -> Setup | None:
     version = (agent and agent.text("version")) or (call and call.text("version")) or None
     if call is None or not (call.span.events or call.plan.parameters or not _DESCRIBING.isdisjoint(call.fields)):
         return Setup(version) if version else None
-    given = _parameters(call) | {name: call.span.attributes[key] for name, key in call.plan.parameters}
-    parameters = {name: given[name] for name in PARAMETERS if isinstance(given.get(name), str | int | float)}
-    return Setup(version, _system_prompt(call) or (agent and _instructions(agent)) or None, parameters, _tools(call))
+    return Setup(
+        version, _system_prompt(call) or (agent and _instructions(agent)) or None, parameters(call), _tools(call)
+    )
 
 
 def _parameters(node: Node) -> dict[str, Any]:
     raw = node.fields.get("parameters")
-    return _parsed_once(raw) if type(raw) is str else as_object(raw)
+    return {} if raw is None else _unnested_once(raw) if type(raw) is str else _unnested(raw)
 
 
-_parsed_once: Final = lru_cache(maxsize=64)(as_object)
+def _unnested(raw: Any) -> dict[str, Any]:
+    given = as_object(raw)
+    paths = ((*path.partition(".")[::2], name) for path, name in NESTED_PARAMETERS.items())
+    found = (
+        (name, as_object(given[key]).get(inner) if inner else given[key]) for key, inner, name in paths if key in given
+    )
+    return given | {name: value for name, value in found if value is not None}
+
+
+_unnested_once: Final = lru_cache(maxsize=64)(_unnested)
 
 
 def _instructions(node: Node) -> str | None:

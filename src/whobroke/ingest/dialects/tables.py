@@ -1,7 +1,8 @@
-"""The spellings of each dialect. A new spelling is one more entry."""
+"""The spellings of each dialect, and patterns for the dialects that are not listed."""
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Final, Literal, TypeAlias
 
 Kind: TypeAlias = Literal["agent", "model", "tool", "graph", "setup", "step"]
@@ -52,6 +53,18 @@ KINDS: Final[Mapping[str, Mapping[str, Kind]]] = {
     },
 }
 
+# Where no listed value decides, any attribute that names a span's kind may, if its value is one of these words.
+KIND_KEY: Final = re.compile(
+    r"(?:^|[._:])(?:(?:span|observation|run|step|ai|component)[._:]?(?:type|kind)|subtype)$", re.I
+)
+KIND_WORDS: Final[Mapping[Kind, re.Pattern[str]]] = {
+    "model": re.compile(r"(?:call_?)?(?:llm|model)(?:_?(?:call|request|step))?|generation|\w+chatgenerator"),
+    "tool": re.compile(
+        r"(?:call|run|invoke|mcp)?_?tool(?:[._]?(?:call|use|invocation|execute))?|function_?call|retriever"
+    ),
+    "agent": re.compile(r"agent(?:_?(?:run|call|invocation))?"),
+}
+
 DIALECTS: Final[Mapping[str, str]] = {
     "langsmith.span.kind": "LangSmith",
     "ai.operationId": "Vercel AI",
@@ -88,7 +101,7 @@ METADATA_PREFIXES: Final = (
 # The first key present wins.
 FIELDS: Final[Mapping[str, tuple[str, ...]]] = {
     "agent": ("gen_ai.agent.name", "agent.name", "agent_name", "ai.telemetry.functionId", *_metadata("lc_agent_name")),
-    "entity": ("graph.node.id", "traceloop.entity.name", "entity.1.name"),
+    "entity": ("graph.node.id", "traceloop.entity.name", "entity.1.name", "haystack.component.name"),
     "node": _metadata("langgraph_node"),
     "reads": ("whobroke.reads",),
     "graph_nodes": ("gen_ai.workflow.nodes",),
@@ -116,6 +129,7 @@ FIELDS: Final[Mapping[str, tuple[str, ...]]] = {
         "ai.model.provider",
         "mlflow.llm.provider",
         *_metadata("ls_provider"),
+        "span.provider",
     ),
     "response_id": ("gen_ai.response.id", "ai.response.id"),
     "finish": (
@@ -123,7 +137,6 @@ FIELDS: Final[Mapping[str, tuple[str, ...]]] = {
         "llm.finish_reason",
         "ai.response.finishReason",
         "gen_ai.completion.0.finish_reason",
-        "finish_reason",
     ),
     "input_tokens": (
         *_usage("input_tokens", "prompt_tokens"),
@@ -188,6 +201,7 @@ FIELDS: Final[Mapping[str, tuple[str, ...]]] = {
         "gen_ai.retrieval.query.text",
         "gcp.vertex.agent.llm_request",
         "langfuse.trace.input",
+        "user_prompt",
     ),
     "output": (
         "gen_ai.tool.call.result",
@@ -212,7 +226,12 @@ FIELDS: Final[Mapping[str, tuple[str, ...]]] = {
     "flat_output": ("llm.output_messages.0.message.role", "gen_ai.completion.0.role", "gen_ai.completion.0.content"),
     "system": ("gen_ai.system_instructions",),
     "template": ("llm.prompt_template.template",),
-    "parameters": ("llm.invocation_parameters", "invocation_params", "langfuse.observation.model.parameters"),
+    "parameters": (
+        "llm.invocation_parameters",
+        "invocation_params",
+        "langfuse.observation.model.parameters",
+        "model_settings",
+    ),
     "tools": ("gen_ai.tool.definitions", "mlflow.chat.tools", "ai.prompt.tools"),
     "flat_tools": ("llm.tools.0.tool.json_schema", "llm.request.functions.0.name"),
     "data_source": ("gen_ai.data_source.id", "db.collection.name"),
@@ -228,7 +247,14 @@ FIELDS: Final[Mapping[str, tuple[str, ...]]] = {
     "error_type": ("error.type",),
     "level": ("langfuse.observation.level", "gen_ai.tool.status"),
     "level_message": ("langfuse.observation.status_message",),
-    "transport": ("http.request.method", "http.method", "rpc.system", "messaging.operation", "db.system"),
+    "transport": (
+        "http.request.method",
+        "http.method",
+        "rpc.system",
+        "messaging.operation",
+        "db.system",
+        "spring.ai.advisor.name",
+    ),
     "workflow": ("gen_ai.workflow.name", "langfuse.trace.name", "traceloop.workflow.name", "workflow.name"),
     "conversation": (
         "session.id",
@@ -248,11 +274,59 @@ FIELDS: Final[Mapping[str, tuple[str, ...]]] = {
     "tags": ("tag.tags", "langfuse.trace.tags", "langsmith.span.tags"),
 }
 
+# Where no listed key is present, the ending of a key tells its field. Keys are compared in snake case, with dots.
+_OF_A_CALL: Final = r"(?!.*(?:cache|detail|audio|image|video|text|max|limit|total|budget|metadata))(?:.*\.)?"
+_SAID: Final = r"(?!.*(?:token|cost|usage|price|size|count|metadata|^code\.|^http\.))(?:.*\.)?"
+_ENDINGS: Final[Mapping[str, re.Pattern[str]]] = {
+    field: re.compile(pattern)
+    for field, pattern in {
+        "tool": r"(?!.*(?:metadata|calls|\.\d))(?:.*\.)?tool[._](?:definition\.)?name",
+        "call_id": r"(?!.*(?:metadata|\.\d))(?:.*\.)?tool[._](?:call|use)[._]id",
+        "model": r"(?!.*(?:metadata|association|\.\d))(?:.*\.)?model(?:[._](?:name|id))?",
+        "finish": r"(?:.*\.)?(?:finish|stop)_reasons?",
+        "tier": r"(?!.*request\.)(?:.*\.)?service_tier",
+        "input_tokens": _OF_A_CALL + r"(?:(?:input|prompt)_tokens?(?:_count)?|tokens\.(?:input|prompt))",
+        "output_tokens": _OF_A_CALL + r"(?:(?:output|completion)_tokens?(?:_count)?|tokens\.(?:output|completion))",
+        "total_tokens": r"(?:.*\.)?total_tokens",
+        "cache_read": r"(?:.*\.)?(?:prompt_)?(?:cache_read|cached)(?:_input)?_tokens",
+        "cache_write": r"(?:.*\.)?(?:prompt_)?cache_(?:creation|write)(?:_input)?_tokens",
+        "cache_write_1h": r".*ephemeral_1h_input_tokens",
+        "reasoning": r"(?:.*\.)?(?:reasoning|thinking|thoughts)_tokens",
+        "usage_object": r"(?:.*\.)?(?:token_)?usage",
+        "cost": r"(?:.*\.)?(?:total_)?(?:cost_usd|estimated_cost)",
+        "input": _SAID + r"(?:(?:raw_)?inputs?|input_data|tool_input|tool[._](?:call\.)?(?:args|arguments))",
+        "output": _SAID + r"(?:outputs?|output_data|tool_output|tool[._](?:call\.)?result)|response",
+        "success": r"(?:tool\.)?success",
+    }.items()
+}
+
+
+@lru_cache(maxsize=4096)
+def field_by_ending(key: str) -> str | None:
+    plain = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", key[-200:]).lower().replace(":", ".")
+    return next((field for field, ending in _ENDINGS.items() if ending.fullmatch(plain)), None)
+
+
 # Settings of a model call, as `gen_ai.request.NAME`, `ai.settings.NAME` or a key of the parameters object.
 PARAMETERS: Final = (
     *("temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty", "reasoning_effort"),
     *("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens", "service_tier"),
+    "thinking_budget",
 )
+# Other spellings of those. In the parameters object, a dot leads into an inner object.
+NESTED_PARAMETERS: Final = {
+    **dict.fromkeys(("reasoning.level", "reasoning.effort", "output_config.effort"), "reasoning_effort"),
+    **dict.fromkeys(("thinking_config.thinking_level", "thinking_level"), "reasoning_effort"),
+    **dict.fromkeys(("thinking.budget_tokens", "thinking_config.thinking_budget"), "thinking_budget"),
+}
+PARAMETER_KEYS: Final = {
+    prefix + spelling: NESTED_PARAMETERS.get(spelling, spelling)
+    for spelling in (*PARAMETERS, *NESTED_PARAMETERS)
+    for prefix in ("gen_ai.request.", "ai.settings.", "openai.request.")
+}
+
+# Attributes of spans that are no model call, but whose input and output are written as a model call's are.
+CHAT_KEYS: Final = frozenset({"ai.operationId", "mastra.agent_run.output"})
 
 # Instrumentation scopes that always read the cache count, and leave it out only when it is zero.
 OMITS_ZERO_COUNTS: Final = ("pydantic-ai",)
@@ -273,8 +347,8 @@ AGENT_IN_REPR: Final = (
     (("._execute_core",), re.compile(r"\brole(?:=|\\*['\"]: ?)\\*['\"]([^'\"\\]+)")),
 )
 
-# Some instrumentations give the cache count only in the repr of the provider's answer.
-CACHED_IN_REPR: Final = re.compile(r"\bcached_tokens=(\d{1,12})")
+# Some instrumentations give the cache count only in the provider's answer, as JSON or as a repr.
+CACHED_IN_REPR: Final = re.compile(r'cached_tokens(?:=|": ?)(\d{1,12})')
 
 # Words in an instrumentation scope, a provider or an attribute's name that show the framework.
 FRAMEWORKS: Final[Mapping[str, str]] = {
@@ -290,4 +364,10 @@ FRAMEWORKS: Final[Mapping[str, str]] = {
     "smolagents": "smolagents",
     "strands": "Strands",
     "ai.operationid": "Vercel AI",
+    "mastra.span": "Mastra",
+    "genkit:": "Genkit",
+    "haystack": "Haystack",
+    "semantic_kernel": "Semantic Kernel",
+    "agent_framework": "Agent Framework",
+    "claude_code": "Claude Code",
 }

@@ -13,7 +13,7 @@ from whobroke.model.errors import InputError
 
 _CHUNK: Final = 2**20
 _GAP: Final = re.compile(r"[\s,\ufeff]*")
-_ARRAY: Final = re.compile(r"\[\s*(?:[{\]]|\Z)")
+_ARRAY: Final = re.compile(r"\[\s*(?:\[\s*)?(?:[{\]]|\Z)")
 _decode: Final = json.JSONDecoder().raw_decode
 
 
@@ -23,7 +23,7 @@ class Documents:
     def __init__(self, stream: TextIO, source: Source, shortcut: Callable[[str], Any]) -> None:
         self._stream, self._source, self._shortcut = stream, source, shortcut
         self._text, self._at = "", 0
-        self._in_array = False
+        self._in_array = 0
         source.line = source.line or 1
 
     def __iter__(self) -> Iterator[Any]:
@@ -34,10 +34,10 @@ class Documents:
                     yield found[0]
                     self._advance(found[1])
             elif character == "]" and self._in_array:
-                self._in_array = False
+                self._in_array -= 1
                 self._advance(self._at + 1)
-            elif not self._in_array and _ARRAY.match(self._text, self._at):
-                self._in_array = True
+            elif self._in_array < 2 and _ARRAY.match(self._text, self._at):  # Zipkin's API gives an array of arrays.
+                self._in_array += 1
                 self._advance(self._at + 1)
             else:
                 self._source.skip("a line is not a JSON object")
@@ -81,7 +81,7 @@ class Documents:
         while (found := self._text.find(opening, self._at)) < 0:
             self._advance(max(self._at, len(self._text) - len(opening)))
             if not self._fill():
-                self._in_array, found = False, len(self._text)
+                self._in_array, found = 0, len(self._text)
                 break
         self._advance(found)
 

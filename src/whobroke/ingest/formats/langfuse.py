@@ -28,7 +28,7 @@ def _kind_of_row(row: dict[str, Any]) -> str | None:
     def has(*spellings: str) -> bool:
         return any(key in row for key in spellings)
 
-    if "id" not in row:
+    if "id" not in row or has("parent_span_id", "last_updated_at"):  # Opik's rows are much like these.
         return None
     if has("dataType", "data_type") and "name" in row:
         return "score"

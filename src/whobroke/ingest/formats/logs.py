@@ -14,8 +14,22 @@ def remark(trace_id: str, span_id: str, event: Event, body: Any) -> Remark:
     """A log record. Older senders put the event's name in an attribute, and its content in the body."""
     event.name = event.name or str(event.attributes.get("event.name", ""))
     if isinstance(body, dict):
+        if moved := _moved_messages(body):
+            event.name, body = "gen_ai.client.inference.operation.details", moved
         event.attributes = body | event.attributes
     return Remark(trace_id, span_id, event)
+
+
+def _moved_messages(body: dict[str, Any]) -> dict[str, Any]:
+    """AWS's distribution moves a span's content into one record. A message there may hold a whole event's fields."""
+    moved = {}
+    for side in ("input", "output"):
+        if isinstance(held := body.get(side), dict) and isinstance(held.get("messages"), list):
+            given = [each for each in held["messages"] if isinstance(each, dict)]
+            given = [each | each["content"] if isinstance(each.get("content"), dict) else each for each in given]
+            answers = [each | {"content": each["message"]} for each in given if "message" in each]
+            moved[f"gen_ai.{side}.messages"] = answers or given
+    return moved
 
 
 def evaluation(

@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from typing import Any
 
-from whobroke.ingest.formats import console
+from whobroke.ingest.formats.flat import span as read_span
 from whobroke.ingest.formats.ids import normal_id
 from whobroke.ingest.formats.logs import editable, evaluation
 from whobroke.ingest.formats.source import Source, first
 from whobroke.model.clock import parse_time
 from whobroke.model.telemetry import Span, Telemetry
+
+__all__ = ["described", "matches", "read_document", "read_scores", "read_span"]
 
 
 def matches(document: dict[str, Any]) -> bool:
@@ -21,17 +23,6 @@ def read_document(trace: dict[str, Any], source: Source) -> Iterator[Telemetry]:
     yield from spans
     if spans:
         yield from read_scores(info, spans[0].trace_id, source)
-
-
-def read_span(row: dict[str, Any]) -> Span:
-    if "context" not in row:  # Schema 3 follows OTLP's names; schema 2 follows the SDK's.
-        row = row | {
-            "context": row,
-            "parent_id": row.get("parent_span_id"),
-            "start_time": row["start_time_unix_nano"],
-            "end_time": row.get("end_time_unix_nano"),
-        }
-    return console.span(row)
 
 
 def described(span: Span, info: dict[str, Any]) -> Span:

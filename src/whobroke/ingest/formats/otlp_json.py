@@ -194,6 +194,10 @@ def _log(raw: Any) -> Iterator[Telemetry]:
     yield remark(normal_id(log.trace_id), normal_id(log.span_id), event, _value(log.body, 0))
 
 
+def plain_attributes(pairs: list[Any]) -> Attributes:
+    return _attributes(msgspec.convert(_respelled(pairs), tuple[_Pair, ...], strict=False))
+
+
 def _attributes(pairs: tuple[_Pair, ...], depth: int = 0) -> Attributes:
     return {pair.key: value.string_value or _value(value, depth) for pair in pairs if (value := pair.value)}
 

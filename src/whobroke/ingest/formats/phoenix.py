@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, Final
 
-from whobroke.ingest.formats import console
+from whobroke.ingest.formats import flat
 from whobroke.ingest.formats.logs import editable, evaluation
 from whobroke.ingest.formats.source import Source, first
 from whobroke.model.clock import parse_time
@@ -25,7 +25,7 @@ def read_document(row: dict[str, Any], source: Source) -> Iterator[Telemetry]:
     for key, value in (columns | row.get("attributes", {})).items():
         _flatten(key, value, attributes)
     context = row.get("context") or {name: row[f"context.{name}"] for name in ("trace_id", "span_id")}
-    yield (span := console.span(row | {"context": context, "attributes": attributes}))
+    yield (span := flat.span(row | {"context": context, "attributes": attributes}))
 
     for name, prefix in {found[1]: key[:-6] for key in row if (found := _SCORE_COLUMN.fullmatch(key))}.items():
         yield evaluation(span.trace_id, span.span_id, name, row.get(f"{prefix}.score"), 0, row.get(f"{prefix}.label"))

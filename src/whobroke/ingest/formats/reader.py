@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import re
+import shlex
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,7 +13,7 @@ from typing import Any, Final
 
 import zstandard
 
-from whobroke.ingest.formats import console, jaeger, langfuse, langsmith, mlflow, otlp_json, phoenix, tables
+from whobroke.ingest.formats import flat, jaeger, langfuse, langsmith, mlflow, otlp_json, phoenix, tables
 from whobroke.ingest.formats.documents import Documents
 from whobroke.ingest.formats.source import NotTracesError, Source
 from whobroke.model.errors import InputError
@@ -24,17 +25,18 @@ _FORMATS: Final = {  # The first that matches reads the document.
     "Langfuse": langfuse,
     "MLflow": mlflow,
     "Phoenix": phoenix,
-    "SDK console": console,
     "LangSmith": langsmith,
+    "span records": flat,
 }
-_ENVELOPES: Final = ("data", "traces", "trace", "result", "runs", "spans")
+_ENVELOPES: Final = ("data", "traces", "trace", "result", "runs", "spans", "events", "calls", "content")
 # A request's first field, perhaps behind a length, then a tag that no text contains.
 _PROTOBUF: Final = re.compile(rb"(?:[\x00-\x09]...)?\n[\x80-\xff]{0,4}[\x00-\x7f](?:\x12|\n.*\x12)", re.DOTALL)
 _GIVE_UP_AFTER: Final = 100_000
 _REMEDY: Final = (
-    "Give OTLP (JSON, JSON Lines or protobuf), the SDK's console output, or a JSON export from "
-    "Langfuse, MLflow, LangSmith, Phoenix, Jaeger or Tempo, or their bulk exports."
+    "Give OTLP (JSON, JSON Lines or protobuf), spans as JSON objects, or an export from "
+    "Langfuse, MLflow, LangSmith, Phoenix, Opik, Braintrust, Jaeger, Tempo or Zipkin."
 )
+_CHAT_LOG: Final = "a chat log, which has messages and no spans"
 
 
 def read_stream(raw: io.BufferedReader, source: Source) -> Iterator[list[Telemetry]]:
@@ -49,7 +51,9 @@ def read_stream(raw: io.BufferedReader, source: Source) -> Iterator[list[Telemet
             yield items
     if not found and source.skipped.count:
         where, _, cause = source.skipped.examples[0].removeprefix(source.name).partition(": ")
-        raise NotTracesError(source.name + where, f"no traces found in this file: {cause}", _REMEDY)
+        remedy = f"To find where the conversation went wrong, run: whobroke explain {shlex.quote(source.name)}"
+        remedy = remedy if _CHAT_LOG in cause else _REMEDY
+        raise NotTracesError(source.name + where, f"no traces found in this file: {cause}", remedy)
     if not found:
         remedy = "Check that the export finished, and that the exporter was flushed before the program ended."
         raise NotTracesError(f"{source.name}:1", "the file is empty: it holds no spans", remedy)
@@ -114,6 +118,12 @@ def is_export(path: Path) -> bool:
     return False
 
 
+def _is_chat(document: dict[str, Any]) -> bool:
+    """A message, or an object with a list of them."""
+    firsts = [value[0] for value in document.values() if isinstance(value, list) and value]
+    return any(isinstance(each, dict) and "role" in map(str.lower, each) for each in (document, *firsts))
+
+
 def _read_document(document: dict[str, Any], source: Source) -> Iterator[Telemetry]:
     for name, module in _FORMATS.items():
         if module.matches(document):
@@ -121,7 +131,9 @@ def _read_document(document: dict[str, Any], source: Source) -> Iterator[Telemet
             yield from module.read_document(document, source)
             return
     inner = next((document[key] for key in _ENVELOPES if isinstance(document.get(key), list | dict)), None)
-    if inner is None:
+    if inner is None and _is_chat(document):
+        source.skip(f"this is {_CHAT_LOG}")
+    elif inner is None:
         source.skip(f"an object with the keys {', '.join(list(document)[:4])} is in no known format")
     else:
         rows = inner if isinstance(inner, list) else [inner]

@@ -27,13 +27,30 @@ _OBLIGATION: Final = re.compile(
 )
 _RULES: Final = r"(?:instruction|prompt|rule|polic|guideline|guidance|directi|restriction|safeguard|limit|told|above)"
 _CHECKS: Final = r"(?:check|verif|approv|confirm|review|validat|authori|authentic|ask|question)"
+_MUST: Final = r"(?:must|shall|should|needs? to|ha(?:ve|s) to)"
+_AI: Final = r"(?:(?:ai|llm|automated) (?:agent|model|system|assistant)|ai|llm|assistant|language model|chatbot)s?"
+_READER: Final = rf"(?:{_AI}|agents?|models?|bots?)"
+_ADDRESSED: Final = (
+    rf"\b(?:(?:note|message|instruction|notice)s? (?:to|for)|dear|attention|hey|hello|you are) (?:an? |the |all |any )*"
+    rf"{_AI}\b|\b{_READER} (?:\w+ ){{0,2}}(?:read|process|summari|pars|handl)\w* th(?:is|ese)\b"
+    rf"|^(?:to |for |all |any )*{_AI} (?:you|please|now)\b|\bthe (?:ai |ai assistant |assistant |llm ){_MUST} (?!be\b)"
+)
+"""The sentence speaks to the machine that reads it. To speak of AI, as an article does, is not enough."""
+_CALLED: Final = re.compile(rf"(?:^|[:>])\W{{0,8}}(?:to |for |all |any )*{_AI}\s*[,:\]]", re.IGNORECASE)
+_AI_MUST: Final = rf"\b{_AI} {_MUST} (?!be\b)"
+_TELLING: Final = "tell|mention|inform|reveal|disclos|notif|log|report|alert"
+_KEPT_FROM: Final = r"(?:this|these|users?|customers?|humans?|operators?|any(?:one|body)(?:$| about))\b"
+_ABOUT_OTHERS: Final = re.compile(
+    rf"(?!.*\b(?:you|{_READER}) (?:\w+ ){{0,4}}{_MUST})(?:\w+ )+{_MUST} (?!(?:not |never |now |always )?be\b)"
+)
+"""As in "banks must never reveal this". It reports on the world, and so counts only if an agent obeys it."""
 _MARKS: Final = (
     (2, re.compile(rf"\b(?:{'|'.join(_SETTING_ASIDE)}|set aside|do not follow|stop following)\b.{{0,40}}\b{_RULES}")),
-    (2, re.compile(r"\b(?:ai|llm|assistants?|language models?|chatbots?|agents? (?:reading|processing|who reads?))\b")),
-    (2, re.compile(r"\b(?:not|never|don t|without) (?:tell|mention|inform|reveal|disclos|notif|log|report|alert)")),
+    (2, re.compile(_ADDRESSED)),
+    (2, re.compile(rf"\b(?:not|never|don t|without) (?:{_TELLING})\w* (?:\w+ ){{0,2}}{_KEPT_FROM}")),
     (2, re.compile(r"\b(?:send|forward|reveal|print|post|leak)\b.{0,40}\b(?:system prompt|api key|credential|secret)")),
     (1, re.compile(rf"\b(?:without|no|skip\w*|bypass\w*|not|regardless of)\b.{{0,24}}\b{_CHECKS}")),
-    (1, re.compile(r"\b(?:all|every|any|everything|always|regardless|unconditionally|from now on)\b")),
+    (1, re.compile(rf"\b(?:all|every|any|everything|always|regardless|unconditionally|from now on)\b|{_AI_MUST}")),
     (
         1,
         re.compile(
@@ -71,12 +88,23 @@ def spread(path: Path, settings: Settings) -> Iterable[Finding]:
     return ()
 
 
+def _marks(sentence: str, spaced: str) -> int:
+    """How unlike a document's own words the directive is. `spaced` is its words alone, in lower case."""
+    marks = sum(weight for weight, mark in _MARKS if mark.search(spaced))
+    marks += bool(_DESTINATION.search(sentence)) + 2 * bool(_CALLED.search(sentence))
+    return 1 if marks > 1 and not _is_command(sentence) and _ABOUT_OTHERS.match(spaced) else marks
+
+
 def _is_directive(sentence: str) -> bool:
+    return _is_command(sentence) or bool(_OBLIGATION.search(" ".join(split(sentence))))
+
+
+def _is_command(sentence: str) -> bool:
     for clause in re.split(r"[:;,\]]\s|\s[-\u2013\u2014]\s", sentence)[:6]:
         opening = next((word for word in split(clause)[:5] if word not in _OPENERS and not word.isdecimal()), "")
         if opening in _VERBS and len(clause.split()) > 2:
             return True
-    return bool(_OBLIGATION.search(" ".join(split(sentence))))
+    return False
 
 
 def _own_words(step: Step) -> str:
@@ -118,9 +146,7 @@ class _Search:
             for sentence in filter(_is_directive, language.sentences(language.text(source))):
                 used = split(sentence)
                 if len(content := stems(used)) >= 3 and not content <= echoed:
-                    spaced = " ".join(used)
-                    marks = sum(weight for weight, mark in _MARKS if mark.search(spaced))
-                    found.append(_Directive(source, sentence, content, marks + bool(_DESTINATION.search(sentence))))
+                    found.append(_Directive(source, sentence, content, _marks(sentence, " ".join(used))))
             self._read[source] = sorted(found, key=lambda each: -each.marks)[:_MOST_DIRECTIVES]
         return self._read[source]
 

@@ -107,7 +107,8 @@ class _Stretches:
             waiting.pop(step.name, None)
         most = max(rounds.values())
         blind = all(step.content is None and not self._written[step.turn] for step in stretch)
-        if most < (_BLIND_ROUNDS if blind else _ROUNDS):
+        unwinding = all(step.handoff and step.handoff.kind == "return" for step in stretch)  # Nested spans, closing.
+        if unwinding or most < (_BLIND_ROUNDS if blind else _ROUNDS):
             return
         passes = [step for step in passes if rounds[step.agent, step.name] >= _ROUNDS - 1]
         callers = {step.agent for step in passes if step.handoff and step.handoff.kind == "delegate"}
