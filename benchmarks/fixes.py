@@ -11,17 +11,14 @@ from pathlib import Path
 from statistics import median, quantiles
 from typing import NamedTuple
 
+from benchmarks.simulation.trials import engine_for
+
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 from benchmarks.calibration import REPORT_SEEDS, rate, table
 from benchmarks.simulation.mending import KINDS, Story
-from benchmarks.simulation.systems import BASELINE_DAYS
-from benchmarks.simulation.traffic import START
-from benchmarks.simulation.trials import SETTINGS
-from whobroke.loop.check import Plan, replay_all
-from whobroke.loop.histories import Histories, History
 from whobroke.model.change import Decisions, FixRecord
-from whobroke.model.clock import DAY, HOUR, to_datetime
+from whobroke.model.clock import HOUR, to_datetime
 
 FIT_SEEDS = range(120)
 WITHIN = 2000
@@ -42,10 +39,9 @@ def follow(story: Story, kind: str, runs: int) -> Outcome:
     incident, culprit, onset, at = story.diagnosed
     measured = story.table(kind, runs)
     record = FixRecord("fix", incident, "simulated", culprit, to_datetime(onset), culprit, "code", to_datetime(at))
-    histories = Histories([History(measured, None, measured.start < 0)])
-    (replay,) = replay_all(histories, SETTINGS, Plan(START + BASELINE_DAYS * DAY, decisions=Decisions(fix=[record])))
-    (fix,) = (each for each in replay.state.fixes if each.record)
-    end = fix.decided or replay.now
+    (engine := engine_for(measured, decisions=Decisions(fix=[record]))).run()
+    (fix,) = (each for each in engine.state.fixes if each.record)
+    end = fix.decided or engine.now
     seen = int(((measured.start >= at) & (measured.end <= end)).sum())
     return Outcome(story.seed, kind, fix.state, seen, (end - at) / HOUR, fix.reason)
 

@@ -4,11 +4,11 @@ import dataclasses
 
 from benchmarks.simulation.systems import Agent, System
 from benchmarks.simulation.traffic import PRICES, START, play
-from whobroke.loop.check import Plan, build_report, replay_all
+from whobroke.engine.baselines import Plan
 from whobroke.loop.histories import gather
 from whobroke.model.clock import DAY, parse_time
-from whobroke.model.errors import Skipped
 from whobroke.model.settings import Settings
+from whobroke.verdict.check import judge
 
 SETTINGS = Settings(prices=PRICES)
 
@@ -58,8 +58,7 @@ def check(runs, until=7, settings=SETTINGS, charts=False, **plan):
     """The report on a system or on some runs, with the first `until` days as the baseline."""
     runs = play(runs) if isinstance(runs, System) else runs
     histories = gather(((run, False) for run in runs), settings)
-    chosen = Plan(until and at(until), **plan)
-    return build_report(histories, replay_all(histories, settings, chosen), chosen, Skipped(), charts=charts)
+    return judge(histories, settings, Plan(until and at(until), **plan), charts=charts).report
 
 
 def culprits(report):

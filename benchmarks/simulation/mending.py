@@ -12,14 +12,14 @@ import zstandard
 
 from benchmarks.simulation.systems import BASELINE_DAYS, Deploy, Fault, add_faults, draw_system
 from benchmarks.simulation.traffic import START, play
-from benchmarks.simulation.trials import FAULTY_DAYS, SETTINGS, table_of
+from benchmarks.simulation.trials import FAULTY_DAYS, SETTINGS, engine_for, table_of
 from whobroke.debug.confidence import GATE
 from whobroke.debug.incident import Incident
-from whobroke.loop.replay import Replay
-from whobroke.loop.tick import tick
+from whobroke.engine.state import State
+from whobroke.engine.tick import tick
 from whobroke.measure.record import record_of
 from whobroke.measure.table import Table
-from whobroke.model.clock import DAY, HOUR, next_hour
+from whobroke.model.clock import DAY, HOUR
 
 KINDS = ("real", "useless", "half", "harmful")
 _LONGEST = 380
@@ -55,12 +55,11 @@ class Story:
         return self._kept("diagnosed", self._diagnose)
 
     def _diagnose(self) -> tuple[str, str, int, int] | None:
-        table, until = table_of(self._records), START + 14 * DAY
-        replay = Replay(table, SETTINGS, next_hour(int(table.end.max())), table.changes, last_tick=until)
-        replay.until(until)
-        state, delay = replay.state, int(random.Random(f"fix/{self.seed}").uniform(2, 24) * HOUR)
-        for now in range(replay.data.watch.clock.origin + HOUR, replay.now - DAY, HOUR):
-            state = tick(state, replay.data, now)[0]
+        table, delay = table_of(self._records), int(random.Random(f"fix/{self.seed}").uniform(2, 24) * HOUR)
+        (engine := engine_for(table)).run()
+        state = State()
+        for now in range(engine.progress.origin + HOUR, engine.now - DAY, HOUR):
+            state = tick(state, engine.data, now)[0]
             for incident in filter(lambda each, now=now: self._is_named(each, now), state.open):
                 return incident.id, incident.culprit.name, incident.timed.onset, now + delay
         return None

@@ -10,13 +10,16 @@ import numpy as np
 
 from benchmarks.simulation.systems import BASELINE_DAYS, System, add_faults, draw_system
 from benchmarks.simulation.traffic import PRICES, START, play
-from whobroke.loop.replay import Replay
+from whobroke.engine.baselines import Plan
+from whobroke.engine.history import TableHistory
+from whobroke.engine.workflow import Engine
 from whobroke.measure.batch import SheetWriter
 from whobroke.measure.joining import TableBuilder
 from whobroke.measure.record import Record, record_of
 from whobroke.measure.table import Table
 from whobroke.model.clock import DAY, HOUR, next_hour
 from whobroke.model.settings import Settings
+from whobroke.monitor.series import series_in
 
 SETTINGS = Settings(prices=PRICES)
 HEALTHY_DAYS = 90
@@ -59,7 +62,7 @@ def history(seed: int, faulty: bool, cache: Path | None, runs_per_day: float | N
 
 
 def table_of(records: Iterable[Record], references: Iterable[Record] = ()) -> Table:
-    writer, builder = SheetWriter("simulated", SETTINGS), TableBuilder("simulated", SETTINGS)
+    writer, builder = SheetWriter("simulated", SETTINGS), TableBuilder("simulated")
     for reference, part in ((True, references), (False, records)):
         for record in part:
             writer.add(record, reference)
@@ -67,15 +70,16 @@ def table_of(records: Iterable[Record], references: Iterable[Record] = ()) -> Ta
     return builder.build()
 
 
-def replayed(table: Table) -> Replay:
-    replay = Replay(table, SETTINGS, next_hour(int(table.end.max())), table.changes)
-    replay.until(START + BASELINE_DAYS * DAY)
-    return replay
+def engine_for(table: Table, **plan) -> Engine:
+    chosen = Plan(**plan) if plan.get("comparing") else Plan(START + BASELINE_DAYS * DAY, **plan)
+    return Engine(TableHistory(table), SETTINGS, chosen, next_hour(int(table.end[~table.reference].max())))
 
 
 def run_trial(seed: int, faulty: bool, cache: Path | None, runs_per_day: float | None = None) -> Trial:
     system, table = history(seed, faulty, cache, runs_per_day)
-    replay, trial = replayed(table), Trial(system)
+    engine, trial = engine_for(table), Trial(system)
+    engine.run()
+    incidents = [*engine.forgotten, *engine.state.incidents]
     onsets = {fault.component: START + int(fault.onset * DAY) for fault in system.faults}
 
     def true(name: str, time: int) -> bool:
@@ -83,32 +87,30 @@ def run_trial(seed: int, faulty: bool, cache: Path | None, runs_per_day: float |
         shifted = any(START + day * DAY <= time for shift, day in system.shifts.items() if shift != "volume")
         return bool(time >= onsets.get(name, np.inf)) or (name == "traffic" and shifted)
 
-    notices = {incident.id for incident in replay.state.incidents if incident.excuse}
-    for effect in replay.effects:
+    notices = {incident.id for incident in incidents if incident.excuse}
+    for effect in engine.progress.effects:
         if effect.kind == "opened" and effect.suspect and effect.incident not in notices:
             trial.verdicts.append(
                 Verdict(effect.suspect.share, true(effect.suspect.component.name, effect.time), "opened")
             )
-    for incident in (each for each in replay.state.incidents if each.id not in notices):
+    for incident in (each for each in incidents if each.id not in notices):
         trial.verdicts.append(
             Verdict(incident.suspects[0].share, true(incident.culprit.name, table.end.max()), "final")
         )
         trial.false_incidents += not faulty
     for name, onset in onsets.items():
-        times = [
-            each.detected for each in replay.state.incidents if each.culprit.name == name and each.detected >= onset
-        ]
+        times = [each.detected for each in incidents if each.culprit.name == name and each.detected >= onset]
         trial.delays.append((min(times) - onset) / HOUR if times else None)
-    _two_sigma(trial, replay, onsets)
+    _two_sigma(trial, engine, table, onsets)
     return trial
 
 
-def _two_sigma(trial: Trial, replay: Replay, onsets: dict[str, int]) -> None:
+def _two_sigma(trial: Trial, engine: Engine, table: Table, onsets: dict[str, int]) -> None:
     """A day's mean past the baseline days' mean plus two sigma, on any metric. It blames the worst one's owner."""
-    assert replay.data
-    day, days = (replay.table.start - START) // DAY, int(trial.system.days)
+    assert engine.data
+    day, days = (table.start - START) // DAY, int(trial.system.days)
     worst = [(2.0, None)] * days
-    for metric, series in replay.data.watch.series.items():
+    for metric, series in series_in(table, engine.baseline, engine.data.watch.timeline, day).items():
         counts = np.bincount(day[series.rows], minlength=days)[:days]
         means = np.bincount(day[series.rows], series.values, days)[:days] / np.maximum(counts, 1)
         usual = means[:BASELINE_DAYS][counts[:BASELINE_DAYS] > 0]
@@ -131,6 +133,5 @@ def compare_batches(seed: int, faulty: bool) -> tuple[System, list[str]]:
         add_faults(system, 8, large=True)
     before, after = ([record_of(run, SETTINGS) for run in islice(play(system, day), 200)] for day in (1.0, 12.0))
     table = table_of(after, before)
-    replay = Replay(table, SETTINGS, next_hour(int(table.end.max())), table.changes)
-    replay.compare(np.arange(400) < 200)
-    return system, [incident.culprit.name for incident in replay.state.incidents if not incident.excuse]
+    (engine := engine_for(table, comparing=True)).run()
+    return system, [incident.culprit.name for incident in engine.state.incidents if not incident.excuse]

@@ -9,8 +9,8 @@ import pytest
 from tests import shop
 from tests.live import eventually
 from tests.shop import DAY, HOUR
-from whobroke.model.score_names import better
 from whobroke.model.settings import Settings
+from whobroke.signals.score_names import better
 
 
 def kinds(report):

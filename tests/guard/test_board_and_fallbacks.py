@@ -8,7 +8,7 @@ from whobroke import agent, tool
 from whobroke.debug.one_run.explanation import Surroundings, explain_run
 from whobroke.evals import Case, Suite, checks, run
 from whobroke.guard import Data, Guard, Refused, cached_on_timeout, disclaim_empty, replace_if_complete, retry_on_schema
-from whobroke.measure.values import measure
+from whobroke.measure.record import record_of
 from whobroke.model.path import path_of
 from whobroke.model.settings import Settings
 
@@ -84,7 +84,7 @@ def test_trajectory_checks_assert_on_the_board(tmp_path, monkeypatch):
 
 
 def degraded(recording):
-    return [key[1:] for each in recording.runs() for key in measure(each, Settings()) if key[0] == "degraded"]
+    return [key[1:] for each in recording.runs() for key in record_of(each, Settings()).values if key[0] == "degraded"]
 
 
 @pytest.mark.parametrize("is_async", [False, True])

@@ -11,7 +11,7 @@ from tests.spans import line
 from tests.worlds import at, check, culprits, system
 from whobroke.guard import Guard, Refused
 from whobroke.measure.readings import Reader
-from whobroke.measure.values import measure
+from whobroke.measure.record import record_of
 from whobroke.model.limits import Intervention
 from whobroke.model.live_settings import LiveRule
 from whobroke.model.settings import Settings
@@ -48,7 +48,9 @@ def test_a_rule_reads_a_run_with_no_fallback_as_zero(metric):
         Reader({"r": LiveRule(metric=metric, above=0)}),
         list(history("degraded", "stale_answer", "search"))[-30:],
     )
-    assert [reader.read(run, measure(run, Settings()))["r"] for run in runs] == [bool(run.guards) for run in runs]
+    assert [reader.read(run, record_of(run, Settings()).values)["r"] for run in runs] == [
+        bool(run.guards) for run in runs
+    ]
 
 
 def test_limits_are_tried_on_recorded_runs(whobroke, tmp_path):

@@ -7,12 +7,12 @@ import pytest
 from benchmarks.simulation.systems import Deploy, Fault
 from benchmarks.simulation.traffic import play
 from tests.worlds import SETTINGS, at, system, unscored
-from whobroke.loop.check import Plan, build_report, replay_all
 from whobroke.loop.histories import gather
 from whobroke.loop.judging import Judgement
-from whobroke.loop.proposals import explain_agent, find_incident, propose
 from whobroke.model.change import Decisions
 from whobroke.model.errors import InputError, Skipped
+from whobroke.verdict.check import Plan, build_report, replay_all
+from whobroke.verdict.proposals import explain_agent, find_incident, propose
 
 WORLDS = {
     "sender": system(Fault("drops", "planner", 8, 1), days=11, topology="fan-out"),

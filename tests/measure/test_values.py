@@ -3,15 +3,15 @@ import json
 import pytest
 
 from tests.spans import agent, chat, one_run, span, tool
-from whobroke.measure.values import measure
-from whobroke.model.metric import Metric
+from whobroke.measure.record import record_of
 from whobroke.model.settings import Fact, ScoreSettings, Settings
-from whobroke.monitor.harms import better_low
+from whobroke.signals.metric import Metric
+from whobroke.signals.score_names import better_low
 
 
 def measured(tmp_path, spans, settings=None):
     run = one_run(tmp_path, [span(1, 0, "job", 0, 20), *spans])
-    return {Metric(*key).name: value for key, value in measure(run, settings or Settings()).items()}
+    return {Metric(*key).name: value for key, value in record_of(run, settings or Settings()).values.items()}
 
 
 def test_a_payloads_shape(tmp_path):

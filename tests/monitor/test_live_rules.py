@@ -8,8 +8,7 @@ from benchmarks.outages import minutes_to_report, pulse, traffic
 from tests.live import small_run
 from tests.spans import line, one_run, span
 from whobroke.measure.readings import Reader
-from whobroke.measure.record import Pulse
-from whobroke.measure.values import measure
+from whobroke.measure.record import Pulse, record_of
 from whobroke.model.case import Gauge
 from whobroke.model.clock import DAY, HOUR, MINUTE
 from whobroke.model.live_settings import LiveRule
@@ -79,7 +78,7 @@ def test_what_a_rule_reads_from_a_run(tmp_path, rule, more, value):
         (tmp_path / "schema.json").write_text(json.dumps(rule["schema"]))
         rule = rule | {"schema": str(tmp_path / "schema.json")}
     run = one_run(tmp_path, small_run(1, 0, root={"app.needs_context": True}) + more)
-    readings = Reader({"r": LiveRule(**rule)}).read(run, measure(run, Settings()))
+    readings = Reader({"r": LiveRule(**rule)}).read(run, record_of(run, Settings()).values)
     assert readings.get("r", "does not apply") == pytest.approx(value, abs=0.005)
 
 

@@ -4,11 +4,11 @@ import pytest
 from benchmarks.simulation.systems import Fault
 from benchmarks.simulation.traffic import play
 from tests.worlds import SETTINGS, at, check, culprits, system
-from whobroke.loop.calibrate import learn_thresholds
 from whobroke.loop.histories import gather
 from whobroke.model.errors import InputError
 from whobroke.model.settings import MonitorSettings, Rule
 from whobroke.monitor.rules import cheapest_k
+from whobroke.verdict.calibrate import learn_thresholds
 
 ERRORS = "tool:search@finder/call_error"
 HEALTHY = list(play(system(days=10, runs_per_day=400)))

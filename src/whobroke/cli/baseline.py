@@ -53,11 +53,11 @@ def baseline(
     as_json: bool,
 ) -> None:
     """Learn thresholds from FILES or a store: from each workflow's first 14 days, or up to --baseline-until."""
-    from whobroke.loop.calibrate import learn_thresholds
     from whobroke.loop.gathering import concluded
     from whobroke.model.files import write_whole
     from whobroke.monitor import thresholds as files
     from whobroke.report.thresholds import render, thresholds_json
+    from whobroke.verdict.thresholds import learn_thresholds
 
     old = files.read_thresholds(path) if only_check or path.exists() else None
     if old and not (selection.files or store_of(selection)):

@@ -71,7 +71,7 @@ def check(
     With no baseline option, the baseline is ./whobroke-thresholds.toml, or else each workflow's first 14 days.
     On a whole store, it also brings incidents up to date and sends alerts, unless the service is running.
     """
-    from whobroke.loop.check import Gate, fails_gate, verdict_on
+    from whobroke.verdict.check import Gate, verdict_on
 
     gate, settings = Gate(fail_on == "critical", patterns), selection.settings
     if parquet and not cluster:
@@ -81,7 +81,7 @@ def check(
         from whobroke.loop.watching import fails_now, with_live_state
 
         judged = make_round(store, settings, choice.decisions, selection.progress)
-        failed = fails_gate(judged.report, judged.histories, judged.replays, gate) or fails_now(store, gate)
+        failed = gate.fails(judged) or fails_now(store, gate)
         report = with_live_state(judged.report, store, time.time_ns())
     else:
         from whobroke.loop.gathering import concluded

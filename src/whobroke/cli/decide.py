@@ -124,12 +124,9 @@ def accept(selection: "Selection", incident_id: str, choice: BaselineChoice, rea
         assert case.seen.acceptance
         _report(case.seen.acceptance, _accepted(case.seen.acceptance), as_json)
         return
-    from whobroke.loop.accepting import acceptance
-    from whobroke.loop.check import replay_all
+    from whobroke.engine.accepting import acceptance
 
-    histories, plan = choice.load(selection)
-    replays = replay_all(histories, selection.settings, plan, selection.progress)
-    found = {each.id: (replay, each) for replay in replays for each in replay.state.open}
+    found = {each.id: (engine, each) for engine in choice.judged(selection).engines for each in engine.state.open}
     if incident_id.lower() not in found:
         remedy = (
             f"Open here: {listing(list(found))}."
@@ -137,8 +134,8 @@ def accept(selection: "Selection", incident_id: str, choice: BaselineChoice, rea
             else "None is open here. Give the same files and options as to `check`."
         )
         raise InputError("incident accept", f"no open incident has the id {incident_id!r}", remedy)
-    replay, chosen = found[incident_id.lower()]
-    decision = acceptance(chosen, replay.table.workflow, replay.now, reason)
+    engine, chosen = found[incident_id.lower()]
+    decision = acceptance(chosen, engine.workflow, engine.progress.judged, reason)
     selection.progress("", 0, 0)
     _record(choice.decisions, decision, _accepted(decision), as_json)
 
@@ -156,15 +153,16 @@ def postmortem(selection: "Selection", incident_id: str, choice: BaselineChoice,
     """Print an incident's history in Markdown: its cause and evidence, the times it took, and each fix."""
     from msgspec.structs import asdict
 
-    from whobroke.loop.proposals import find_incident
     from whobroke.report.postmortem import postmortem as render
-    from whobroke.store import ledger
+    from whobroke.store import engines, ledger
+    from whobroke.verdict.proposals import find_incident
 
     store, judged = store_of(selection), choice.judged(selection)
     case = store and ledger.find(store, incident_id)
     kept = ledger.report_of(store, case.id) if store and case else None
-    gone = case and kept and (judged.trimmed or all(each.id != case.seen.key for each in judged.report.incidents))
-    found = kept.incidents[0] if gone and kept else find_incident(judged, incident_id, store).report
+    trimmed = store and case and case.seen.workflows[0] in engines.pinned(store)
+    gone = case and (trimmed or all(each.id != case.id for each in judged.report.incidents))
+    found = kept.incidents[0] if gone and kept else find_incident(judged, incident_id).report
     text = render(found, ledger.history(store, case.id) if store and case else [])
     if as_json:
         say({**asdict(found), "markdown": text}, [], as_json)

@@ -93,8 +93,8 @@ class _Asked:
     as_json: bool
 
     def agent(self, name: str) -> bool:
-        from whobroke.loop.proposals import explain_agent
         from whobroke.report.fix_text import fault_blocks
+        from whobroke.verdict.proposals import explain_agent
 
         fault = explain_agent(self.choice.judged(self.selection), name)
         present(fault, fault_blocks(fault), self.as_json)
@@ -104,10 +104,10 @@ class _Asked:
         from whobroke.assist.questions import about_run
         from whobroke.debug.one_run.explanation import explain_run
         from whobroke.ingest.selection import Selection
-        from whobroke.loop.hypotheses import seen
         from whobroke.loop.surroundings import one_run
         from whobroke.model.path import path_of
         from whobroke.report.explain_text import run_blocks
+        from whobroke.verdict.hypotheses import seen
 
         selection, settings, other = self.selection, self.selection.settings, None
         around = _read(selection, wanted)
@@ -126,15 +126,15 @@ class _Asked:
     def incident(self, name: str) -> bool:
         from whobroke.assist.questions import about_incident
         from whobroke.debug.differences import differences
-        from whobroke.loop.proposals import find_incident, scene_of
         from whobroke.loop.surroundings import runs_named
         from whobroke.report.explain_text import difference_blocks
+        from whobroke.verdict.proposals import find_incident, scene_of
 
-        report, _, replay = find_incident(self.choice.judged(self.selection), name, store_of(self.selection))
-        found = differences(scene_of(replay, report), report)
+        report, engine = find_incident(self.choice.judged(self.selection), name)
+        found = differences(scene_of(engine), report)
 
         def question(assistant: "Assistant") -> "Question":
-            names = [m.owner for m in replay.table.columns if m.owner_kind in ("agent", "tool", "model")]
+            names = [m.owner for m in engine.table.columns if m.owner_kind in ("agent", "tool", "model")]
             source = replace(self.selection, files=[*self.choice.before, *self.selection.files], where=(), since=0)
             examples = runs_named(source, {*found.degraded_examples, *found.baseline_examples})
             self.selection.progress("", 0, 0)
@@ -159,8 +159,8 @@ class _Asked:
         """The ordinary report is printed first, so that nothing the model does can cost it."""
         from msgspec.structs import asdict
 
-        from whobroke.loop.hypotheses import seen
         from whobroke.report.explain_text import suggestion_blocks
+        from whobroke.verdict.hypotheses import seen
 
         if not (self.assistant and self.as_json):
             present(found, blocks, self.as_json)

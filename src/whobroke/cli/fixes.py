@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, get_args
 import click
 
 from whobroke.cli.gates import present
-from whobroke.cli.options import BaselineChoice, Command, chooses_baseline, json_option, reads_runs, store_of
+from whobroke.cli.options import BaselineChoice, Command, chooses_baseline, json_option, reads_runs
 from whobroke.cli.output import say
 from whobroke.model.change import FixKind
 from whobroke.model.clock import time_argument
@@ -56,8 +56,8 @@ def start(
     as_json: bool,
 ) -> None:
     """Record a fix for INCIDENT, or exit 1 with the reason if the gate refuses it."""
-    from whobroke.loop.proposals import Proposal, rule
     from whobroke.report.fix_text import ruling_blocks
+    from whobroke.verdict.proposals import Proposal, rule
 
     if override is not None and not override.strip():
         raise click.UsageError("--override needs a reason.")
@@ -65,7 +65,7 @@ def start(
         raise click.UsageError("--model goes with --kind model.")
     judged, kept = choice.judged(selection), ""
     proposal = Proposal(incident_id, component, kind, at, note, model, expect, (override or "").strip())
-    ruling = rule(judged, store_of(selection), proposal, time.time_ns())
+    ruling = rule(judged, proposal, time.time_ns())
     allowed, ruling.started = ruling.started, ruling.started and not dry_run
     if ruling.started:
         kept = choice.keep(selection, ruling.fix, judged.decided)
@@ -120,12 +120,12 @@ def rollback(
 
     FIX is its id, its incident's id or its component. It may be left out if only one fix is in question.
     """
-    from whobroke.loop.fix_reports import undo
-    from whobroke.loop.proposals import fix_to_undo
     from whobroke.loop.rollbacks import rollback_of, run_hook
+    from whobroke.verdict.incidents import undo
+    from whobroke.verdict.proposals import fix_to_undo
 
     judged = choice.judged(selection)
-    chosen = fix_to_undo(judged, name, store_of(selection))
+    chosen = fix_to_undo(judged, name)
     decision = rollback_of(chosen, judged.report.now, at, reason, time.time_ns())
     if selection.settings.fixes.rollback and not no_hook and (problem := run_hook(selection.settings, chosen)):
         say(

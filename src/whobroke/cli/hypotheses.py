@@ -40,12 +40,12 @@ def _record(
     """Where the hypothesis is: in the decisions file, or else in the store."""
     from whobroke.ingest.privacy import use_settings
     from whobroke.loop import decisions
-    from whobroke.loop.hypotheses import find_hypothesis, seen
     from whobroke.loop.intake import Intake
     from whobroke.model.change import Decisions, Opinion
     from whobroke.model.clock import to_datetime
     from whobroke.store import reported
     from whobroke.store.database import Store, store_path
+    from whobroke.verdict.hypotheses import find_hypothesis, seen
 
     if not reason.strip():
         raise click.UsageError("--reason may not be empty.")

@@ -12,12 +12,12 @@ from whobroke.model.clock import LATEST, time_argument
 from whobroke.model.places import Place, Url, is_url
 
 if TYPE_CHECKING:
+    from whobroke.engine.baselines import Plan
+    from whobroke.engine.history import Histories
     from whobroke.ingest.selection import Selection
-    from whobroke.loop.check import Plan
-    from whobroke.loop.histories import Histories
-    from whobroke.loop.judging import Judgement
     from whobroke.model.change import Decision
     from whobroke.store.database import Store
+    from whobroke.verdict.check import Judgement
 
 Command = Callable[..., Any]
 FILE: Final = click.Path(path_type=Path, allow_dash=True)
@@ -147,7 +147,7 @@ class BaselineChoice(NamedTuple):
         return histories_of(selection, self.before, self.baseline_where), plan
 
     def plan(self, selection: "Selection") -> "Plan":
-        from whobroke.loop.check import Plan
+        from whobroke.engine.baselines import Plan
         from whobroke.loop.decisions import read_decisions
         from whobroke.model.settings import THRESHOLDS_FILE
         from whobroke.monitor.thresholds import baselines, read_thresholds
@@ -169,9 +169,8 @@ class BaselineChoice(NamedTuple):
 
     def judged(self, selection: "Selection") -> "Judgement":
         """What `check` would say. Nothing is written or sent."""
-        from whobroke.loop.check import build_report, replay_all
-        from whobroke.loop.judging import Judgement
         from whobroke.loop.rounds import verdict_without_writing
+        from whobroke.verdict.check import judge
 
         store = store_of(selection)
         if store and self.whole_store(selection):
@@ -179,9 +178,8 @@ class BaselineChoice(NamedTuple):
         else:
             decided = store and store.fact("decided")
             histories, plan = self.load(selection)
-            replays = replay_all(histories, selection.settings, plan, selection.progress)
-            report = build_report(histories, replays, plan, selection.reading.skipped)
-            found = Judgement(report, histories, replays, 0, decided or 0, set())
+            found = judge(histories, selection.settings, plan, selection.progress)
+            found.report.skipped, found.decided = selection.reading.skipped, decided or 0
         selection.progress("", 0, 0)
         return found
 

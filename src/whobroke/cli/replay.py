@@ -69,19 +69,19 @@ def replay(
 
     from whobroke.evals.loading import load
     from whobroke.evals.recorded import refuse_digests
-    from whobroke.loop.proposals import find_incident
     from whobroke.model.change import Attachment
     from whobroke.replay import Experiment, recordings
     from whobroke.replay.record import Record, findings_of, read_record
     from whobroke.replay.trials import Replaying
     from whobroke.report.replay_text import replay_blocks
+    from whobroke.verdict.proposals import find_incident
 
     settings, store = selection.settings, store_of(selection)
     if out and out.exists():
         raise click.UsageError(f"{out} exists. A decision record is never written over.")
     earlier = read_record(Path(source)) if source.lower().endswith(".json") else None
     judged = choice.judged(selection) if incident_id else None
-    incident = find_incident(judged, incident_id, store).report if judged and incident_id else None
+    incident = find_incident(judged, incident_id).report if judged and incident_id else None
     with users_code():
         experiment = load(reference := earlier.experiment if earlier else source, Experiment)
         if earlier:
@@ -125,7 +125,7 @@ def replay(
     path = _write(record, out or _unused(name, record.at))
     tell(f"The decision record is {path}. To run it again: whobroke replay {path}")
     if incident and judged:
-        at = to_datetime(decision_time(judged.histories.now, time.time_ns()))
+        at = to_datetime(decision_time(judged.now, time.time_ns()))
         onset, culprit = to_datetime(parse_time(incident.onset)), incident.causes[0].component
         attached = Attachment(incident.id, incident.workflow, culprit, onset, at, record.findings.decision, str(path))
         tell(f"It is attached to incident {incident.id}. {choice.keep(selection, attached)}")

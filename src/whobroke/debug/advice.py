@@ -5,9 +5,10 @@ from typing import Final
 
 from whobroke.debug.blame import Suspect
 from whobroke.model.change import Change
-from whobroke.model.metric import Component, Metric
+from whobroke.model.component import Component
 from whobroke.model.text import listing
-from whobroke.monitor.series import Watch
+from whobroke.monitor.watch import Watch
+from whobroke.signals.metric import Metric
 
 # For each kind of fault: what the culprit did, and where to look.
 _FAULTS: Final = {
@@ -33,15 +34,6 @@ _FAULTS: Final = {
     ),
     "changed traffic": ("has changed, and no component did", "Read the inputs of the example runs"),
 }
-_BY_KIND: Final = {
-    **dict.fromkeys(("verdict", "rework", "hops"), "loop"),
-    **dict.fromkeys(("route", "delegates", "misroute"), "misrouting"),
-    **dict.fromkeys(("facts_kept", "fact"), "broken hand-off"),
-    **dict.fromkeys(("no_result", "result_size", "results"), "empty results"),
-    "cut_off": "cut-off answers",
-    "degraded": "fallbacks",
-}
-_BY_FINDING: Final = dict.fromkeys(("lost_context", "changed_value"), "broken hand-off")
 _BY_FAMILY: Final = {
     **dict.fromkeys(("volume", "count"), "cost growth"),
     "shape": "broken hand-off",
@@ -65,10 +57,8 @@ def fault_kind(suspect: Suspect, breached: Sequence[Metric]) -> str:
             else _BY_FAMILY[suspect.trail[0].family]
         )
     first = next((metric for metric in own if metric in breached), own[0])
-    first = own[0] if own[0].kind in ("route", "delegates") else first
-    if first.kind == "finding":
-        return _BY_FINDING.get(first.detail) or _BY_FAMILY[first.family]
-    return _BY_KIND.get(first.kind) or _BY_FAMILY[first.family]
+    first = own[0] if own[0].is_route else first
+    return fault if (fault := first.spec.fault) and fault in _FAULTS else _BY_FAMILY[first.family]
 
 
 def summary(culprit: Component, fault: str, victims: list[str], sure: bool) -> str:
@@ -96,11 +86,11 @@ def would_settle(watch: Watch, suspects: Sequence[Suspect], changes: Sequence[Ch
     """The evidence that these traces lack, for the suspects that are still in the running."""
     close = [suspect.component for suspect in suspects[:4] if suspect.share >= 0.1] or [suspects[0].component]
     agents = [component.name for component in close if component.kind == "agent"]
-    seen = {(metric.kind, metric.owner) for metric in watch.series}
+    seen = {("score" if metric.is_score else metric.role, metric.owner) for metric in watch.norms}
     wanted = []
     if unscored := [agent for agent in agents if ("score", agent) not in seen]:
         wanted.append(f"A score on the output of {listing(unscored)}, even for a sample of runs.")
-    if unseen := [agent for agent in agents if ("type", agent) not in seen]:
+    if unseen := [agent for agent in agents if ("field_type", agent) not in seen]:
         wanted.append(f"The payloads of {listing(unseen)}: `whobroke doctor` shows how to record them.")
     if models := [component.name for component in close if component.kind == "model"]:
         wanted.append(f"Inputs from before the onset, sent again to {listing(models)} with the prompts of that time.")

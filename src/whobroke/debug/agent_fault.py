@@ -13,10 +13,10 @@ from whobroke.debug.confidence import GATE
 from whobroke.measure.table import Mask, Table
 from whobroke.model.change import Change
 from whobroke.model.clock import DAY, iso, parse_time
-from whobroke.model.metric import Component
+from whobroke.model.component import Component
 from whobroke.model.settings import Settings
 from whobroke.model.verdict import ChangeSeen, IncidentReport
-from whobroke.monitor.series import REFERENCE
+from whobroke.monitor.timeline import REFERENCE
 
 
 class AgentFault(Struct, kw_only=True):
@@ -93,7 +93,7 @@ def periods(scene: Scene, incident: IncidentReport | None) -> tuple[Mask, Mask]:
     if scene.debugger is None:
         return np.zeros(len(end), np.bool_), np.ones(len(end), np.bool_)
     watch = scene.debugger.watch
-    if incident is None or watch.clock.batch_hours:
+    if incident is None or watch.timeline.batch_hours:
         return watch.hour == REFERENCE, watch.hour >= 0
     since = (end >= parse_time(incident.onset)) & (watch.hour >= 0)
     if incident.closed_at and not incident.accepted_because:

@@ -15,19 +15,19 @@ from whobroke.debug.mediation import Sample, log_ratio
 from whobroke.debug.plausible import Structure
 from whobroke.debug.timing import Timing
 from whobroke.model.change import Change
-from whobroke.model.metric import TRAFFIC, Component, Metric
+from whobroke.model.component import TRAFFIC, Component
 from whobroke.monitor.baseline import Segment
-from whobroke.monitor.rollup import RESIDUAL, N, Rollup
+from whobroke.monitor.rollup import Rollup
 from whobroke.monitor.scan import Finding, Reference
-from whobroke.monitor.series import Watch
+from whobroke.monitor.summaries import RESIDUAL, N
+from whobroke.monitor.watch import Watch
+from whobroke.signals.metric import Metric, metric_for
 
 _CHANGES_PER_HOUR: Final = 1 / 240
 _MOST_FOR_A_CHANGE: Final = 10.0
 """A deploy at the onset is evidence, never proof. It counts half for a component that shows nothing else."""
 _ALREADY_OPEN: Final = 3.0
 _MOST_MEDIATION: Final = 4.0
-_SHARED_KINDS: Final = ("score", "error", "cut_off", "tokens_in", "tokens_out", "model_calls")
-"""What one cause can do directly to several agents. An agent's time and cost only follow from these."""
 _WORTH_FOLLOWING: Final = 0.03
 
 
@@ -59,7 +59,7 @@ class Debugger:
     def rollup(self, segment: Segment) -> Rollup:
         if segment not in self._rollups:
             self._rollups = dict(list(self._rollups.items())[-11:])
-            self._rollups[segment] = Rollup(self.watch, [(metric, segment) for metric in self.watch.series])
+            self._rollups[segment] = Rollup(self.watch, [(metric, segment) for metric in self.watch.norms])
         return self._rollups[segment]
 
     def diagnose(
@@ -71,16 +71,16 @@ class Debugger:
         So try that fault's onset first if most of the shift has been there since, or if some has and the rest
         is no clear step.
         """
-        rollup, clock = self.rollup(finding.segment), self.watch.clock
+        rollup, timeline = self.rollup(finding.segment), self.watch.timeline
         line = rollup.index[finding.metric, finding.segment]
         own = Timing(self.watch, rollup, finding, reference, opened, now)
         enough = 0.5 if abs(own.z[line]) >= 4.5 else 0.15
-        for culprit, earlier in known.items() if not reference.faulty and not clock.batch_hours else ():
-            first, last = max(0, clock.hour(earlier.earliest)), clock.hour(earlier.latest)
+        for culprit, earlier in known.items() if not reference.faulty and not timeline.batch_hours else ():
+            first, last = max(0, timeline.hour(earlier.earliest)), timeline.hour(earlier.latest)
             sums = rollup.hourly(line, first, opened, now).sum(axis=1)
             lasted = sums[RESIDUAL] / max(sums[N], 1) / (finding.shift or np.inf) > enough
             sharper = own.latest - own.earliest <= last - first and first - 6 <= own.onset <= last + 6
-            if lasted and not sharper and clock.hour(reference.start) <= first < opened:
+            if lasted and not sharper and timeline.hour(reference.start) <= first < opened:
                 timing = Timing(self.watch, rollup, finding, reference, opened, now, (first, last))
                 diagnosis = self._walk(timing, finding, now, known)
                 if any(each.component == culprit and each.share >= 0.25 for each in diagnosis.suspects):
@@ -90,10 +90,14 @@ class Debugger:
     def _walk(self, timing: Timing, finding: Finding, now: int, known: Collection[Component]) -> Diagnosis:
         blame = _Inquiry(self, timing, finding.segment, now, known).blame(finding.metric)
         suspects = tuple(sorted(blame.values(), key=lambda suspect: -suspect.share))
-        time = self.watch.clock.time
+        time = self.watch.timeline.time
         trail = suspects[0].trail
-        grown = any(each.kind in ("route", "delegates") and each.detail not in self.structure.agents for each in trail)
+        grown = any(each.is_route and self.watch.norms[each].assumed and self._is_new(each.detail) for each in trail)
         return Diagnosis(suspects, time(timing.onset), time(timing.earliest), time(timing.latest), new_agent=grown)
+
+    def _is_new(self, agent: str) -> bool:
+        norm = self.watch.norms.get(metric_for("presence", "agent", agent))
+        return norm is None or bool(norm.appeared)
 
 
 class _Inquiry:
@@ -106,11 +110,11 @@ class _Inquiry:
         self._blamed: dict[Metric, dict[Component, Suspect]] = {}
         self._walking: set[Metric] = set()
         self._changed: defaultdict[Component, float] = defaultdict(float)
-        clock = debugger.watch.clock
+        timeline = debugger.watch.timeline
         for change in debugger.changes:
-            if clock.batch_hours or max(change.time, change.known_at) <= clock.time(now):
+            if timeline.batch_hours or max(change.time, change.known_at) <= timeline.time(now):
                 component = Component(change.component_kind, change.component)
-                self._changed[component] = max(self._changed[component], timing.density_at(clock.hour(change.time)))
+                self._changed[component] = max(self._changed[component], timing.density_at(timeline.hour(change.time)))
 
     def blame(self, symptom: Metric) -> dict[Component, Suspect]:
         if symptom not in self._blamed:
@@ -157,7 +161,7 @@ class _Inquiry:
         """Each owner's few likeliest causes, with their odds from the prior and the timing."""
         ranked = []
         for cause, odds in self._structure.candidates(symptom):
-            if cause not in self._walking and self._watch.series[cause].first_hour < self._now:
+            if cause not in self._walking and self._watch.first_hour(cause) < self._now:
                 line = self._timing.line(cause)
                 odds *= _direction(cause, symptom, float(self._timing.shift[line]))
                 ranked.append((cause, odds * exp(self._timing.evidence[line])))
@@ -170,7 +174,7 @@ class _Inquiry:
     def _through(self, cause: Metric, symptom: Metric, odds: float) -> list[tuple[float, Collection[Suspect]]]:
         """If each route does as well as before and only their mix moved, the users may be what changed."""
         upstream = self.blame(cause).values()
-        if cause.kind in ("route", "delegates") and cause.component and self._watch.series[cause].first_hour < 0:
+        if cause.is_route and cause.component and self._watch.first_hour(cause) < 0:
             shifts = (self._sample.shift(symptom, side) for side in self._sample.sides(cause, self._shift(cause)))
             if all(shift is None or abs(shift.z) < 2.5 for shift in shifts):
                 router = 0.8 * self._change_odds(cause.component)
@@ -181,7 +185,7 @@ class _Inquiry:
         return [(odds, upstream)]
 
     def _shift(self, metric: Metric) -> float:
-        shift, worse = (float(self._timing.shift[self._timing.line(metric)]), self._watch.series[metric].norm.worse)
+        shift, worse = (float(self._timing.shift[self._timing.line(metric)]), self._watch.norms[metric].worse)
         return worse * max(worse * shift, 1e-6) if worse else shift
 
     def _mediation(self, cause: Metric, symptom: Metric) -> float:
@@ -195,8 +199,8 @@ class _Inquiry:
 
     def _where_it_worked(self, agent: str | None, symptom: Metric) -> float:
         """An agent cannot have harmed the runs that it took no part in."""
-        visits = Metric("error", "agent", agent or "", agent or "", "")
-        if agent == symptom.agent or visits not in self._watch.series:
+        visits = metric_for("presence", "agent", agent or "")
+        if agent == symptom.agent or visits not in self._watch.norms:
             return 1.0
         without = self._sample.shift(symptom, ~self._sample.has(visits))
         return exp(-min(max(log_ratio(without, self._shift(symptom)), -2.0), 5.0))
@@ -212,12 +216,12 @@ class _Inquiry:
 
     def _peers(self, symptom: Metric) -> dict[str, Metric]:
         """For each other agent, its likeliest metric of the same kind: would it share the same cause?"""
-        if symptom.owner_kind not in ("tool", "model") and not (symptom.agent and symptom.kind in _SHARED_KINDS):
+        if symptom.owner_kind not in ("tool", "model") and not (symptom.agent and symptom.spec.shared):
             return {}
         peers: dict[str, Metric] = {}
-        for metric, series in self._watch.series.items():
+        for metric in self._watch.norms:
             alike = metric[:2] == symptom[:2] and (symptom.owner_kind == "agent" or metric.owner == symptom.owner)
-            if alike and metric.agent != symptom.agent and series.first_hour < self._now:
+            if alike and metric.agent != symptom.agent and self._watch.first_hour(metric) < self._now:
                 peers[metric.agent] = max(metric, peers.get(metric.agent, metric), key=self._evidence)
         return peers
 
@@ -234,7 +238,7 @@ class _Inquiry:
         if symptom.owner_kind != "agent":
             return prod(hit(peer, 0.97) for peer in peers.values()) if component == symptom.component else 1.0
         apart = {agent: peer for agent, peer in peers.items() if not structure.feeds(symptom.agent, agent)}
-        if symptom.kind == "tokens_in" and component == TRAFFIC:  # Longer requests reach every agent.
+        if symptom.role == "text_read" and component == TRAFFIC:  # Longer requests reach every agent.
             return prod(hit(peer, 0.7) for peer in peers.values())
         if component == TRAFFIC:
             return prod(min(hit(peer, 0.5), 3) for peer in apart.values())
@@ -252,10 +256,10 @@ class _Inquiry:
 
     def _beyond(self, peer: Metric, symptom: Metric) -> float:
         """The odds from a downstream peer, which counts only by what it suffers on good input."""
-        if symptom.kind == "tokens_out":
+        if symptom.role == "text_written":
             return 0.2 + 0.8 * exp(self._evidence(peer))
         good = self._sample.sides(symptom, self._shift(symptom))[1]
-        norms = self._watch.series[symptom].norm, self._watch.series[peer].norm
+        norms = self._watch.norms[symptom], self._watch.norms[peer]
         expected = 0.8 * abs(self._shift(symptom)) / norms[0].noise.span * norms[1].noise.span * norms[1].worse
         if not self._sample.is_binary(symptom):
             return 1.0 if self._evidence(peer) > 0 else 0.3
@@ -264,7 +268,7 @@ class _Inquiry:
 
 def _direction(cause: Metric, symptom: Metric, shift: float) -> float:
     """More text costs more. What is lost from a payload does harm far more often than what is added."""
-    if cause.family not in ("shape", "input") or cause.kind in ("value", "label"):
+    if cause.family not in ("shape", "input") or cause.role in ("field_value", "segment"):
         return 1.0
     if symptom.family in ("volume", "time"):
         return float(shift > 0)

@@ -7,14 +7,13 @@ import numpy as np
 from msgspec import Struct
 
 from whobroke.measure.table import Mask, Table
-from whobroke.model.metric import Metric
-from whobroke.model.score_names import better_low
 from whobroke.model.settings import Settings
 from whobroke.model.verdict import Estimate
 from whobroke.monitor.covariates import INPUT_SIZE
+from whobroke.signals.metric import Metric, metric_for
+from whobroke.signals.score_names import better_low
 from whobroke.stats.intervals import wilson
 
-_FAILURES: Final = ("score", "verdict", "error", "refusal", "empty", "cut_off", "misroute")
 _FEW: Final = 10
 CLEAR: Final = 4.0
 """The z of a difference between two shares that is not put down to chance, of which there are many here."""
@@ -82,19 +81,19 @@ class Boundary:
 
     def _marks(self, metric: Metric) -> tuple[Mask, Mask]:
         """The runs that have the metric, and those in which it is in the upper half of its scale."""
-        column, runs = self._table.columns[metric], len(self._table.ids)
+        column, runs = self._table.column(metric), len(self._table.ids)
         low, high = min(column.values.min(), 0.0), max(column.values.max(), 1.0)
         low = column.values.min() if high > 1 else low
         known, upper = np.zeros(runs, np.bool_), np.zeros(runs, np.bool_)
         known[column.rows], upper[column.rows] = True, column.values > (low + high) / 2
-        if metric.kind == "facts_kept":
+        if metric.role == "carried":
             upper[column.rows] = column.values >= np.median(column.values[: max(_FEW, len(column.rows) // 4)])
         return known, upper
 
     def _outcomes(self, agent: str, metric: Metric) -> tuple[Mask, Mask]:
         known, upper = self._marks(metric)
-        known &= self._marks(Metric("error", "agent", agent, agent, ""))[0]
-        good_high = metric.kind == "score" and not better_low(metric.detail, self._settings)
+        known &= self._marks(metric_for("presence", "agent", agent))[0]
+        good_high = not better_low(metric.detail, self._settings) if metric.is_score else metric.spec.worse == "lower"
         return known, known & (upper != good_high)
 
     def symptom_of(self, agent: str) -> Metric:
@@ -107,9 +106,13 @@ class Boundary:
             return own * rose * (rose > CLEAR), own * float(fails.sum()) / max(known.sum(), 1)
 
         columns = self._table.columns
-        own = [m for m in columns if m.kind in _FAILURES and m.owner_kind == "agent" and m.owner == m.agent == agent]
-        unscored = all(metric.kind != "score" for metric in own)
-        return max([*own, *(m for m in columns if unscored and m[:2] == ("score", "run"))], key=weight)
+        own = [
+            m
+            for m in columns
+            if m.spec.marks_failure and not m.later and m.owner_kind == "agent" and m.owner == m.agent == agent
+        ]
+        unscored = not any(metric.is_score for metric in own)
+        return max([*own, *(m for m in columns if unscored and m.is_score and not m.component)], key=weight)
 
     def failures(self, agent: str) -> Group:
         known, fails = self._outcomes(agent, self.symptom_of(agent))
@@ -117,12 +120,12 @@ class Boundary:
 
     def senders(self, agent: str) -> list[str]:
         """Those that hand to it, and its delegates, whose results it works from."""
-        handing = [m for m in self._table.columns if m.kind in ("route", "delegates")]
+        handing = [m for m in self._table.columns if m.is_route]
         found = [m.owner for m in handing if m.detail == agent]
-        return list(dict.fromkeys(found + [m.detail for m in handing if m.owner == agent and m.kind == "delegates"]))
+        return list(dict.fromkeys(found + [m.detail for m in handing if m.owner == agent and m.spec.stage == 0]))
 
     def receivers(self, sender: str) -> list[str]:
-        handing = (m for m in self._table.columns if m.kind in ("route", "delegates") and m.owner == sender)
+        handing = (m for m in self._table.columns if m.is_route and m.owner == sender)
         return list(dict.fromkeys(metric.detail for metric in handing))
 
     def _signs(self, senders: Sequence[str]) -> Iterator[tuple[Metric, Mask, Mask]]:
@@ -132,26 +135,31 @@ class Boundary:
             ours = (
                 metric.owner_kind == "agent" and metric.owner in senders and metric.agent in (self.agent, metric.owner)
             )
-            if ours and metric.kind in ("filled", "facts_kept", "score") and metric._replace(agent="") not in seen:
+            if (
+                ours
+                and (metric.role in ("field_present", "carried") or metric.is_score)
+                and not metric.later
+                and metric._replace(agent="") not in seen
+            ):
                 seen.add(metric._replace(agent=""))
                 known, upper = self._marks(metric)
                 yield (
                     metric,
                     known,
-                    known & (upper != (metric.kind == "score" and better_low(metric.detail, self._settings))),
+                    known & (upper != (metric.is_score and better_low(metric.detail, self._settings))),
                 )
 
     def fields(self, senders: Sequence[str]) -> tuple[list[Field], Mask]:
         """The most telling first, and the runs that lack none of those that matter."""
         found, intact = [], np.ones(len(self._table.ids), np.bool_)
-        visited = self._marks(Metric("error", "agent", self.agent, self.agent, ""))[0]
+        visited = self._marks(metric_for("presence", "agent", self.agent))[0]
         for metric, known, good in self._signs(senders):
             judged = known & self._known & self._since
             found.append(
                 Field(
                     metric.owner,
-                    f"{metric.words} is good" if metric.kind == "score" else metric.words,
-                    metric.detail if metric.kind == "filled" else None,
+                    f"{metric.words} is good" if metric.is_score else metric.words,
+                    metric.detail if metric.role == "field_present" else None,
                     share(good, judged & ~self._fails),
                     share(good, judged & self._fails),
                     share(good, known & visited & self._before),

@@ -5,11 +5,11 @@ from typing import Final
 import numpy as np
 
 from whobroke.measure.table import Floats, Ints, Mask, Table
-from whobroke.measure.values import shown
 from whobroke.model.clock import HOUR
-from whobroke.model.metric import Metric
 from whobroke.model.verdict import Chart
-from whobroke.monitor.series import REFERENCE, Watch
+from whobroke.monitor.timeline import REFERENCE
+from whobroke.monitor.watch import Watch
+from whobroke.signals.metric import Metric, shown
 
 _BUCKET_HOURS: Final = (1, 2, 3, 4, 6, 12, 24, 48, 168)
 
@@ -25,7 +25,7 @@ def of_series(
     chosen = among[series.rows] & (series.hour >= REFERENCE)
     rows, values, earlier = series.rows[chosen], series.values[chosen], series.hour[chosen] < 0
     times, norm = watch.table.end[rows], series.norm
-    if watch.clock.batch_hours or (
+    if watch.timeline.batch_hours or (
         earlier.any() and (~earlier).any() and times[earlier].max() > times[~earlier].min() + HOUR
     ):
         size = max(10, len(values) // 40)
@@ -47,7 +47,7 @@ def of_series(
 
 def of_column(table: Table, metric: Metric, among: Mask) -> Chart:
     """For a metric that has no baseline."""
-    rows, values, _ = table.columns[metric]
+    rows, values, _ = table.column(metric)
     times = table.end[rows[among[rows]]]
     width = _width(times)
     return Chart(_points(metric, times // width, width, values[among[rows]]), None, None, [])

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Final
 
 from whobroke.debug.blame import Diagnosis, Suspect
-from whobroke.model.metric import Component
+from whobroke.model.component import Component
 
 GATE: Final = 0.7
 CAP: Final = 0.97

@@ -12,16 +12,16 @@ from whobroke.debug.incident import Incident
 from whobroke.debug.mediation import Sample
 from whobroke.debug.segment import find_segment
 from whobroke.debug.timing import Timing
-from whobroke.measure.values import shown, tested
 from whobroke.model.change import Change
 from whobroke.model.clock import HOUR, iso
-from whobroke.model.metric import Component, Metric
+from whobroke.model.component import Component
 from whobroke.model.text import plural
 from whobroke.model.verdict import Cause, Chart, Cleared, Evidence, IncidentReport
 from whobroke.monitor import harms
 from whobroke.monitor.scan import Scanner
 from whobroke.monitor.sensitivity import firing_level
-from whobroke.monitor.series import REFERENCE
+from whobroke.monitor.timeline import REFERENCE
+from whobroke.signals.metric import Metric, shown, tested
 
 _NEARBY: Final = 48 * HOUR
 _MOVED: Final = 3.0
@@ -31,17 +31,15 @@ class Dossier:
     def __init__(self, incident: Incident, debugger: Debugger, scanner: Scanner) -> None:
         self._incident, self._debugger, self._scanner = incident, debugger, scanner
         self._watch = watch = debugger.watch
-        self._began, self._suspects, clock = incident.began, incident.suspects, watch.clock
+        self._began, self._suspects, timeline = incident.began, incident.suspects, watch.timeline
         self._culprit = self._suspects[0].component
         self._breaches = {each.finding.metric: each for each in reversed(incident.breaches)}
         self._breaches = dict(reversed(self._breaches.items()))
-        onset = clock.hour(self._began.onset)
-        end = (
-            clock.hours if incident.closed is None or incident.accepted else max(onset + 1, clock.hour(incident.closed))
-        )
+        onset = timeline.hour(self._began.onset)
+        end = timeline.hours if incident.closed is None else max(onset + 1, timeline.hour(incident.closed))
         timed = incident.timed
         lead = next(breach for breach in incident.breaches if breach.diagnosis is timed)
-        opened = max(1, clock.hour(lead.opened))
+        opened = max(1, timeline.hour(lead.opened))
         finding = lead.finding
         self._timing = Timing(
             watch,
@@ -54,10 +52,10 @@ class Dossier:
         own = [metric for metric in self._suspects[0].trail if metric.component == self._culprit]
         self._segment = find_segment(watch, Sample(watch, None, 0, onset, end), [*own[:1], *self._breaches][:8])
         self._among = np.logical_and.reduce([watch.members(each) for each in (None, *self._segment.items())])
-        first = clock.hour(lead.reference.start) if lead.reference.end else REFERENCE
-        self._before = self._among & (watch.hour >= first) & (watch.hour < clock.hour(self._began.earliest))
+        first = timeline.hour(lead.reference.start) if lead.reference.end else REFERENCE
+        self._before = self._among & (watch.hour >= first) & (watch.hour < timeline.hour(self._began.earliest))
         self._after = self._among & (watch.hour >= onset) & (watch.hour < end)
-        self._changes = [c for c in debugger.changes if clock.batch_hours or self._near(c, _NEARBY, _NEARBY // 2)]
+        self._changes = [c for c in debugger.changes if timeline.batch_hours or self._near(c, _NEARBY, _NEARBY // 2)]
         self._metrics = self._evidence_metrics()
 
     def report(self) -> IncidentReport:
@@ -85,14 +83,14 @@ class Dossier:
         involved = {self._culprit.name, *(metric.owner for metric in self._metrics if metric.family == "failure")}
         return IncidentReport(
             id=incident.id,
-            workflow=watch.table.workflow,
+            workflow=watch.baseline.workflow,
             state=self._state(diagnosed),
             severity="critical" if any(map(self._is_critical, self._breaches)) else "degraded",
             summary=advice.summary(self._culprit, fault, victims, diagnosed),
             fault=fault,
             causes=causes,
             onset=iso(began.onset),
-            onset_interval=(iso(began.earliest), iso(began.latest + HOUR * (not watch.clock.batch_hours))),
+            onset_interval=(iso(began.earliest), iso(began.latest + HOUR * (not watch.timeline.batch_hours))),
             detected_at=iso(incident.detected),
             closed_at=None if incident.closed is None else iso(incident.closed),
             accepted_because=incident.accepted,
@@ -105,7 +103,7 @@ class Dossier:
             routing=figures.routing(watch.table, self._culprit.name, self._before, self._after),
             examples=self._examples(),
             changes=[
-                figures.change_seen(each, None if watch.clock.batch_hours else began.onset)
+                figures.change_seen(each, None if watch.timeline.batch_hours else began.onset)
                 for each in self._changes[:20]
             ],
             cleared=list(self._cleared(suspected, victims)),
@@ -122,12 +120,12 @@ class Dossier:
     def shape(self) -> list[Evidence]:
         """What the culprit hands on, or a tool returns: first what moved with the symptom, as `breached`."""
         series, rows = self._watch.series, dict[tuple[str, str, str], Evidence]()
-        for metric in (m for m in series if m.component == self._culprit and (m.is_shape or "result" in m.kind)):
+        for metric in (m for m in series if m.component == self._culprit and (m.is_shape or m.role == "result")):
             moved, agents = bool(self._moved(metric)), metric.owner_kind == "agent"
-            whole = metric.kind == "size" and not metric.detail
-            if moved or whole or metric.kind == "filled" or "result" in metric.kind:
+            whole = metric.role == "field_size" and not metric.detail
+            if moved or whole or metric.role in ("field_present", "result"):
                 found = figures.evidence(self._watch, metric, self._before, self._after)
-                key = (metric.kind, metric.detail, "" if agents else metric.agent)
+                key = (metric.signal, metric.detail, "" if agents else metric.agent)
                 if found and (key not in rows or moved > rows[key].breached):
                     found.breached, rows[key] = moved, found
         return sorted(rows.values(), key=lambda row: (not row.breached, row.unit != "share"))[:24]
@@ -141,11 +139,11 @@ class Dossier:
         return self._began.earliest - before <= change.time <= self._began.latest + HOUR + after
 
     def _at_onset(self, change: Change) -> bool:
-        return bool(self._watch.clock.batch_hours) or self._near(change, 3 * HOUR, HOUR)
+        return bool(self._watch.timeline.batch_hours) or self._near(change, 3 * HOUR, HOUR)
 
     def _moved(self, metric: Metric) -> bool:
         """Whether it clearly shifted with the symptom, and for a harm in the harmful direction."""
-        line, norm = self._timing.line(metric), self._watch.series[metric].norm
+        line, norm = self._timing.line(metric), self._watch.norms[metric]
         z, shift = float(self._timing.z[line]), abs(float(self._timing.shift[line]))
         clear = z * norm.worse >= _MOVED and shift > norm.least if norm.worse else abs(z) >= 4 and shift > 0.1
         return clear and self._timing.evidence[line] > 1
@@ -200,15 +198,15 @@ class Dossier:
         return None if level is None else shown(metric, level)
 
     def _is_critical(self, metric: Metric) -> bool:
-        found, norm = self._evidence(metric), self._watch.series[metric].norm
+        found, norm = self._evidence(metric), self._watch.norms[metric]
         if found is None or found.before is None:
             return self._breaches[metric].finding.critical
         return harms.is_critical(
-            metric, tested(metric, found.after.value) - tested(metric, found.before.value), norm.least
+            metric, tested(metric.spec, found.after.value) - tested(metric.spec, found.before.value), norm.least
         )
 
     def _victims(self) -> list[str]:
-        harmed = (m for m in self._metrics if self._watch.series[m].norm.worse and m.component != self._culprit)
+        harmed = (m for m in self._metrics if self._watch.norms[m].worse and m.component != self._culprit)
         names = (metric.owner for metric in harmed if metric.owner_kind == "agent" and not metric.is_handoff)
         found = set(names)
         return list(dict.fromkeys([*(a for a in self._debugger.structure.agents if a in found), *sorted(found)]))
@@ -217,7 +215,8 @@ class Dossier:
         """The runs that show most of the evidence, and those from before that show least of it."""
         badness, measured = np.zeros(len(self._among)), np.zeros(len(self._among))
         for metric in self._metrics:
-            series = self._watch.series[metric]
+            if not len((series := self._watch.series[metric]).rows):
+                continue
             direction = series.norm.worse or np.sign(self._timing.shift[self._timing.line(metric)])
             badness[series.rows] += np.clip(direction * series.residuals / (series.residuals.std() or 1), -0.2, 1.5)
             measured[series.rows] += 1
@@ -251,7 +250,7 @@ class Dossier:
             return None
         else:
             why = f"none of its {plural(len(own), 'metric')} moved at the onset"
-            if component.kind == "agent" and not any(metric.kind == "score" for metric in own):
+            if component.kind == "agent" and not any(metric.is_score for metric in own):
                 why += ", though its answers are not scored"
         changes = [change for change in self._changes if change.component == component.name]
         if changes and not any(map(self._at_onset, changes)):

@@ -5,12 +5,12 @@ from collections import Counter
 import numpy as np
 
 from whobroke.measure.table import Floats, Mask, Table
-from whobroke.measure.values import shown
 from whobroke.model.change import Change
 from whobroke.model.clock import HOUR, iso
-from whobroke.model.metric import Metric
 from whobroke.model.verdict import ChangeSeen, ErrorCount, Estimate, Evidence, Routing
-from whobroke.monitor.series import Watch
+from whobroke.monitor.watch import Watch
+from whobroke.signals.builtin.routing import audited_routes
+from whobroke.signals.metric import Metric, shown
 from whobroke.stats.intervals import of_mean, wilson
 
 
@@ -20,7 +20,7 @@ def estimate(watch: Watch, metric: Metric, among: Mask) -> Estimate | None:
     values = series.values[chosen]
     if not len(values):
         return None
-    sizes = np.unique(watch.table.conversation[series.rows[chosen]], return_counts=True)[1]
+    sizes = np.bincount(watch.table.clusters(series.rows[chosen]))
     independent = len(values) / (1 + series.norm.noise.correlation * (sizes @ sizes / len(values) - 1))
     return of_values(metric, values, independent)
 
@@ -42,7 +42,7 @@ def _estimate(metric: Metric, mean: float, sd: float, n: int, independent: float
 
 def evidence(watch: Watch, metric: Metric, before: Mask, after: Mask) -> Evidence | None:
     """With no earlier runs at hand, "before" comes from the stored baseline."""
-    norm, earlier, later = (watch.series[metric].norm, estimate(watch, metric, before), estimate(watch, metric, after))
+    norm, earlier, later = (watch.norms[metric], estimate(watch, metric, before), estimate(watch, metric, after))
     if later is None or (earlier is None and not norm.sd and norm.worse):
         return (
             None
@@ -61,7 +61,7 @@ def unit(watch: Watch, metric: Metric) -> str:
 
 def unit_of(metric: Metric, values: Floats) -> str:
     """A score that is only ever 0 or 1 reads best as a share."""
-    passes = metric.kind == "score" and np.isin(values, (0, 1)).all()
+    passes = metric.is_score and np.isin(values, (0, 1)).all()
     return "share" if passes else metric.spec.unit
 
 
@@ -92,11 +92,12 @@ def commonest_errors(table: Table, among: Mask, most: int, names: set[str] | Non
 
 def routing(table: Table, router: str | None, before: Mask, after: Mask) -> Routing | None:
     """The confusion matrix of one router, or else of the one with the most audited runs."""
-    counts = Counter(each[1] for each in table.routes if router in (None, each[1]))
+    routes = list(audited_routes(table.notes))
+    counts = Counter(each[1] for each in routes if router in (None, each[1]))
     if not counts:
         return None
     matrix = Routing(counts.most_common(1)[0][0], {}, {})
-    for row, sender, truth, taken in table.routes:
+    for row, sender, truth, taken in routes:
         if sender == matrix.router and (before[row] or after[row]):
             cells = (matrix.before if before[row] else matrix.after).setdefault(truth, {})
             cells[taken] = cells.get(taken, 0) + 1

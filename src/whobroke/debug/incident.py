@@ -5,8 +5,10 @@ from typing import Literal, NamedTuple
 from whobroke.debug.blame import Diagnosis, Suspect
 from whobroke.debug.confidence import GATE, confidences, doubted, pooled
 from whobroke.model.clock import DAY, HOUR
-from whobroke.model.metric import EXPENSE, TRAFFIC, Component, Metric
+from whobroke.model.component import TRAFFIC, Component
 from whobroke.monitor.scan import Finding, Reference
+from whobroke.signals.declaration import EXPENSE
+from whobroke.signals.metric import Metric
 
 
 class Breach(NamedTuple):

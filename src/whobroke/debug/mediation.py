@@ -6,9 +6,10 @@ from typing import Final, NamedTuple
 import numpy as np
 
 from whobroke.measure.table import Floats, Ints, Mask
-from whobroke.model.metric import Metric
 from whobroke.monitor.baseline import Segment
-from whobroke.monitor.series import REFERENCE, Watch
+from whobroke.monitor.timeline import REFERENCE
+from whobroke.monitor.watch import Watch
+from whobroke.signals.metric import Metric
 
 _MAX_RUNS: Final = 6000
 _FEW: Final = 4
@@ -40,12 +41,9 @@ class Sample:
         """Values and residuals for the sample's runs, NaN where there is none."""
         if metric not in self._columns:
             series = self._watch.series[metric]
-            at = np.minimum(np.searchsorted(series.rows, self._rows), len(series.rows) - 1)
-            has = (series.rows[at] == self._rows) & (series.known[at] < self._now)
-            self._columns[metric] = (
-                np.where(has, series.values[at], np.nan),
-                np.where(has, series.residuals[at], np.nan),
-            )
+            known, found = series.known < self._now, np.full((2, len(self._watch.hour)), np.nan)
+            found[:, series.rows[known]] = series.values[known], series.residuals[known]
+            self._columns[metric] = found[0, self._rows], found[1, self._rows]
         return self._columns[metric]
 
     def among(self, segment: Segment) -> Mask:
@@ -57,13 +55,13 @@ class Sample:
     def sides(self, metric: Metric, shift: float) -> tuple[Mask, Mask]:
         """The runs in which the metric is on the side that it shifted to, and those in which it is not."""
         values = self._column(metric)[metric.logarithmic]
-        usual = 0.0 if metric.logarithmic else self._watch.series[metric].norm.mean[0]
+        usual = 0.0 if metric.logarithmic else self._watch.norms[metric].mean[0]
         earlier = values[~self.after & ~np.isnan(values)]
         middle = (earlier.mean() if len(earlier) >= _FEW else usual) + shift / 2
         return np.sign(shift) * (values - middle) > 0, np.sign(shift) * (values - middle) <= 0
 
     def is_binary(self, metric: Metric) -> bool:
-        noise = self._watch.series[metric].norm.noise
+        noise = self._watch.norms[metric].noise
         return bool(noise.bounded and noise.dispersion > 0.5) or metric.spec.unit == "count"
 
     def shift(self, metric: Metric, among: Mask) -> Shift | None:

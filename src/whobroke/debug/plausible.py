@@ -5,9 +5,11 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Final
 
-from whobroke.model.metric import TRAFFIC, Component, Family, Metric
+from whobroke.model.component import TRAFFIC, Component
 from whobroke.monitor.covariates import INPUT_SIZE
-from whobroke.monitor.series import Watch
+from whobroke.monitor.watch import Watch
+from whobroke.signals.declaration import Family
+from whobroke.signals.metric import Metric
 
 # The odds that a symptom (row) comes from a shift in another family (column), against its owner's own fault.
 _ODDS: Final[Mapping[Family, Mapping[Family, float]]] = {
@@ -19,12 +21,6 @@ _ODDS: Final[Mapping[Family, Mapping[Family, float]]] = {
     "shape": {"shape": 0.08, "quality": 0.05, "failure": 0.15, "volume": 0.1, "choice": 0.03, "input": 0.1},
     "choice": {"input": 0.1, "quality": 0.05, "failure": 0.03, "shape": 0.03},
     "input": {},
-}
-# The odds that a symptom is an agent's reaction to bad input that no metric shows, against its own fault.
-_REACTIONS: Final = {
-    **dict.fromkeys(("verdict", "rework", "refusal", "empty"), 1.0),
-    **dict.fromkeys(("score", "model_calls", "tool_calls", "value"), 0.4),
-    **dict.fromkeys(("error", "facts_kept", "fact", "misroute"), 0.05),
 }
 
 
@@ -42,8 +38,8 @@ class Structure:
         self.unseen = cache(lambda symptom: itself._unseen(symptom))
         self.upstream = cache(lambda agent: itself._upstream(agent))
         self.used_by = cache(lambda agent, kind: itself._used_by(agent, kind))
-        self._learnt = [metric for metric, series in watch.series.items() if series.first_hour < 0]
-        self._kinds = {(metric.kind, metric.owner) for metric in self._learnt}
+        self._learnt = [metric for metric, norm in watch.norms.items() if not norm.assumed]
+        self._roles = {("score" if metric.is_score else metric.role, metric.owner) for metric in self._learnt}
 
     def _upstream(self, agent: str) -> list[str]:
         """The agents whose work reaches this one's result: earlier ones, its delegates and its callers."""
@@ -60,7 +56,7 @@ class Structure:
 
     def _used_by(self, agent: str | None, kind: str) -> list[Component]:
         """The tools or the models of one agent, or of all."""
-        calls = (m for m in self._learnt if m.kind == "call_error" and m.owner_kind == kind)
+        calls = (m for m in self._learnt if m.is_presence and m.owner_kind == kind)
         return list(dict.fromkeys(Component(kind, m.owner) for m in calls if agent in (None, m.agent)))
 
     def reach(self, component: Component) -> set[str]:
@@ -72,7 +68,7 @@ class Structure:
         return own | {agent for agent in self.agents if own.intersection(self.upstream(agent))}
 
     def _candidates(self, symptom: Metric) -> list[tuple[Metric, float]]:
-        found = ((metric, _odds(metric, symptom)) for metric in self._watch.series if metric != symptom)
+        found = ((metric, _odds(metric, symptom)) for metric in self._watch.norms if metric != symptom)
         return [(metric, odds) for metric, odds in found if odds and self._precedes(metric, symptom)]
 
     def _precedes(self, cause: Metric, symptom: Metric) -> bool:
@@ -83,6 +79,10 @@ class Structure:
             return cause.owner_kind != "run" or earlier
         if cause.owner_kind == "run":
             return False
+        if cause.agent == symptom.agent and cause.later != symptom.later:
+            # An agent's first turn comes before its later ones. Later calls may still be part of the first turn.
+            in_first_turn = cause.later and cause.owner_kind != "agent" and symptom.owner_kind == "agent"
+            return earlier if in_first_turn else symptom.later and (earlier or cause.spec is symptom.spec)
         if cause.agent == symptom.agent:
             return earlier if cause.is_handoff == symptom.is_handoff else cause.is_handoff
         if cause.agent in self._before.get(symptom.agent, ()):
@@ -110,12 +110,12 @@ class Structure:
             if symptom.agent:  # The caller may be asking for the wrong thing.
                 yield Component("agent", symptom.agent), 0.12 if symptom.spec.stage == 2 else 0.04
             return
-        reaction = _REACTIONS.get(symptom.kind, 0.0)
+        reaction = symptom.spec.reaction
         others = self.upstream(symptom.owner)
         for agent in others if reaction else ():
             nested = agent in self._inside.get(symptom.owner, ())
             yield (Component("agent", agent), reaction * (1 + nested) * self._hidden(agent) / len(others) ** 0.5)
-        if symptom.family in ("quality", "shape") or symptom.kind in ("tokens_out", "rework"):
+        if symptom.family in ("quality", "shape") or symptom.role in ("text_written", "rework"):
             for component in self.used_by(None if reaction > 0.3 else symptom.owner, "model"):
                 yield (
                     component,
@@ -123,18 +123,18 @@ class Structure:
                 )
         if reaction > 0.3:
             for component in self.used_by(symptom.owner, "tool"):
-                yield component, 0.03 if self._measured("no_result", component.name) else 0.15
-        if symptom.kind == "tokens_in":
-            yield TRAFFIC, 0.1 if INPUT_SIZE in self._watch.series else 0.8
+                yield component, 0.03 if self._measured("result", component.name) else 0.15
+        if symptom.role == "text_read":
+            yield TRAFFIC, 0.1 if INPUT_SIZE in self._watch.norms else 0.8
         if symptom.family in ("choice", "quality"):
-            yield TRAFFIC, 0.1 if symptom.kind in ("route", "delegates") else 0.02
+            yield TRAFFIC, 0.1 if symptom.is_route else 0.02
 
     def _hidden(self, agent: str) -> float:
         """How easily worse output from this agent would go unmeasured."""
-        return (0.15 if self._measured("score", agent) else 1.0) * (0.7 if self._measured("type", agent) else 1.0)
+        return (0.15 if self._measured("score", agent) else 1.0) * (0.7 if self._measured("field_type", agent) else 1.0)
 
-    def _measured(self, kind: str, owner: str) -> bool:
-        return (kind, owner) in self._kinds
+    def _measured(self, role: str, owner: str) -> bool:
+        return (role, owner) in self._roles
 
 
 def _reach(agent: str, delegates: Mapping[str, list[str]]) -> list[str]:
@@ -148,24 +148,24 @@ def _odds(cause: Metric, symptom: Metric) -> float:
     odds = _ODDS[symptom.family].get(cause.family, 0.0)
     if not odds or cause.family == "input":
         # The expected values already allow for labels and turns, so little is left for them to explain.
-        return odds * (0.1 if cause.kind in ("label", "conversation_turn") else 1)
+        return odds * (0.1 if cause.role in ("segment", "turn_number") else 1)
     whole, same = symptom.owner_kind == "run", cause.agent == symptom.agent
     if symptom.owner_kind in ("tool", "model"):
         if same and cause.component == symptom.component:
             return odds
         return odds * 0.1 * (cause.family in ("shape", "quality") or (same and cause.family == "volume"))
-    if symptom.kind == "tokens_in":
+    if symptom.role == "text_read":
         if cause.family == "shape":
             return odds * (cause.spec.unit == "size")
-        return odds * (same or cause.kind == "tokens_out")
-    if symptom.kind == "tokens_out":
-        return 0.2 * odds * (same and cause.kind in ("tokens_in", "uses_model"))
+        return odds * (same or cause.role == "text_written")
+    if symptom.role == "text_written":
+        return 0.2 * odds * (same and cause.role in ("text_read", "model_choice"))
     if symptom.family == "shape" and cause.family in ("volume", "choice"):
-        return odds * (same and cause.kind in ("tokens_out", "uses_model"))
-    if symptom.family in ("time", "volume") or symptom.kind in ("retries", "model_calls", "tool_calls"):
+        return odds * (same and cause.role in ("text_written", "model_choice"))
+    if symptom.family in ("time", "volume") or symptom.role == "effort":
         if cause.family == "shape" and symptom.family == "volume":
             return 0.0
         return odds * (1 if whole or same else 0.2 * (symptom.family == "count" and cause.family != "count"))
     if cause.family == "count" and not whole:  # Rework explains what a run costs, not what an agent produces.
-        return odds * (same and symptom.kind == "error")
+        return odds * (same and symptom.role == "presence")
     return odds

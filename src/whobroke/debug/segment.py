@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from whobroke.debug.mediation import Sample
 from whobroke.measure.table import Mask
-from whobroke.model.metric import Metric
-from whobroke.monitor.series import Watch
+from whobroke.monitor.watch import Watch
+from whobroke.signals.metric import Metric
 
 
 class _Split(NamedTuple):
@@ -41,7 +41,7 @@ def _splits(watch: Watch, sample: Sample, metric: Metric, among: Mask, taken: di
         if segment and segment[0] not in taken:
             member = sample.among(segment)
             inside, outside = sample.shift(metric, among & member), sample.shift(metric, among & ~member)
-            if inside and outside and inside.z * watch.series[metric].norm.worse >= 0 and inside.size:
+            if inside and outside and inside.z * watch.norms[metric].worse >= 0 and inside.size:
                 ratio, apart = (
                     outside.size / inside.size,
                     abs(inside.size - outside.size) / hypot(inside.error, outside.error),

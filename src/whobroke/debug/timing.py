@@ -6,10 +6,11 @@ from typing import Final
 import numpy as np
 
 from whobroke.measure.table import Floats, Ints
-from whobroke.model.metric import Metric
-from whobroke.monitor.rollup import RESIDUAL, VALUE, N, Rollup
+from whobroke.monitor.rollup import Rollup
 from whobroke.monitor.scan import Finding, Reference
-from whobroke.monitor.series import Watch
+from whobroke.monitor.summaries import RESIDUAL, VALUE, N
+from whobroke.monitor.watch import Watch
+from whobroke.signals.metric import Metric
 from whobroke.stats.shift import Comparison, Noise, run_variance, z_score
 
 # How often, per hour, a metric shifts for reasons of its own. Teams reword payloads often; scores seldom fall.
@@ -36,15 +37,15 @@ class Timing:
         """`began` is the first and last hour of the onset, if that is to be assumed."""
         self._watch, self._rollup, self._now = watch, rollup, now
         self._segment, self._cluster = finding.segment, watch.cluster_size(now)
-        clock, line = watch.clock, self.line(finding.metric)
-        self._worse = np.array([watch.series[metric].norm.worse for metric, _ in rollup.lines])
+        timeline, line = watch.timeline, self.line(finding.metric)
+        self._worse = np.array([watch.norms[metric].worse for metric, _ in rollup.lines])
         own_level = reference.end > reference.start
-        floor = max(0, clock.hour(reference.start if own_level else reference.watch_from))
+        floor = max(int(rollup.first[line]), timeline.hour(reference.start if own_level else reference.watch_from))
         first = max(floor, opened - max(3 * finding.hours, 48))
         start = max(floor, first - 336)
         self.posterior = np.zeros(now)
         self.posterior[start:] = self._profile(line, start, now, self._worse[line], not own_level)[0]
-        self.posterior[: min(max(first, clock.hour(reference.watch_from)), now - 1)] = 0
+        self.posterior[: min(max(first, timeline.hour(reference.watch_from)), now - 1)] = 0
         if began:
             self.posterior[:] = 0
             self.posterior[began[0] : max(began) + 1] = 1
@@ -59,7 +60,7 @@ class Timing:
 
     def density_at(self, hour: int) -> float:
         """The probability, per hour, that the symptom began just then."""
-        if self._watch.clock.batch_hours:
+        if self._watch.timeline.batch_hours:
             return 1 / _BATCH_HOURS
         return float(self.posterior[max(0, hour - 1) : max(0, hour + 2)].sum()) / 3
 
@@ -77,9 +78,9 @@ class Timing:
         z = z_score(self._rollup.noise, seen)
         odds = np.exp(np.minimum(_log_bayes(z, seen, self._worse), 50))
         hazard = np.where(self._worse != 0, _HARM_HAZARD, _CLUE_HAZARD)
-        span = _BATCH_HOURS if self._watch.clock.batch_hours else self._now - self.start
+        span = _BATCH_HOURS if self._watch.timeline.batch_hours else self._now - self.start
         evidence = np.log(odds[:5].mean(axis=0) / (1 + hazard * span * odds[5:].mean(axis=0)))
-        if not self._watch.clock.batch_hours:
+        if not self._watch.timeline.batch_hours:
             for line in np.flatnonzero(np.abs(z).max(axis=0) > _CLEAR):
                 evidence[line] = self._weigh(int(line), self.start, self._now, hazard[line], 2)
         return evidence, seen.shift[0], z[0]
@@ -126,16 +127,17 @@ class Timing:
     def _compare(
         self, before: Floats, after: Floats, hour: Ints, start: int, stop: int, lines: int | slice, with_baseline: bool
     ) -> Comparison:
-        reference_n = before[N] + self._rollup.baseline_n[lines] * with_baseline
+        counts = with_baseline | ((first := self._rollup.first[lines]) >= max(start, 1))  # It was learnt only then.
+        reference_n = before[N] + self._rollup.baseline_n[lines] * counts
         level = before[RESIDUAL] / np.maximum(reference_n, 1e-9)
         n = np.maximum(after[N], 1e-9)
         return Comparison(
             (after[VALUE] - after[RESIDUAL]) / n + level,
             after[RESIDUAL] / n - level,
             np.round(after[N]),
-            self._watch.clock.batch_hours or stop - hour,
+            self._watch.timeline.batch_hours or stop - hour,
             np.round(reference_n),
-            hour - start + self._watch.baseline.hours * with_baseline,
+            np.maximum(hour - np.maximum(start, first), 0) + self._rollup.baseline_hours[lines] * counts,
             self._cluster,
         )
 

@@ -7,18 +7,17 @@ from typing import Final, NamedTuple
 from msgspec.structs import replace
 
 from whobroke.demo.travel_desk import DAYS, record
+from whobroke.engine.baselines import Plan
 from whobroke.ingest.files import Progress
 from whobroke.ingest.selection import Selection
 from whobroke.loop import decisions
-from whobroke.loop.check import Plan, build_report, replay_all
 from whobroke.loop.histories import join
-from whobroke.loop.judging import Judgement
-from whobroke.loop.proposals import Ruling, find_incident, propose
 from whobroke.measure.batch import batches_of
 from whobroke.measure.record import Record, record_of
-from whobroke.model.errors import Skipped
 from whobroke.model.settings import Settings
 from whobroke.model.verdict import FixReport, Report
+from whobroke.verdict.check import Judgement, judge
+from whobroke.verdict.proposals import Ruling, find_incident, propose
 
 _STRONGER: Final = "claude-opus-4-5"
 
@@ -37,7 +36,7 @@ def tell(traces: Path, progress: Progress) -> Story:
     records = _measured(traces, progress)
     judged = _judged(records, kept, progress)
     incident = judged.report.incidents[0]
-    found, now = find_incident(judged, incident.id, None), judged.histories.now or 0
+    found, now = find_incident(judged, incident.id), judged.now or 0
     rulings = [
         propose(judged, found, incident.victims[0], "model", now, _STRONGER),
         propose(judged, found, incident.causes[0].component, "prompt", now),
@@ -55,7 +54,5 @@ def _measured(traces: Path, progress: Progress) -> list[Record]:
 
 
 def _judged(records: Iterable[Record], kept: Path, progress: Progress) -> Judgement:
-    histories = join(batches_of(((each, False) for each in records), Settings()), Settings())
-    plan = Plan(decisions=decisions.read_decisions(kept))
-    replays = replay_all(histories, Settings(), plan, progress)
-    return Judgement(build_report(histories, replays, plan, Skipped(), charts=True), histories, replays, 0, 0, set())
+    histories = join(batches_of(((each, False) for each in records), Settings()))
+    return judge(histories, Settings(), Plan(decisions=decisions.read_decisions(kept)), progress, charts=True)

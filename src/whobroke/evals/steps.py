@@ -8,11 +8,10 @@ from msgspec.structs import replace
 
 from whobroke.evals.data import as_text, digest
 from whobroke.evals.results import Loss, Step, Work
-from whobroke.measure import payloads
 from whobroke.measure.cost import totals
-from whobroke.model.metric import Key
 from whobroke.model.run import Call, Run, Turn
 from whobroke.model.settings import Price
+from whobroke.signals import payloads
 
 MAX_STEPS: Final = 500
 _MAX_LOSSES: Final = 40
@@ -21,10 +20,8 @@ _SHORT: Final = 60
 
 def shape_of(payload: Any) -> list[str]:
     """Each filled field with its type, as `path=type`."""
-    found: dict[Key, float] = {}
-    if payload is not None:
-        payloads.describe(payload, found, "", "", "")
-    return [key[4] for key in found if key[0] == "type"]
+    types = (each.partition("=") for each in (payloads.shape_of(payload).types if payload is not None else ()))
+    return [f"{path}={payloads.type_in_words(name)}" for path, _, name in types]
 
 
 def bill(work: Work, run: Run, prices: dict[str, Price], ways: int = 1) -> None:

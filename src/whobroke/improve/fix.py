@@ -5,8 +5,9 @@ from typing import NamedTuple
 from whobroke.debug.incident import Incident
 from whobroke.improve.proof import Standing
 from whobroke.model.change import FixRecord, Rollback
-from whobroke.model.metric import Component, Metric
+from whobroke.model.component import Component
 from whobroke.model.verdict import FixState
+from whobroke.signals.metric import Metric
 
 
 class Fix(NamedTuple):

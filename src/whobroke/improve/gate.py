@@ -9,7 +9,7 @@ from whobroke.debug.agent_fault import AgentFault
 from whobroke.debug.plausible import Structure
 from whobroke.model.change import FixRecord
 from whobroke.model.clock import HOUR, parse_time
-from whobroke.model.metric import Component
+from whobroke.model.component import Component
 from whobroke.model.verdict import FixReport, IncidentReport
 
 

@@ -5,11 +5,10 @@ from msgspec import Struct
 
 from whobroke.measure.survey import Survey
 from whobroke.measure.table import Table
-from whobroke.model.clock import DAY
-from whobroke.model.metric import Metric
 from whobroke.model.run import Call, Usage
 from whobroke.model.settings import Price
 from whobroke.pricing import call_cost
+from whobroke.signals.metric import metric_for
 
 
 class MonthlyCost(Struct):
@@ -20,17 +19,17 @@ class MonthlyCost(Struct):
 
 
 def monthly_costs(
-    table: Table, survey: Survey, prices: dict[str, Price], agent: str, wanted: str | None
+    table: Table, survey: Survey, runs_a_month: float, prices: dict[str, Price], agent: str, wanted: str | None
 ) -> list[MonthlyCost]:
     """Its model of now, and then the wanted one, or else the others of this workflow. No caching is assumed."""
     last = int(table.end.max())
-    recent = table.end > last - 14 * DAY
-    runs_a_month = 30 * int(recent.sum()) / max((last - int(table.start[recent].min())) / DAY, 1)
     calls = runs_a_month * survey.model_calls[agent] / max(survey.runs, 1)
-    tokens = [table.columns.get(Metric(kind, "agent", agent, agent, "")) for kind in ("tokens_in", "tokens_out")]
+    tokens = [table.columns.get(metric_for(role, "agent", agent)) for role in ("text_read", "text_written")]
     means = [round(float(np.expm1(column.values[-1000:]).mean())) for column in tokens if column]
     used = {
-        m.detail: c.values[-50:].mean() for m, c in table.columns.items() if m[:3] == ("uses_model", "agent", agent)
+        m.detail: table.column(m).values[-50:].mean()
+        for m in table.columns
+        if m[:3] == metric_for("model_choice", "agent", agent)[:3]
     }
     current = max(used, key=used.__getitem__, default=None)
     others = [wanted] if wanted else [metric.owner for metric in table.columns if metric.owner_kind == "model"]

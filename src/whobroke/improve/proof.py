@@ -9,12 +9,14 @@ import numpy as np
 from whobroke.debug.incident import Breach
 from whobroke.measure.table import Floats, Ints, Mask
 from whobroke.model.clock import next_hour
-from whobroke.model.metric import EXPENSE, Component, Metric
+from whobroke.model.component import Component
 from whobroke.monitor.baseline import Segment
 from whobroke.monitor.hiccups import without_hiccups
-from whobroke.monitor.rollup import RESIDUAL, VALUE, N
 from whobroke.monitor.rules import MIN_WINDOW_RUNS
 from whobroke.monitor.scan import Reference, Scanner
+from whobroke.monitor.summaries import RESIDUAL, VALUE, N
+from whobroke.signals.declaration import EXPENSE
+from whobroke.signals.metric import Metric
 from whobroke.stats.shift import Comparison, z_score
 
 # The z that each claim needs. They allow for a look every hour; benchmarks/fixes.py measures what comes of them.
@@ -59,11 +61,11 @@ class Proof:
     def __init__(self, scanner: Scanner, breaches: Sequence[Breach], since: int, now: int) -> None:
         """`since` is a time, and `now` an hour. The breaches are those that the fix is meant to end."""
         self._scanner, self._rollup, self._watch, self._now = scanner, scanner.rollup, scanner.watch, now
-        clock = self._watch.clock
-        self._fixed = min(max(0, clock.hour(since)), now)
-        self.start = min(max(0, clock.hour(next_hour(since))), now)
-        self.runs = int(self._watch.runs[self.start : now].sum())
-        self._onset = max(0, min([self._fixed, *(clock.hour(each.diagnosis.onset) for each in breaches)]))
+        timeline = self._watch.timeline
+        self._fixed = min(max(0, timeline.hour(since)), now)
+        self.start = min(max(0, timeline.hour(next_hour(since))), now)
+        self.runs = int(self._watch.runs(self.start, now).sum())
+        self._onset = max(0, min([self._fixed, *(timeline.hour(each.diagnosis.onset) for each in breaches)]))
         first = {each.finding.metric: each for each in reversed(breaches)}
         known = (each for each in reversed(first.values()) if each.finding[:2] in self._rollup.index)
         meant = (each for each in known if each.opened <= since or self._fault(each) > self._bound(each))
@@ -116,7 +118,7 @@ class Proof:
             return True
         line, start = self._line(breach), max(self._onset, self._fixed - _BEFORE)
         before = self._hourly(line, start, self._fixed).sum(axis=1)
-        usual = self._share(line) * self._watch.runs[start : self._fixed].sum()
+        usual = self._share(line) * self._watch.runs(start, self._fixed).sum()
         return bool(before[N] >= 0.6 * usual and self._harm(line, before) < abs(breach.finding.shift) / 3)
 
     def unguarded(self, component: Component, references: Mapping[Metric, Reference]) -> list[Metric]:
@@ -194,13 +196,13 @@ class Proof:
     def _fault(self, breach: Breach) -> float:
         """The harm before the fix. The shift that breached overstates a mild fault, so it counts for little."""
         line, finding = self._line(breach), breach.finding
-        onset = min(max(0, self._watch.clock.hour(breach.diagnosis.onset)), self._fixed)
+        onset = min(max(0, self._watch.timeline.hour(breach.diagnosis.onset)), self._fixed)
         sums = self._hourly(line, max(onset, self._fixed - _BEFORE), self._fixed).sum(axis=1)
-        weight = MIN_WINDOW_RUNS * (self._watch.clock.hour(breach.opened) <= self.start)
+        weight = MIN_WINDOW_RUNS * (self._watch.timeline.hour(breach.opened) <= self.start)
         return float((self._harm(line, sums) * sums[N] + abs(finding.shift) * weight) / max(sums[N] + weight, 1))
 
     def _bound(self, breach: Breach) -> float:
-        norm = self._watch.series[breach.finding.metric].norm
+        norm = self._watch.norms[breach.finding.metric]
         return norm.least if norm.limit is None else max(1e-9, norm.worse * (norm.limit - norm.mean[0]))
 
     def _guards(self, component: Component, references: Mapping[Metric, Reference]) -> tuple[_Line, Floats]:
@@ -210,7 +212,10 @@ class Proof:
         chosen = [
             index
             for index, (metric, segment) in enumerate(self._rollup.lines)
-            if segment is None and metric.component in (None, component) and metric.family != "shape"
+            if segment is None
+            and metric.component in (None, component)
+            and metric.family != "shape"
+            and not metric.later
             if self.runs < _PATIENCE or self.hours < _LATE_SCORES
             if self._rollup.baseline_n[index] >= 0.1 * runs and recent[index] >= MIN_WINDOW_RUNS
         ]
@@ -237,7 +242,10 @@ class Proof:
 
     def _share(self, line: _Line) -> Floats:
         """Of the runs, those that have a value on this line."""
-        share: Floats = np.maximum(self._rollup.baseline_n[line.at], 1) / self._watch.baseline.runs
+        pace = self._watch.baseline.runs / max(self._watch.baseline.hours, 1)
+        share: Floats = (
+            np.maximum(self._rollup.baseline_n[line.at], 1) / np.maximum(self._rollup.baseline_hours[line.at], 1) / pace
+        )
         return share
 
     def _hourly(self, line: _Line, start: int, stop: int) -> Floats:

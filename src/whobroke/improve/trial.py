@@ -9,11 +9,12 @@ from whobroke.debug.incident import Breach, Incident
 from whobroke.improve.fix import Fix
 from whobroke.improve.proof import Proof, Standing
 from whobroke.model.clock import HOUR
-from whobroke.model.metric import EXPENSE, Metric
 from whobroke.model.text import listing, plural
 from whobroke.model.verdict import FixState
 from whobroke.monitor.rules import covers
 from whobroke.monitor.scan import Reference, Scanner
+from whobroke.signals.declaration import EXPENSE
+from whobroke.signals.metric import Metric
 
 
 @dataclass

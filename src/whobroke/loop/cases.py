@@ -1,13 +1,13 @@
 """The life of a case, as pure functions: what happened to it, and whether that is news."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Final
 
 from msgspec.structs import replace
 
 from whobroke.debug.confidence import GATE
 from whobroke.model.case import Case, Entry, Happening, Sighting
-from whobroke.model.clock import DAY, HOUR, LATEST
+from whobroke.model.clock import HOUR
 from whobroke.model.text import short_id
 from whobroke.model.verdict import FixReport, IncidentReport
 
@@ -23,38 +23,6 @@ def case_id(seen: Sighting) -> str:
     if seen.kind == "incident":
         return seen.key
     return short_id(seen.kind, seen.key)
-
-
-def matched(sightings: Sequence[Sighting], cases: Sequence[Case]) -> dict[str, Case]:
-    """The case of each incident, by its key. Late data can move the hour of detection, and with it the id."""
-    found: dict[str, Case] = {}
-    free = sorted(cases, key=lambda case: case.closed is not None)
-    for same in (_same_id, _same_culprit, _same_symptom):
-        for seen in sightings:
-            if seen.key not in found and (case := next((each for each in free if same(seen, each)), None)):
-                found[seen.key] = case
-                free.remove(case)
-    return found
-
-
-def _same_id(seen: Sighting, case: Case) -> bool:
-    return seen.key in (case.id, case.seen.key)
-
-
-def _same_culprit(seen: Sighting, case: Case) -> bool:
-    return _together(seen, case.seen) and seen.components == case.seen.components
-
-
-def _same_symptom(seen: Sighting, case: Case) -> bool:
-    ours, theirs = seen.acceptance, case.seen.acceptance
-    shared = bool(ours and theirs and set(ours.metrics) & set(theirs.metrics))
-    return _together(seen, case.seen) and shared and (case.closed is None or abs(seen.since - case.seen.since) < DAY)
-
-
-def _together(one: Sighting, other: Sighting) -> bool:
-    return one.workflows == other.workflows and max(one.since, other.since) < min(
-        one.ended or LATEST, other.ended or LATEST
-    )
 
 
 def follow(case: Case | None, seen: Sighting, now: int) -> tuple[Case, list[Entry]]:

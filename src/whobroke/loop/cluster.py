@@ -17,6 +17,7 @@ import dask
 import dask.dataframe
 import distributed
 
+from whobroke.engine.history import Histories
 from whobroke.ingest import buckets
 from whobroke.ingest.entries import decoded_size, in_parts
 from whobroke.ingest.files import no_spans
@@ -24,7 +25,6 @@ from whobroke.ingest.selection import Selection
 from whobroke.ingest.sieve import Sieve
 from whobroke.loop import cluster_tasks as tasks
 from whobroke.loop.digesting import Job
-from whobroke.loop.histories import Histories
 from whobroke.loop.measuring import method_of
 from whobroke.model.errors import InputError
 from whobroke.model.places import Place, Url
@@ -104,7 +104,7 @@ class Cluster:
             sides.append(tasks.Side(batches, counts, shares))
         last = self._submit(
             tasks.conclude,
-            pickle.dumps((conclusion, selection.settings, [side._replace(batches=[]) for side in sides])),
+            pickle.dumps((conclusion, [side._replace(batches=[]) for side in sides])),
             [side.batches for side in sides],
         )
         self._wait("Checking", [last])

@@ -192,9 +192,9 @@ def batched(frame: Frame, order: Order) -> bytes:
 
 
 def conclude(pickled: bytes, batches: list[list[bytes]]) -> Any:
-    conclusion, settings, sides = pickle.loads(pickled)
+    conclusion, sides = pickle.loads(pickled)
     ended = (each for side in batches for each in (*side, None))
-    histories = join((each and pickle.loads(zstandard.decompress(each)) for each in ended), settings)  # type: ignore[misc]
+    histories = join(each and pickle.loads(zstandard.decompress(each)) for each in ended)  # type: ignore[misc]
     histories.runs = sum(side.counts.sifted.kept - side.counts.references for side in sides)
     if shares := {name: share for side in sides for name, share in side.shares.items()}:
         thin = listing([f"{share:.1%} of {name}" for name, share in shares.items()])

@@ -9,10 +9,8 @@ import msgspec
 import tomlkit
 
 from whobroke.ingest.privacy import without_secrets
-from whobroke.model.change import TABLES, Change, Decision, Decisions
-from whobroke.model.clock import from_datetime
+from whobroke.model.change import TABLES, Decision, Decisions
 from whobroke.model.files import append_whole
-from whobroke.model.metric import Metric
 from whobroke.model.tomlfile import read_toml
 
 DECISIONS_FILE: Final = Path("whobroke-decisions.toml")
@@ -40,18 +38,3 @@ def record(path: Path, decision: Decision) -> None:
         entry = tomlkit.dumps({TABLES[type(decision)]: [msgspec.to_builtins(decision, builtin_types=[datetime])]})
         header = "" if path.exists() and path.stat().st_size else _HEADER
         append_whole(path, f"{header}\n{entry}".encode(errors="replace"))
-
-
-def reported_changes(decisions: Decisions, workflow: str, metrics: list[Metric]) -> list[Change]:
-    """Those that concern this workflow: they name it or no workflow, and one of its components or none."""
-    kinds = {metric.owner: metric.owner_kind for metric in metrics} | {"": "workflow"}
-    fixes = [
-        Change(from_datetime(f.at), f.component, kinds[f.component], "fix", f"{f.kind} fix {f.id}", expect=f.expect)
-        for f in decisions.fix
-        if f.workflow == workflow and f.component in kinds
-    ]
-    return fixes + [
-        Change(from_datetime(each.at), each.component, kinds[each.component], each.kind, each.note, expect=each.expect)
-        for each in decisions.change
-        if each.workflow in ("", workflow) and each.component in kinds
-    ]

@@ -78,8 +78,10 @@ class Desk:
         self, kinds: Sequence[CaseKind], sightings: Sequence[Sighting], now: int, unknown: Collection[str] = ()
     ) -> None:
         """Notices of these kinds that are no longer seen are resolved, unless their key is `unknown` just now."""
-        seen = {cases.case_id(each): each for each in sightings}
-        for case in ledger.open_cases(self.store, kinds):
+        ongoing = ledger.open_cases(self.store, kinds)
+        ids = {(case.seen.kind, case.seen.key): case.id for case in ongoing}
+        seen = {ids.get((each.kind, each.key)) or cases.case_id(each): each for each in sightings}
+        for case in ongoing:
             if case.id not in seen and not (case.seen.kind == "rule" and case.seen.key in unknown):
                 closed, entry = cases.close(case, "resolved", "It is no longer seen.", now)
                 self.file(closed, [entry], now)

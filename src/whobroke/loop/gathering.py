@@ -5,10 +5,11 @@ from contextlib import AbstractContextManager
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, TypeVar
 
+from whobroke.engine.history import Histories
 from whobroke.ingest.selection import Selection
 from whobroke.loop import cores
 from whobroke.loop.digesting import Job
-from whobroke.loop.histories import Histories, gather, join
+from whobroke.loop.histories import gather, join
 from whobroke.measure.batch import Batch
 from whobroke.model.errors import InputError
 from whobroke.model.places import Place, Url
@@ -57,4 +58,4 @@ def histories_of(selection: Selection, before: Sequence[Place] = (), also: Seque
             yield from cores.batches(selection, places, found, job, count)
             yield None
 
-    return join(batches(), settings)
+    return join(batches())

@@ -1,8 +1,11 @@
-"""The hourly loop on a store: the verdict that `check` gives, and the incidents brought up to date with it."""
+"""The engine on a store: it goes on from each workflow's stored progress, and what it concludes is recorded."""
 
+import hashlib
 import logging
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Final
@@ -10,46 +13,54 @@ from typing import Final
 import msgspec
 from msgspec.structs import replace
 
+from whobroke.engine.baselines import MAX_DAYS, Plan
+from whobroke.engine.history import Histories, present_of
+from whobroke.engine.workflow import Engine, OnRecord
+from whobroke.engine.workflow import Progress as EngineProgress
 from whobroke.ingest.files import Progress
-from whobroke.loop import cases
-from whobroke.loop.accepting import acceptance
-from whobroke.loop.check import Plan, build_report, replay_all
 from whobroke.loop.decisions import read_decisions
 from whobroke.loop.desk import Desk
-from whobroke.loop.histories import Histories, History, gather
+from whobroke.loop.histories import MAX_WORKFLOWS, gather
 from whobroke.loop.linking import add_links
 from whobroke.loop.profiling import profiles_of
-from whobroke.loop.recalling import Recollection
-from whobroke.loop.replay import MAX_DAYS, Replay
+from whobroke.loop.recording import record_incidents, stored_incidents
 from whobroke.loop.stored import StoredSelection
-from whobroke.model.case import Case, Sighting
+from whobroke.loop.stored_history import StoredHistory
+from whobroke.model.case import Sighting
 from whobroke.model.change import Acceptance, Decisions
 from whobroke.model.clock import DAY, HOUR, iso, last_whole_hour, parse_time, to_datetime
-from whobroke.model.errors import Skipped
 from whobroke.model.packing import pack
 from whobroke.model.settings import THRESHOLDS_FILE, Settings
-from whobroke.model.verdict import ChangeSeen, IncidentReport, Report
-from whobroke.monitor.baseline import Baseline
+from whobroke.model.text import plural
+from whobroke.model.verdict import ChangeSeen, IncidentReport, Notice, Report
+from whobroke.monitor.baseline import MIN_RUNS, Baseline, upgraded
+from whobroke.monitor.notices import stopped_scores
+from whobroke.monitor.summaries import Summaries
 from whobroke.monitor.thresholds import baselines, read_thresholds
-from whobroke.report.sightings import incident_sighting
-from whobroke.store import baselines as kept
-from whobroke.store import ledger, profiles, reported, runs
+from whobroke.signals.metric import current_name
+from whobroke.store import engines, judged_runs, ledger, profiles, reported, runs
 from whobroke.store.database import Store
+from whobroke.verdict import check
+from whobroke.verdict.check import Judgement
 
+_LATE_SPANS: Final = 7 * DAY
+_LATE_SCORES: Final = 30 * DAY
+_QUIET_SAMPLE: Final = 3000
+"""So many runs describe a workflow with nothing to diagnose. With many workflows, each gets fewer."""
 _log: Final = logging.getLogger("whobroke")
+_baseline: Final = msgspec.msgpack.Decoder(Baseline).decode
+_progress: Final = msgspec.msgpack.Decoder(EngineProgress).decode
 
 
 @dataclass
-class Judgement:
-    report: Report
-    histories: Histories
-    replays: list[Replay]
-    revision: int
-    decided: int
-    """The store's counts of changes to runs and of decisions, as they were read."""
-    trimmed: set[str]
-    """The workflows that have lost runs to retention."""
-    recollection: Recollection | None = None
+class Unsaved:
+    """What a tick read, so that what it concluded can be stored."""
+
+    revision: int = 0
+    changes: list[engines.Change] = field(default_factory=list)
+    bases: dict[str, tuple[str, str]] = field(default_factory=dict)
+    """For each workflow, `method` and `choice` as they are kept."""
+    loaded: dict[str, Baseline | None] = field(default_factory=dict)
 
 
 def all_decisions(store: Store, path: Path) -> Decisions:
@@ -59,8 +70,8 @@ def all_decisions(store: Store, path: Path) -> Decisions:
 
 def pinned_baselines(store: Store) -> dict[str, Baseline]:
     """Those whose runs retention has begun to remove, and which so cannot be learnt again."""
-    decode = msgspec.msgpack.Decoder(Baseline).decode
-    return {name: replace(decode(body), provisional=False) for name, body in kept.pinned(store).items()}
+    bodies = {name: engines.baseline(store, name) for name in engines.pinned(store)}
+    return {name: replace(upgraded(_baseline(body)), provisional=False) for name, body in bodies.items() if body}
 
 
 def judge(
@@ -71,57 +82,113 @@ def judge(
     progress: Progress = lambda *_: None,
     *,
     from_spans: bool = False,
-) -> Judgement:
-    """While the store is being rebuilt the spans are read, since a verdict on part of the runs would be wrong."""
-    recollection = None
+) -> tuple[Judgement, Unsaved | None]:
+    """Nothing is written. While the store is being rebuilt the spans are read, and the verdict cannot be recorded."""
+    chosen = baselines(read_thresholds(THRESHOLDS_FILE), THRESHOLDS_FILE) if THRESHOLDS_FILE.exists() else {}
     with store.reading():
-        pinned = pinned_baselines(store)
+        pinned, unsaved = pinned_baselines(store), None
+        plan = Plan(
+            store.fact("baseline_until"),
+            False,
+            pinned | chosen,
+            all_decisions(store, decisions),
+            last_whole_hour(now),
+            False,
+        )
         if from_spans or runs.rebuilding(store):
             spared, found = runs.spared(store), StoredSelection((), settings, progress=progress, store=store).source()
             histories = gather(((run, False) for run in found if run.id not in spared), settings)
+            judged = check.judge(histories, settings, plan, progress, charts=True)
         else:
-            histories = (recollection := Recollection(store, settings, set(pinned))).histories
-        revision, decided = store.fact("revision") or 0, store.fact("decided") or 0
-        plan = Plan(
-            store.fact("baseline_until"), committed=pinned, decisions=all_decisions(store, decisions), strict=False
+            unsaved = Unsaved(store.fact("revision") or 0, engines.changes(store))
+            judged = _go_on(store, settings, plan, now, progress, unsaved, chosen, pinned)
+        judged.decided = store.fact("decided") or 0
+        add_links(judged.report, settings.trace_url, store)
+        for each in judged.described.values():
+            each.report.changes += _moved_gauges(store, each.report)
+    return judged, unsaved
+
+
+def _go_on(
+    store: Store,
+    settings: Settings,
+    plan: Plan,
+    clock: int,
+    progress: Progress,
+    unsaved: Unsaved,
+    chosen: dict[str, Baseline],
+    pinned: dict[str, Baseline],
+) -> Judgement:
+    sizes = judged_runs.sizes(store)
+    names = [name for name, count, _ in sizes if count]
+    histories = Histories(
+        [StoredHistory(store, name, settings) for name in names[:MAX_WORKFLOWS]],
+        runs=sum(count + idle for _, count, idle in sizes),
+        idle=sum(idle for *_, idle in sizes),
+        clock=clock,
+    )
+    if rest := names[MAX_WORKFLOWS:]:
+        text = (
+            f"Only the {MAX_WORKFLOWS} busiest workflows are judged, which leaves out {plural(len(rest), 'workflow')}."
         )
-        plan.decisions.accepted.extend(_outlived(ledger.incidents(store), histories, set(pinned)))
-    if THRESHOLDS_FILE.exists():
-        plan.committed = pinned | baselines(read_thresholds(THRESHOLDS_FILE), THRESHOLDS_FILE)
-    if (histories.now or 0) <= last_whole_hour(now) + 2 * HOUR:  # The hour in progress is judged when it has ended.
-        plan.last_tick = last_whole_hour(now)
-    plan.recalls, plan.trimmed = recollection.recalls if recollection else {}, set(pinned)
-    replays = replay_all(histories, settings, plan, progress)
-    report = build_report(histories, replays, plan, Skipped(), charts=True)
-    _keep_old_verdicts(store, report)
-    add_links(report, settings.trace_url, store)
-    for incident in report.incidents:
-        incident.changes += _moved_gauges(store, incident)
-    return Judgement(report, histories, replays, revision, decided, set(pinned), recollection)
+        histories.notices.append(Notice("", "too_many_workflows", text))
+    now, nows = present_of(histories.workflows, clock)
+    changes: defaultdict[str, list[engines.Change]] = defaultdict(list)
+    for each in unsaved.changes:
+        changes[each.workflow].append(each)
+    method, made = _digest(store.fact("method"), settings.thresholds, settings.scores, settings.changes), []
+    for history, own_now in zip(histories.workflows, nows, strict=True):
+        name = history.workflow
+        unsaved.bases[name] = method, _digest(plan.until, chosen.get(name))
+        if resumed := _resumed(store, name, unsaved.bases[name], changes[name], pinned.get(name)):
+            summaries = Summaries(partial(engines.summary, store, name))
+            made.append(Engine(history, settings, plan, own_now, *resumed, summaries))
+        else:
+            made.append(_backfill(store, Engine(history, settings, plan, own_now), trimmed=name in pinned))
+        made[-1].quiet_sample = max(500, min(_QUIET_SAMPLE, 3 * _QUIET_SAMPLE // len(nows)))
+        unsaved.loaded[name] = resumed[1] if resumed else None
+    late = {
+        name: [each.hour for each in found if each.hour > now - _LATE_SCORES - DAY] for name, found in changes.items()
+    }
+    on_record = stored_incidents(store)
+    return check.conclude(histories, made, now, progress, charts=True, changed=late, on_record=on_record)
 
 
-def _keep_old_verdicts(store: Store, report: Report) -> None:
-    """A fix keeps its verdict when its incident's runs have gone, or have become part of a baseline."""
-    shown = {fix.id for incident in report.incidents for fix in incident.fixes}
-    fixes = {fix.id: fix for fix in report.fixes}
-    for case in (each for each in ledger.incidents(store) if each.noted):
-        old = ledger.report_of(store, case.id)
-        for fix in old.incidents[0].fixes if old else ():
-            fresh = fixes.get(fix.id)
-            if fix.state != "watching" and fix.id not in shown and not (fresh and fresh.rolled_back_at):
-                fixes[fix.id] = fix
-    report.fixes = sorted(fixes.values(), key=lambda fix: fix.at)
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(pack(parts)).hexdigest()
 
 
-def _outlived(incidents: list[Case], histories: Histories, trimmed: set[str]) -> Iterator[Acceptance]:
-    """A level that was accepted before the oldest run still kept now seems to begin with that run."""
-    starts = {each.table.workflow: int(each.table.start.min()) for each in histories.workflows}
-    for case in incidents:
+def _resumed(
+    store: Store, workflow: str, basis: tuple[str, str], changes: list[engines.Change], pinned: Baseline | None
+) -> tuple[EngineProgress, Baseline | None] | None:
+    """None if the workflow must be judged from its beginning: there is another baseline to learn, or older history."""
+    kept = engines.find(store, workflow)
+    if not kept or kept.choice != basis[1] or (kept.method != basis[0] and not pinned):
+        return None
+    progress = _progress(kept.progress)
+    settled = max(progress.boundary, progress.judged - _LATE_SPANS, 0 if progress.judged else progress.changes.until)
+    added = sum(each.added for each in changes if each.hour + HOUR <= settled and each.added > 0)
+    deleted = -sum(each.added for each in changes if each.added < 0)
+    if progress.batch or max(added, deleted) >= MIN_RUNS or (added and not progress.judged):
+        return None
+    body = engines.baseline(store, workflow) if progress.boundary and not pinned else None
+    return progress, _baseline(body) if body else pinned if progress.boundary else None
+
+
+def _backfill(store: Store, engine: Engine, *, trimmed: bool) -> Engine:
+    """The incidents that are on record keep their ids."""
+    first = (engine.history.bounds(0, engine.now) or (0, 0))[0]
+    cases = [case for case in ledger.incidents(store) if case.seen.workflows == [engine.workflow]]
+    for case in sorted(cases, key=lambda case: case.closed is not None):
         seen = case.seen
-        first = starts.get(seen.workflows[0], 0) if seen.workflows[0] in trimmed else 0
-        if case.outcome == "accepted" and seen.acceptance and seen.since < first:
-            start = to_datetime(first)
-            yield replace(seen.acceptance, since=start, at=start, reason=seen.accepted or seen.acceptance.reason)
+        metrics = list(map(current_name, seen.acceptance.metrics)) if seen.acceptance else []
+        engine.on_record.append(OnRecord(case.id, seen.components[0], metrics, seen.since, seen.ended))
+        # A level that was accepted before the oldest run still kept now seems to begin with that run.
+        if trimmed and case.outcome == "accepted" and seen.acceptance and seen.since < first:
+            start, reason = to_datetime(first), seen.accepted or seen.acceptance.reason
+            accepted: Acceptance = replace(seen.acceptance, incident=case.id, since=start, at=start, reason=reason)
+            engine.decisions.accepted.append(accepted)
+    return engine
 
 
 def _moved_gauges(store: Store, incident: IncidentReport) -> Iterator[ChangeSeen]:
@@ -134,97 +201,47 @@ def _moved_gauges(store: Store, incident: IncidentReport) -> Iterator[ChangeSeen
             usual, margin = median(before), max(before) - min(before) + 0.01 * abs(median(before))
             if moved := next((each for each in near if abs(each.value - usual) > 2 * margin), None):
                 hours = round((moved.time - parse_time(incident.onset)) / HOUR, 1)
-                yield ChangeSeen(
-                    iso(moved.time), None, "gauge", f"gauge {name} {usual:.4g} → {moved.value:.4g}", [], hours
-                )
+                summary = f"gauge {name} {usual:.4g} → {moved.value:.4g}"
+                yield ChangeSeen(iso(moved.time), None, "gauge", summary, [], hours)
 
 
-def record(desk: Desk, judgement: Judgement, now: int) -> bool:
+def record(desk: Desk, judged: Judgement, unsaved: Unsaved, now: int) -> bool:
     """False if someone has decided something meanwhile, which this verdict might undo."""
-    store, report = desk.store, judgement.report
-    profiled = [
-        row
-        for pair in zip(judgement.histories.workflows, judgement.replays, strict=True)
-        for row in _profiled(*pair, report)
+    store, report = desk.store, judged.report
+    profiled = [row for engine in judged.engines for row in _profiled(engine, report)]
+    stopped = [
+        Sighting(kind="scores_stopped", key=f"{engine.workflow} {name}", title=text, workflows=[engine.workflow])
+        for engine in judged.engines
+        for name, text in (stopped_scores(engine.data.watch) if engine.data else {}).items()
     ]
     with store.writing():
-        if (store.fact("decided") or 0) != judgement.decided:
+        if (store.fact("decided") or 0) != judged.decided:
             return False
-        _record_incidents(desk, judgement, now)
-        stopped = [
-            Sighting(kind="scores_stopped", key=f"{n.workflow} {n.text}", title=n.text, workflows=[n.workflow])
-            for n in report.notices
-            if n.kind == "scores_stopped"
-        ]
+        record_incidents(desk, judged, now)
         desk.reconcile(["scores_stopped", "tick_failed"], stopped, now)
-        for replay in judgement.replays:
-            if replay.baseline:
-                fading = replay.now - replay.baseline.start > (MAX_DAYS - 30) * DAY  # Its runs will soon be left out.
-                kept.save(store, replay.table.workflow, replay.baseline.start, pack(replay.baseline), pin=fading)
+        for engine in judged.engines:
+            _save(store, engine, unsaved)
+        engines.keep_only(store, list(unsaved.bases))
+        engines.take_in(store, unsaved.changes)
+        engines.pin_older(store, (judged.now or 0) - (MAX_DAYS - 30) * DAY)  # Their runs will soon be left out.
         ledger.save_verdict(store, report)
         profiles.replace_all(store, profiled)
-        store.note("judged_revision", judgement.revision + judgement.decided)
+        store.note("judged_revision", unsaved.revision + judged.decided)
         store.note("judged_at", now)
-    if judgement.recollection:
-        judgement.recollection.keep()
     return True
 
 
-def _profiled(history: History, replay: Replay, report: Report) -> list[tuple[str, bytes]]:
+def _save(store: Store, engine: Engine, unsaved: Unsaved) -> None:
+    name = engine.workflow
+    engines.save(store, name, engines.Kept(*unsaved.bases[name], pack(engine.progress)))
+    engines.save_summaries(store, name, engine.summaries.written, replacing=engine.summaries_replaced)
+    if engine.baseline and engine.baseline is not unsaved.loaded[name]:
+        engines.save_baseline(store, name, engine.baseline.start, pack(engine.baseline))
+
+
+def _profiled(engine: Engine, report: Report) -> list[tuple[str, bytes]]:
     try:
-        return profiles.packed(dict(profiles_of(history, replay, report)))
+        return profiles.packed(dict(profiles_of(engine, report)))
     except Exception as error:  # A page may be missing, but an incident may not.
         _log.error("a fault in whobroke while preparing the components' pages: %s", type(error).__name__)
         return []
-
-
-def _record_incidents(desk: Desk, judgement: Judgement, now: int) -> None:
-    report = judgement.report
-    workflows = {each.name: each for each in report.workflows}
-    offers = {
-        incident.id: acceptance(incident, replay.table.workflow, min(replay.now, replay.last_tick), "")
-        for replay in judgement.replays
-        for incident in replay.state.incidents
-    }
-    sightings = [incident_sighting(incident, offers[incident.id]) for incident in report.incidents]
-    known = ledger.incidents(desk.store)
-    homes = cases.matched(sightings, known)
-
-    def cut_off(case: Case) -> bool:
-        """Whether retention has taken the runs from before the onset."""
-        name = case.seen.workflows[0]
-        return name in judgement.trimmed and (
-            name not in workflows or parse_time(workflows[name].start) > case.seen.since - DAY
-        )
-
-    for incident, seen in zip(report.incidents, sightings, strict=True):
-        charts = {key: chart for key, chart in report.charts.items() if key[0] == incident.id}
-        alone: Report | None = replace(
-            report,
-            incidents=[incident],
-            workflows=[workflows[incident.workflow]],
-            breaches=[],
-            notices=[],
-            charts=charts,
-            shapes={incident.id: report.shapes[incident.id]},
-        )
-        if (case := homes.get(seen.key)) and cut_off(case):  # What was known then is better evidence.
-            fresh = {name: getattr(seen, name) for name in ("key", "ended", "accepted", "acceptance")}
-            seen, alone = replace(case.seen, **fresh), None
-        followed, entries = cases.follow(case, seen, now)
-        if case is None or case.closed is not None:  # The history tells of a fix after the opening, and before the end.
-            desk.file(followed, entries, now, alone)
-            desk.note_fixes(ledger.find(desk.store, followed.id) or followed, incident, now)
-        else:
-            desk.file(replace(followed, noted=desk.note_fixes(case, incident, now).noted), entries, now, alone)
-    for case in known:
-        if case.closed is None and not any(case is home for home in homes.values()):
-            workflow = workflows.get(case.seen.workflows[0])
-            if not cut_off(case):
-                why = "With the data as it is now, this is no incident of its own."
-                case, entry = cases.close(case, "withdrawn", why, now)
-            elif workflow and workflow.status == "nominal":
-                case, entry = cases.close(case, "resolved", "The runs that are still kept are normal.", now)
-            else:
-                continue
-            desk.file(case, [entry], now)

@@ -18,13 +18,14 @@ from whobroke.model.clock import DAY, LATEST, MINUTE
 from whobroke.model.packing import pack
 from whobroke.model.run import Run
 from whobroke.model.settings import Settings
+from whobroke.signals.declaration import load_file, signals
 from whobroke.store import runs, traces
 from whobroke.store.database import Store
 
 T = TypeVar("T")
 R = TypeVar("R")
 AT_A_TIME: Final = 256
-_METHOD: Final = 5
+_METHOD: Final = 6
 """Raise it when reading or measuring changes, and every store is measured again."""
 _log: Final = logging.getLogger("whobroke")
 
@@ -37,8 +38,11 @@ def look_back(settings: Settings) -> int:
 def method_of(settings: Settings) -> str:
     """Equal wherever a run would be measured alike."""
     method = _METHOD, version("whobroke"), settings.runs, settings.agents, settings.prices, settings.facts
+    code = [load_file(path) for path in settings.signals], {name: each.version for name, each in signals().items()}
     contracts = [each.schema for each in declared(settings.contracts)]
-    return hashlib.sha256(pack((*method, settings.findings, own.prepare(settings.findings), *contracts))).hexdigest()
+    return hashlib.sha256(
+        pack((*method, code, settings.findings, own.prepare(settings.findings), *contracts))
+    ).hexdigest()
 
 
 def measure_all(store: Store, settings: Settings, progress: Progress = lambda *_: None) -> None:
@@ -52,8 +56,8 @@ def measure_all(store: Store, settings: Settings, progress: Progress = lambda *_
 
 class Measurer:
     def __init__(self, store: Store, settings: Settings) -> None:
+        self._method = method_of(settings)  # This loads the user's signals, which the rules may read.
         self._store, self._settings, self._reader = store, settings, Reader(settings.rules)
-        self._method = method_of(settings)
         self._rules = hashlib.sha256(pack((settings.rules, self._reader.schemas))).hexdigest()
 
     @property

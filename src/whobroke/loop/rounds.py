@@ -23,17 +23,20 @@ from whobroke.notify.heartbeat import Heartbeat
 from whobroke.notify.routes import destinations
 from whobroke.store import runs, upkeep
 from whobroke.store.database import Store, StoreUnavailableError
+from whobroke.verdict.check import Judgement
 
 
 def desk_of(store: Store, settings: Settings) -> Desk:
     return Desk(store, settings.alerts, destinations(settings.alerts, os.environ), settings.trace_url)
 
 
-def tick(desk: Desk, settings: Settings, decisions: Path, progress: Progress = lambda *_: None) -> judging.Judgement:
+def tick(desk: Desk, settings: Settings, decisions: Path, progress: Progress = lambda *_: None) -> Judgement:
     """Judge, record, and only then apply retention, so that no run goes before it has been learnt from."""
     while True:
-        judgement = judging.judge(desk.store, settings, decisions, time.time_ns(), progress)
-        if judging.record(desk, judgement, time.time_ns()):
+        judgement, unsaved = judging.judge(desk.store, settings, decisions, time.time_ns(), progress)
+        if unsaved is None:  # The runs are being measured again.
+            return judgement
+        if judging.record(desk, judgement, unsaved, time.time_ns()):
             break
     if roll_back_failed(desk, settings, judgement.report):
         return tick(desk, settings, decisions, progress)
@@ -44,10 +47,10 @@ def tick(desk: Desk, settings: Settings, decisions: Path, progress: Progress = l
 
 def verdict_without_writing(
     store: Store, settings: Settings, decisions: Path, progress: Progress = lambda *_: None
-) -> judging.Judgement:
+) -> Judgement:
     """From the measured runs if they are all there and fit these settings, and otherwise from the spans."""
     measured = Measurer(store, settings).fits and not runs.backlog(store)
-    return judging.judge(store, settings, decisions, time.time_ns(), progress, from_spans=not measured)
+    return judging.judge(store, settings, decisions, time.time_ns(), progress, from_spans=not measured)[0]
 
 
 def prune_now(store: Store, settings: Settings, retention: Retention, decisions: Path, progress: Progress) -> int:
@@ -64,14 +67,14 @@ def prune_now(store: Store, settings: Settings, retention: Retention, decisions:
         return upkeep.prune(store, retention, time.time_ns())
 
 
-def make_round(store: Store, settings: Settings, decisions: Path, progress: Progress) -> judging.Judgement:
+def make_round(store: Store, settings: Settings, decisions: Path, progress: Progress) -> Judgement:
     """Where a service or another folder keeps the store, that keeps the incidents and sends the alerts."""
     measurer = Measurer(store, settings)
     with store.in_charge() as in_charge:
         if not in_charge:
             if measurer.fits:
                 measurer.finish(time.time_ns(), progress)
-            return judging.judge(store, settings, decisions, time.time_ns(), progress, from_spans=not measurer.fits)
+            return judging.judge(store, settings, decisions, time.time_ns(), progress, from_spans=not measurer.fits)[0]
         desk = desk_of(store, settings)
         if folder := other_owner(store, settings, decisions, alerts=bool(desk.routes)):
             judgement = verdict_without_writing(store, settings, decisions, progress)
@@ -91,9 +94,7 @@ def make_round(store: Store, settings: Settings, decisions: Path, progress: Prog
             raise
 
 
-def _whole_round(
-    desk: Desk, measurer: Measurer, settings: Settings, decisions: Path, progress: Progress
-) -> judging.Judgement:
+def _whole_round(desk: Desk, measurer: Measurer, settings: Settings, decisions: Path, progress: Progress) -> Judgement:
     store, heartbeat = desk.store, Heartbeat(os.environ)
     claim(store, settings, decisions, alerts=bool(desk.routes))
     measurer.adopt(time.time_ns())

@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from whobroke.loop.fix_reports import conclude, described, undo
-from whobroke.loop.hypotheses import seen
 from whobroke.loop.judging import all_decisions
 from whobroke.model.case import Case
 from whobroke.model.clock import iso
 from whobroke.model.verdict import Report
 from whobroke.store import ledger
 from whobroke.store.database import Store
+from whobroke.verdict.hypotheses import seen
+from whobroke.verdict.incidents import conclude, described, undo
 
 
 def standing(store: Store, case: Case, decisions_file: Path) -> Report | None:
@@ -18,7 +18,7 @@ def standing(store: Store, case: Case, decisions_file: Path) -> Report | None:
         return None
     incident, decisions = report.incidents[0], all_decisions(store, decisions_file)
     known = {each.id for each in (*incident.fixes, *report.fixes)}
-    fresh = [each for each in decisions.fix if each.incident in (case.id, case.seen.key) and each.id not in known]
+    fresh = [each for each in decisions.fix if each.incident == case.id and each.id not in known]
     incident.fixes += [described(each, incident.id, "It awaits the next verdict.") for each in fresh]
     undone = {each.fix: each for each in decisions.rollback}
     late = [each for each in incident.fixes if each.id in undone and not each.rolled_back_at]

@@ -7,7 +7,6 @@ from typing import Final
 import msgspec
 from msgspec.structs import replace
 
-from whobroke.loop.check import Gate, worst
 from whobroke.loop.desk import Desk
 from whobroke.loop.following import sources_behind
 from whobroke.loop.measuring import look_back
@@ -25,6 +24,7 @@ from whobroke.notify.courier import undeliverable
 from whobroke.notify.disk import nearly_full
 from whobroke.store import ledger, reported, runs
 from whobroke.store.database import Store
+from whobroke.verdict.check import Gate, worst
 
 MAX_RUNS: Final = 20_000
 _SKEW: Final = 5 * MINUTE

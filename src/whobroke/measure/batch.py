@@ -9,23 +9,24 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import count, pairwise
-from typing import Final, NamedTuple, TypeAlias
+from typing import Any, Final, NamedTuple, TypeAlias
 
 import numpy as np
 
 from whobroke.measure.changes import Observed, observed
-from whobroke.measure.record import Record
-from whobroke.measure.routing import Routing, routing_of
+from whobroke.measure.record import Record, is_judged
 from whobroke.measure.survey import Survey
-from whobroke.measure.values import score_key
-from whobroke.model.metric import Component, Key
+from whobroke.model.component import Component
 from whobroke.model.run import Run
 from whobroke.model.settings import Settings
+from whobroke.model.text import digest_of
+from whobroke.signals.declaration import LATER, declared
+from whobroke.signals.metric import Key
 
 RUNS: Final = 1000
 """To a batch."""
 FACTS: Final = range(7)
-START, END, SPANS, TURN, PATH, SETUP, REFERENCE = FACTS
+START, END, CONVERSATION, TURN, PATH, SETUP, REFERENCE = FACTS
 Itinerary: TypeAlias = tuple[tuple[str, str], ...]
 """A run's first turns as they began ("+"), ended ("-"), or began under another agent (that agent's name)."""
 
@@ -53,9 +54,9 @@ class Sheet:
     paths: dict[Itinerary, int] = field(default_factory=dict)
     setups: list[Observed] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
-    asked: dict[int, tuple[str, str]] = field(default_factory=dict)
-    """By row: the conversation, and the words that opened this turn of it."""
-    routings: dict[int, Routing] = field(default_factory=dict)
+    asked: dict[int, tuple[str, ...]] = field(default_factory=dict)
+    """By row, the texts that opened a turn of a conversation."""
+    notes: dict[str, dict[int, Any]] = field(default_factory=dict)
 
 
 @dataclass
@@ -82,20 +83,22 @@ class SheetWriter:
         self._values.fromlist(list(values.values()))
         self._lengths.append(len(values))
         if run.scores:
-            given = {score_key(s.name, s.agent): s.time for s in reversed(run.scores) if s.value is not None}
-            for key, time in given.items():
-                sheet.known.setdefault(key, array("q")).append(max(time, run.end))
+            for key in [key for key in values if declared(key[0]).unit == "score"]:
+                times = [s.time for s in run.scores if (s.agent or "", s.name) == key[3:] and s.value is not None]
+                given = (times if key[0].endswith(LATER) else times[:1]) or [0]
+                sheet.known.setdefault(key, array("q")).append(max(*given, run.end))
         sheet.ids.append(run.id)
         path = sheet.paths.setdefault(_path(run), len(sheet.paths))
         setup = self._setups.setdefault(observed(run), len(self._setups))
-        sheet.facts.extend((run.start, run.end, run.spans, run.conversation_turn, path, setup, reference))
+        conversation = digest_of(run.conversation) if run.conversation else 0
+        sheet.facts.extend((run.start, run.end, conversation, run.conversation_turn, path, setup, reference))
         for name, value in run.labels.items():
             codes, pairs = sheet.labels.get(name) or sheet.labels.setdefault(name, ({}, array("i")))
             pairs.extend((row, codes.setdefault(value, len(codes))))
-        if run.conversation:
-            sheet.asked[row] = run.conversation, " ".join(record.asked)
-        if routing := routing_of(run, self._settings.runs.true_route_attribute):
-            sheet.routings[row] = routing
+        if record.asked is not None:
+            sheet.asked[row] = record.asked
+        for name, note in record.notes.items():
+            sheet.notes.setdefault(name, {})[row] = note
         self._add_failures(run, row)
         sheet.survey.add(run, self._settings)
 
@@ -130,7 +133,7 @@ class BatchWriter:
         """Runs must come in order of their start."""
         run = record.run
         self._batch.runs += not reference
-        if not (run.turns or run.calls or run.status == "error"):
+        if not is_judged(run):
             self._batch.idle += 1
             return self.pass_over(run.conversation)
         if (name := run.workflow if self._comparing else run.workflow_key) not in self._writers:

@@ -1,61 +1,84 @@
 """Joins a workflow's sheets into its table, and works out what depends on the order of its runs."""
 
-import pickle
 from array import array
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Iterator
-from typing import Any, Final, NamedTuple
+from collections.abc import Collection
+from typing import Any, Final
 
 import numpy as np
 
-from whobroke.measure.batch import END, FACTS, PATH, REFERENCE, SETUP, START, TURN, Failure, Itinerary, Sheet
-from whobroke.measure.changes import ChangeWatch
-from whobroke.measure.routing import RouteAudit
-from whobroke.measure.sharing import Grown, Round
+from whobroke.measure.batch import (
+    CONVERSATION,
+    END,
+    FACTS,
+    PATH,
+    REFERENCE,
+    SETUP,
+    START,
+    TURN,
+    Failure,
+    Itinerary,
+    Sheet,
+)
+from whobroke.measure.changes import Observed
+from whobroke.measure.observe import follow_up_values
 from whobroke.measure.survey import Survey
-from whobroke.measure.table import Column, Ints, Label, Mask, Table, given
-from whobroke.model.metric import Key, Metric
-from whobroke.model.pickling import unpickled
-from whobroke.model.settings import Settings
+from whobroke.measure.table import Column, Ints, Label, Table
+from whobroke.signals.metric import Key, Metric
 
 MAX_METRICS: Final = 10_000
 MAX_LABELS: Final = 64
 MAX_LABEL_VALUES: Final = 200
+MAX_DETAILS: Final = 300
+"""For one signal of one component. Past it, new ones are not measured; they are usually ids used as keys."""
 MAX_FLAG_VALUES: Final = 10
-MAX_PAYLOAD_METRICS: Final = 300
-"""For each payload. Past it, fields never seen before are not measured; they are usually ids used as keys."""
-_PAYLOAD_KINDS: Final = ("type", "filled", "size", "value", "verdict")
 _OPEN_CONVERSATIONS: Final = 20_000
-_TURN: Final = "conversation_turn", "traffic", "traffic", "", ""
 
 
-class Bookmark(NamedTuple):
-    """The search for changes, as it stood after the runs that had started by `time`."""
+class Quota:
+    """Keeps the number of metrics bounded, whatever the traces hold."""
 
-    time: int
-    watch: bytes
+    def __init__(self, known: Collection[Metric] = ()) -> None:
+        self._admitted, self._counts = set(known), Counter(group for each in known for group, _ in self._groups(each))
+
+    def admits(self, metric: Metric) -> bool:
+        if metric not in self._admitted:
+            groups = self._groups(metric)
+            if any(self._counts[group] >= most for group, most in groups):
+                return False
+            self._admitted.add(metric)
+            self._counts.update(group for group, _ in groups)
+        return True
+
+    def _groups(self, metric: Metric) -> list[tuple[tuple[str, ...], int]]:
+        """The groups that the metric counts in, each with its limit."""
+        groups: list[tuple[tuple[str, ...], int]] = [(metric[:4], MAX_DETAILS)]
+        groups += [((), MAX_METRICS)] * (metric.owner_kind != "run")
+        return groups + [((*metric[:4], metric.detail.partition("=")[0]), MAX_FLAG_VALUES)] * (
+            metric.role == "field_value"
+        )
 
 
 class TableBuilder:
-    """Sheets must come in order of time. With `resume`, the setups of runs up to its time are not read."""
+    """Sheets must come in order of time. The `known` metrics and label values are kept however many others come."""
 
-    def __init__(self, workflow: str, settings: Settings, resume: Bookmark | None = None, mark_at: int = 0) -> None:
-        self.workflow, self.survey = workflow, Survey()
-        self.bookmark, self._mark_at = resume, mark_at
-        self._seen_until = resume.time if resume else -1
-        self._changes: ChangeWatch = unpickled(resume.watch) if resume else ChangeWatch(settings.changes)
-        self._audit, self._only_references = RouteAudit(), resume is None
+    def __init__(
+        self, workflow: str, known: Collection[Metric] = (), labels: dict[str, list[str]] | None = None
+    ) -> None:
+        self.workflow, self.survey, self._quota = workflow, Survey(), Quota(known)
         self._ids: list[str] = []
-        self._facts, self._conversations = array("q"), array("q")
-        self._columns: dict[Key, tuple[Grown, Grown]] = {}
-        self._empty = Grown(bytearray(), 0), Grown(bytearray(), 0)
+        self._facts = array("q")
+        self._columns: dict[Key, tuple[bytearray, bytearray]] = {}
         self._known: dict[Key, array[int]] = {}
-        self._quota: Counter[tuple[str, ...]] = Counter()
-        self._labels: dict[str, tuple[dict[str, int], array[int]]] = {}
+        self._labels = {
+            name: ({value: code for code, value in enumerate(values)}, array("i"))
+            for name, values in (labels or {}).items()
+        }
         self._paths: dict[Itinerary, int] = {}
-        self._asked: OrderedDict[str, tuple[int, frozenset[str]]] = OrderedDict()
+        self._setups: dict[Observed, int] = {}
+        self._asked: OrderedDict[int, tuple[str, ...]] = OrderedDict()
         self._failures: list[Failure] = []
-        self._routes: list[tuple[int, str, str, str]] = []
+        self._notes: defaultdict[str, dict[int, Any]] = defaultdict(dict)
 
     def __len__(self) -> int:
         return len(self._ids)
@@ -64,66 +87,38 @@ class TableBuilder:
         first, facts = len(self._ids), np.array(sheet.facts).reshape(-1, len(FACTS))
         facts[:, TURN] = np.maximum(facts[:, TURN], 1)
         facts[:, PATH] = np.array([self._paths.setdefault(p, len(self._paths)) for p in sheet.paths])[facts[:, PATH]]
+        setups = [self._setups.setdefault(each, len(self._setups)) for each in sheet.setups]
+        facts[:, SETUP] = np.array(setups)[facts[:, SETUP]]
         self._ids += sheet.ids
         self._facts.frombytes(facts.tobytes())
-        self._conversations.extend(range(first, len(self._ids)))
-        self._add_values(sheet, first, facts[:, TURN])
+        moved = {rows: (np.frombuffer(rows, np.int32) + np.int32(first)).tobytes() for _, rows, _ in sheet.columns}
+        for key, rows, values in sheet.columns:
+            self._extend(key, moved[rows], values)
+        self._follow_conversations(sheet, first)
         for key, times in sheet.known.items():
             self._known.setdefault(key, array("q")).extend(times)
+        for name, noted in sheet.notes.items():
+            self._notes[name] |= {first + row: note for row, note in noted.items()}
         self._add_labels(sheet, first)
         self._failures += [Failure(first + row, component, message) for row, component, message in sheet.failures]
-        self._follow_changes(sheet, facts)
         self.survey.merge(sheet.survey)
 
-    def _add_values(self, sheet: Sheet, first: int, turns: Ints) -> None:
-        """Columns stand in order of first appearance, whichever way the runs were split into sheets."""
-        distinct = {rows for _, rows, _ in sheet.columns}
-        moved = {rows: (np.frombuffer(rows, np.int32) + np.int64(first)).tobytes() for rows in distinct}
-        counted = turns.astype(float).tobytes()
-        parts = [(key, moved[rows], counted if key == _TURN else values) for key, rows, values in sheet.columns]
-        derived: defaultdict[Key, dict[int, bool]] = defaultdict(dict)
-        for key, row, value in (*self._follow_conversations(sheet, first), *self._audit_routes(sheet, first)):
-            derived[key][row] = value
-        if derived:
-            parts += [(key, bytes(array("q", by)), bytes(array("d", by.values()))) for key, by in derived.items()]
-            parts.sort(key=lambda part: np.frombuffer(part[1], np.int64)[0])
-        extended = Round().extended
-        for key, rows, values in parts:
-            if column := self._columns.get(key) or self._new_column(key):
-                self._columns[key] = extended(column[0], rows), extended(column[1], values)
-
-    def _new_column(self, key: Key) -> tuple[Grown, Grown] | None:
-        if key[0].startswith("_"):  # These go with their call's latency, row for row.
-            if ("call_latency", *key[1:]) not in self._columns:
-                return None
-        elif len(self._columns) >= MAX_METRICS and key[1] != "run":
-            return None
-        if key[0] in _PAYLOAD_KINDS:
-            flag, payload = (*key[1:4], key[4].partition("=")[0]), key[1:4]
-            if self._quota[payload] >= MAX_PAYLOAD_METRICS or (
-                key[0] == "value" and self._quota[flag] >= MAX_FLAG_VALUES
+    def _extend(self, key: Key, rows: bytes, values: bytes) -> None:
+        if key in self._columns or self._quota.admits(Metric(*key)):
+            for held, more in zip(
+                self._columns.setdefault(key, (bytearray(), bytearray())), (rows, values), strict=True
             ):
-                return None
-            self._quota.update([payload, flag] if key[0] == "value" else [payload])
-        return self._empty
+                held += more
 
-    def _follow_conversations(self, sheet: Sheet, first: int) -> Iterator[tuple[Key, int, bool]]:
-        """Notes each conversation's first row, and yields whether its user asks what they just asked."""
-        for row, (conversation, asked) in sheet.asked.items():
-            words = frozenset(asked.split())
-            opening, before = self._asked.pop(conversation, (first + row, frozenset[str]()))
-            if len(words) >= 3 and before:
-                yield ("asked_again", "run", "", "", ""), first + row, len(words & before) >= 0.75 * len(words | before)
-            self._asked[conversation], self._conversations[first + row] = (opening, words), opening
+    def _follow_conversations(self, sheet: Sheet, first: int) -> None:
+        for row, asked in sheet.asked.items():
+            conversation = sheet.facts[row * len(FACTS) + CONVERSATION]
+            if (previous := self._asked.pop(conversation, None)) is not None:
+                for key, value in follow_up_values(previous, asked).items():
+                    self._extend(key, bytes(array("i", [first + row])), bytes(array("d", [value])))
+            self._asked[conversation] = asked
             if len(self._asked) > _OPEN_CONVERSATIONS:
                 self._asked.popitem(last=False)
-
-    def _audit_routes(self, sheet: Sheet, first: int) -> Iterator[tuple[Key, int, bool]]:
-        for row, routing in sheet.routings.items():
-            if audited := self._audit.see(routing):
-                router, truth, taken = audited
-                self._routes.append((first + row, router, truth, taken))
-                yield ("misroute", "agent", router, router, ""), first + row, truth != taken
 
     def _add_labels(self, sheet: Sheet, first: int) -> None:
         for name, (values, pairs) in sheet.labels.items():
@@ -135,78 +130,35 @@ class TableBuilder:
                 moved[1::2] = np.array([codes.setdefault(value, len(codes)) for value in kept])[moved[1::2]]
                 known.frombytes(moved.tobytes())
 
-    def _follow_changes(self, sheet: Sheet, facts: Ints) -> None:
-        rows = np.flatnonzero(facts[:, START] > self._seen_until)
-        for row, (start, end, setup, reference) in zip(
-            rows.tolist(), facts[rows][:, [START, END, SETUP, REFERENCE]].tolist(), strict=True
-        ):
-            if self._only_references and not reference:
-                self._changes.forget_changes()  # Those inside the earlier batch explain no difference.
-                self._only_references = False
-            if start > self._mark_at > self._seen_until:
-                self._mark()
-            self._changes.see(sheet.setups[setup], start, end, sheet.asked[row][0] if row in sheet.asked else None)
-
-    def _mark(self) -> None:
-        if self._mark_at > max(0, self._seen_until):
-            self.bookmark = Bookmark(self._mark_at, pickle.dumps(self._changes, 5))
-        self._mark_at = -1
-
-    def fact(self, which: int) -> Ints:
-        return np.frombuffer(self._facts, np.int64)[which :: len(FACTS)].copy()
-
     def build(self) -> Table:
         """The table shares the builder's memory, so nothing more can be added."""
-        self._mark()
-        start, turn = self.fact(START), self.fact(TURN)
-        self.survey.having["later turns"] = int(np.count_nonzero(turn > 1))
-        arrays: dict[int, Any] = {}
-
-        def whole(grown: Grown, kind: type) -> Any:
-            view = memoryview(grown.buffer)[: grown.size].toreadonly()
-            return arrays.setdefault(id(grown), np.frombuffer(view, kind))
-
+        facts: Ints = np.frombuffer(self._facts, np.int64).reshape(-1, len(FACTS)).T
+        self.survey.having["later turns"] = int(np.count_nonzero(facts[TURN] > 1))
         known = {key: np.array(times, np.int64) for key, times in self._known.items()}
         columns = {
-            Metric(*key): Column(whole(rows, np.int64), whole(values, np.float64), known.get(key))
+            Metric(*key): Column(np.frombuffer(rows, np.int32), np.frombuffer(values), known.get(key))
             for key, (rows, values) in self._columns.items()
         }
-        self._columns.clear()
         labels = {}
         for name, (codes, pairs) in self._labels.items():
-            labels[name] = Label(list(codes), np.full(len(start), -1))
-            labels[name].codes[pairs[::2]] = pairs[1::2]
+            if pairs:
+                labels[name] = Label(list(codes), np.full(len(self), -1))
+                labels[name].codes[pairs[::2]] = pairs[1::2]
         return Table(
             self.workflow,
             self._ids,
-            start,
-            self.fact(END),
-            _with_zeros(columns, len(start)),
-            labels,
-            np.array(self._conversations, np.int64),
-            turn,
+            facts[START].copy(),
+            facts[END].copy(),
+            facts[TURN].copy(),
+            facts[CONVERSATION].copy(),
+            facts[REFERENCE] > 0,
             list(self._paths),
-            self.fact(PATH),
+            facts[PATH].copy(),
+            list(self._setups),
+            facts[SETUP].copy(),
+            columns,
+            labels,
             self._failures,
-            self._routes,
-            [each for each in self._changes.changes() if self._seen_until < 0 or each.time > start.min()],
+            dict(self._notes),
+            self.survey,
         )
-
-
-def _with_zeros(columns: dict[Metric, Column], runs: int) -> dict[Metric, Column]:
-    """Indicators are recorded only where they hold. Fill in the runs where they could have and did not."""
-    payloads: dict[Metric, Mask] = {}
-    for metric, column in columns.items():
-        if metric.kind == "type" and metric.detail.startswith("="):
-            payloads.setdefault(metric._replace(detail=""), np.zeros(runs, np.bool_))[column.rows] = True
-    defined = {metric: np.flatnonzero(mask) for metric, mask in payloads.items()}
-    complete, alike = dict(columns), dict[tuple[int, int], Column]()
-    for metric, column in columns.items():
-        if parent := given(metric):
-            rows = defined[parent] if parent in defined else columns[parent].rows if parent in columns else column.rows
-            if (key := (id(rows), id(column.rows))) not in alike:
-                values = np.zeros(runs)
-                values[column.rows] = 1
-                alike[key] = Column(rows, values[rows])
-            complete[metric] = alike[key]
-    return complete

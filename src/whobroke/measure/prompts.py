@@ -2,15 +2,18 @@
 
 import difflib
 import re
-from collections import Counter, deque
 from collections.abc import Sequence
-from typing import Final, NamedTuple
+from functools import lru_cache
+from typing import Final, NamedTuple, TypeAlias
+
+from msgspec import Struct
 
 from whobroke.model.clock import SECOND
 
 STREAK: Final = 6
 """Runs in a row that must agree before words count as part of the template, or as gone from it."""
 _SETTLING: Final = 4 * STREAK
+_SAMPLES: Final = 8 * STREAK
 _FREE_SAMPLES: Final = 200
 _SAMPLE_GAP: Final = 300 * SECOND
 _MAX_PROMPT: Final = 40_000
@@ -22,10 +25,7 @@ _CALENDAR: Final = re.compile(
 )
 
 
-class _Sample(NamedTuple):
-    time: int
-    text: str
-    pairs: frozenset[tuple[str, str]]
+_Pair: TypeAlias = tuple[str, str]
 
 
 class Edit(NamedTuple):
@@ -33,67 +33,72 @@ class Edit(NamedTuple):
     diff: tuple[str, ...]
 
 
-class PromptWatch:
+@lru_cache(maxsize=512)
+def _pairs(text: str) -> frozenset[_Pair]:
+    words = text.split()
+    return frozenset(zip(["", *words], [*words, ""], strict=True))
+
+
+class PromptWatch(Struct):
     """The template is the word pairs that recent prompts all share. Prompts must come in order of time."""
 
-    def __init__(self, masks: Sequence[str]) -> None:
-        self._masks = [*map(re.compile, masks), _CALENDAR]
-        self._samples: deque[_Sample] = deque(maxlen=8 * STREAK)
-        self._template: frozenset[tuple[str, str]] | None = None
-        self._known: set[tuple[str, str]] = set()
-        self._flips: Counter[tuple[str, str]] = Counter()
-        self._shown: list[str] = []
-        self._raw: str | None = None
-        self._conversation: str | None = None
-        self._age = self._repeats = self._parsed = 0
+    times: list[int] = []
+    texts: list[str] = []
+    """The latest samples."""
+    template: frozenset[_Pair] | None = None
+    known: frozenset[_Pair] = frozenset()
+    flips: dict[_Pair, int] = {}
+    shown: list[str] = []
+    raw: str | None = None
+    conversation: int = 0
+    age: int = 0
+    repeats: int = 0
+    parsed: int = 0
 
-    def see(self, time: int, prompt: str, conversation: str | None) -> Edit | None:
-        if prompt == self._raw:
-            self._repeats += 1
-            if self._repeats > self._samples.maxlen:  # type: ignore[operator]
+    def see(self, time: int, prompt: str, conversation: int, masks: Sequence[str]) -> Edit | None:
+        if prompt == self.raw:
+            self.repeats += 1
+            if self.repeats > _SAMPLES:
                 return None
-            sample = self._samples[-1]._replace(time=time)
+            text = self.texts[-1]
         elif self._too_soon(time, conversation):
             return None
         else:
-            self._raw, self._conversation, self._repeats = prompt, conversation, 0
-            self._parsed += 1
-            sample = self._sample(time, prompt)
-        if self._samples and self._age < _SETTLING:
-            self._flips.update(sample.pairs ^ self._samples[-1].pairs)
-        self._samples.append(sample)
-        self._age += 1
-        return self._compare() if len(self._samples) >= STREAK else None
+            self.raw, self.conversation, self.repeats, self.parsed = prompt, conversation, 0, self.parsed + 1
+            text = prompt[:_MAX_PROMPT]
+            for mask in masks:
+                text = re.sub(mask, "…", text)
+            text = _CALENDAR.sub("…", text)
+        if self.texts and self.age < _SETTLING and text != self.texts[-1]:
+            for pair in _pairs(text) ^ _pairs(self.texts[-1]):
+                self.flips[pair] = self.flips.get(pair, 0) + 1
+        self.times, self.texts = [*self.times, time][-_SAMPLES:], [*self.texts, text][-_SAMPLES:]
+        self.age += 1
+        return self._compare() if len(self.texts) >= STREAK else None
 
-    def _too_soon(self, time: int, conversation: str | None) -> bool:
+    def _too_soon(self, time: int, conversation: int) -> bool:
         """Prompts that always differ are sampled, and one conversation gives one sample."""
-        if not self._samples or self._repeats:
+        if not self.texts or self.repeats:
             return False
-        same = conversation is not None and conversation == self._conversation
-        return same or (self._parsed > _FREE_SAMPLES and 0 <= time - self._samples[-1].time < _SAMPLE_GAP)
-
-    def _sample(self, time: int, prompt: str) -> _Sample:
-        text = prompt[:_MAX_PROMPT]
-        for mask in self._masks:
-            text = mask.sub("…", text)
-        words = text.split()
-        return _Sample(time, text, frozenset(zip(["", *words], [*words, ""], strict=True)))
+        same = bool(conversation) and conversation == self.conversation
+        return same or (self.parsed > _FREE_SAMPLES and 0 <= time - self.times[-1] < _SAMPLE_GAP)
 
     def _compare(self) -> Edit | None:
-        recent = list({id(sample.pairs): sample.pairs for sample in list(self._samples)[-STREAK:]}.values())
-        always, ever = frozenset.intersection(*recent), frozenset().union(*recent)
+        recent = list(map(_pairs, set(self.texts[-STREAK:])))
+        always, ever = frozenset.intersection(*recent), frozenset[_Pair]().union(*recent)
         edit = None
-        if self._template is not None:
-            added = {pair for pair in always - self._known if self._flips[pair] < 2}
-            removed = {pair for pair in self._template - ever if self._flips[pair] < 2}
+        if self.template is not None:
+            added = {pair for pair in always - self.known if self.flips.get(pair, 0) < 2}
+            removed = {pair for pair in self.template - ever if self.flips.get(pair, 0) < 2}
             if not (added or removed):
                 return None
-            since = next(s for s in list(self._samples)[-self._age :] if added & s.pairs or removed - s.pairs)
-            lines = difflib.unified_diff(self._shown, _lines(self._samples[-1].text, always), lineterm="", n=1)
-            edit = Edit(since.time, tuple(line[:400] for line in list(lines)[2:42] if not line.startswith("@@")))
-            self._flips.clear()
-        self._template, self._known, self._age = always, set(ever), STREAK * (edit is None)
-        self._shown = _lines(self._samples[-1].text, always)
+            samples = list(zip(self.times, map(_pairs, self.texts), strict=True))[-self.age :]
+            since = next(time for time, pairs in samples if added & pairs or removed - pairs)
+            lines = difflib.unified_diff(self.shown, _lines(self.texts[-1], always), lineterm="", n=1)
+            edit = Edit(since, tuple(line[:400] for line in list(lines)[2:42] if not line.startswith("@@")))
+            self.flips = {}
+        self.template, self.known, self.age = always, ever, STREAK * (edit is None)
+        self.shown = _lines(self.texts[-1], always)
         return edit if edit and edit.diff else None
 
 

@@ -1,37 +1,30 @@
 """The one number that each of the user's rules wants from a run."""
 
 import json
-import re
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Final
+from typing import Any
 
 from whobroke.contracts.schemas import validator_of
 from whobroke.ingest.sieve import satisfies
-from whobroke.measure.payloads import is_empty
-from whobroke.measure.values import Values, shown
+from whobroke.measure.observe import Values
 from whobroke.model.errors import InputError
 from whobroke.model.live_settings import LiveRule
-from whobroke.model.metric import KINDS, TAILS, Key, Metric, kind_of
 from whobroke.model.run import Run
+from whobroke.signals.declaration import LATER, signals
+from whobroke.signals.metric import Key, Metric, current_name, shown, signal_in
+from whobroke.signals.payloads import is_empty
 
-_NOT_OF_ONE_RUN: Final = frozenset(
-    {*TAILS.values(), "label", "conversation_turn", "misroute", "asked_again"}  # These need other runs too,
-    | {
-        "filled",
-        "type",
-        "value",
-        "route",
-        "delegates",
-        "uses_model",
-        "uses_tool",
-        "finding",
-    }  # and these are never 0, only absent.
-)
-_ONLY_WHERE_SO: Final = re.compile(r"(?:^|/)(?:guard|degraded)\b")
-"""A run that lacks one of these has none."""
+
+def _readable() -> list[str]:
+    """The signals that each run has a value of by itself. Most that are recorded only where they hold are never 0."""
+    return [
+        name
+        for name, each in signals().items()
+        if set(each.functions) - {"follow_up"} and not each.hidden and (each.counts_absence or not each.within)
+    ]
 
 
 class Reader:
@@ -58,7 +51,7 @@ class Reader:
     def _values(self, rule: LiveRule, run: Run, values: Values) -> list[float]:
         if rule.metric:
             found = [shown(Metric(*key), value) for key, value in values.items() if _named(rule.metric, key)]
-            return found or [0] * bool(_ONLY_WHERE_SO.search(rule.metric))
+            return found or [0] * bool((spec := signal_in(_in_full(rule.metric))) and spec.counts_absence)
         if rule.finding:
             ours = (each for each in run.findings or () if each.kind == rule.finding)
             return [any(rule.agent in (None, *each.agents) for each in ours)]
@@ -78,10 +71,10 @@ class Reader:
 
 def _refuse_unreadable(name: str, pattern: str) -> None:
     """Components cannot be checked before they are seen, but the kind of metric can."""
-    known = [kind for kind in KINDS if kind not in _NOT_OF_ONE_RUN]
-    given = [part.partition(":")[0] for part in pattern.split("/")[1:] or [pattern]]
+    known = _readable()
+    given = [part.partition(":")[0].removesuffix(LATER) for part in pattern.split("/")[1:] or [pattern]]
     if not set(given) & set(known):
-        close = [] if given[-1] in KINDS else get_close_matches(given[-1].lower(), known, n=1)
+        close = [] if given[-1] in signals() else get_close_matches(given[-1].lower(), known, n=1)
         remedy = (
             f"Did you mean {close[0]!r}?"
             if close
@@ -92,7 +85,7 @@ def _refuse_unreadable(name: str, pattern: str) -> None:
 
 def _refuse_unreachable(name: str, rule: LiveRule) -> None:
     metric = rule.metric or ""
-    kind = kind_of(metric if "/" in metric else f"run/{metric}")
+    kind = signal_in(_in_full(metric))
     for side, limit, worse in (("above", rule.above, 1), ("below", rule.below, -1)):
         if kind and limit is not None and (why := kind.unreachable(limit, worse)):
             raise InputError(f"[rules.{name}] in the settings", f"`{side} = {limit:g}` is no limit for {metric}", why)
@@ -103,11 +96,15 @@ def _named(pattern: str, key: Key) -> bool:
     """A bare kind, such as `latency`, is the whole run's. A call may be named without its caller."""
     if key[0].startswith("_"):
         return False
-    metric = Metric(*key)
+    metric = Metric(key[0] if LATER in pattern else key[0].removesuffix(LATER), *key[1:])
     names = [metric.name, *([metric._replace(agent="").name] if metric.owner_kind in ("tool", "model") else [])]
-    names += [name.removesuffix(f":{metric.detail}") for name in names if metric.kind in ("guard", "degraded")]
-    pattern = (pattern if "/" in pattern else f"run/{pattern}").replace("[", "[[]")
+    names += [name.removesuffix(f":{metric.detail}") for name in names if metric.spec.counts_absence]
+    pattern = _in_full(pattern).replace("[", "[[]")
     return any(fnmatchcase(name, pattern) for name in names)
+
+
+def _in_full(pattern: str) -> str:
+    return current_name(pattern if "/" in pattern else f"run/{pattern}")
 
 
 def _payloads(rule: LiveRule, run: Run) -> list[Any]:

@@ -1,27 +1,31 @@
 """What is kept of a run once it is measured: enough to judge it again and again, without its payloads."""
 
-import re
+import zlib
 from collections import defaultdict
-from typing import Final
+from typing import Any, Final
 
 from msgspec import Struct
 
-from whobroke.measure.findings import findings_of
-from whobroke.measure.payloads import text_of
-from whobroke.measure.values import measure
-from whobroke.model.metric import Key
+from whobroke.measure.observe import notes_of, values_of
 from whobroke.model.run import Run
 from whobroke.model.settings import Settings
+from whobroke.signals.declaration import load_file
+from whobroke.signals.metric import Key
+from whobroke.signals.views import view_of
+from whobroke.text.words import texts_in
 
-_OF_THE_WHOLE: Final = ("loop", "stopped_at_cap", "growing_context", "over_estimate", "over_cap")
-"""Findings in which an agent may only have taken part. Who caused them is left to Debug."""
+LOTS: Final = 2**16
+_OPENING_TEXTS: Final = 4
+_OPENING_LENGTH: Final = 400
 
 
 class Record(Struct, array_like=True, gc=False):
     run: Run
     values: dict[Key, float | bool]
-    asked: frozenset[str]
-    """In a conversation, the first words of the input."""
+    notes: dict[str, Any]
+    """For the signals that learn."""
+    asked: tuple[str, ...] | None
+    """In a conversation, the start of the last texts of the request, to compare the next turn with."""
 
 
 class CallTally(Struct, array_like=True, gc=False):
@@ -47,16 +51,23 @@ class Pulse(Struct, array_like=True, gc=False):
     """For each rule that applies to the run, its value, or None if the run does not show it."""
 
 
+def lot_of(run_id: str) -> int:
+    """A number below `LOTS`. A sample is the runs with the lowest, so it is the same wherever they are read."""
+    return zlib.crc32(run_id.encode(errors="replace")) % LOTS
+
+
+def is_judged(run: Run) -> bool:
+    return bool(run.turns or run.calls) or run.status == "error"
+
+
 def record_of(run: Run, settings: Settings) -> Record:
-    words = re.findall(r"\w+", text_of(run.input or "")[:1000].lower())[:60] if run.conversation else ()
-    values = measure(run, settings)
-    for finding in findings_of(run, settings):
-        if finding.kind == "stopped_at_cap" and any(values.get(("cut_off", "agent", a, a, "")) for a in finding.agents):
-            continue  # That has a metric already, and would count twice as evidence.
-        values["finding", "run", "", "", finding.kind] = 1
-        for agent in () if finding.kind in _OF_THE_WHOLE else finding.agents[:1]:
-            values["finding", "agent", agent, agent, finding.kind] = 1
-    return Record(run, values, frozenset(words))
+    for path in settings.signals:
+        load_file(path)
+    values, asked = values_of(whole := view_of(run, settings)), None
+    if run.conversation:
+        texts = [run.question] if run.question else [text for text in texts_in(run.input) if len(text) > 8]
+        asked = tuple(text[:_OPENING_LENGTH] for text in texts[-_OPENING_TEXTS:])
+    return Record(run, values, notes_of(whole, values), asked)
 
 
 def drop_payloads(run: Run) -> None:

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from math import nan
 from typing import NamedTuple
 
-from whobroke.measure.values import own_seconds
 from whobroke.model.clock import LATEST
 from whobroke.model.run import Run
 from whobroke.model.settings import Settings
 from whobroke.model.verdict import AgentUse, Edge
 from whobroke.pricing import call_cost
+from whobroke.signals.views import own_seconds
 
 
 class _Form(NamedTuple):

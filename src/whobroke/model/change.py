@@ -1,10 +1,12 @@
 """Changes to a system, and what people decided about incidents."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import Final, Literal, TypeAlias
 
 from msgspec import Struct
+
+from whobroke.model.clock import from_datetime
 
 FixKind: TypeAlias = Literal["prompt", "code", "data", "config", "model"]
 
@@ -141,3 +143,21 @@ class Decisions(Struct, frozen=True):
         for decision in dict.fromkeys(decisions):
             getattr(found, TABLES[type(decision)]).append(decision)
         return found
+
+
+def reported_changes(decisions: Decisions, workflow: str, components: Mapping[str, str]) -> list[Change]:
+    """Those that concern this workflow: they name it or no workflow, and one of its components or none.
+
+    `components` has the kind of each, by its name.
+    """
+    kinds = {**components, "": "workflow"}
+    fixes = [
+        Change(from_datetime(f.at), f.component, kinds[f.component], "fix", f"{f.kind} fix {f.id}", expect=f.expect)
+        for f in decisions.fix
+        if f.workflow == workflow and f.component in kinds
+    ]
+    return fixes + [
+        Change(from_datetime(each.at), each.component, kinds[each.component], each.kind, each.note, expect=each.expect)
+        for each in decisions.change
+        if each.workflow in ("", workflow) and each.component in kinds
+    ]

@@ -5,7 +5,7 @@ from typing import Any, Final
 import msgspec
 
 _MAX_DEPTH: Final = 200
-_encode: Final = msgspec.msgpack.Encoder(enc_hook=float).encode  # NumPy has its own floats.
+_encode: Final = msgspec.msgpack.Encoder(enc_hook=lambda number: number.item()).encode  # NumPy has its own.
 
 
 def pack(value: Any) -> bytes:

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from whobroke.model.verdict import ChangeSeen, Chart, ErrorCount, Estimate, Routing
 
-MetricHealth: TypeAlias = Literal["nominal", "degraded", "critical", "no_data", "unwatched"]
+MetricHealth: TypeAlias = Literal["nominal", "degraded", "critical", "no_data", "learning", "unwatched"]
 
 
 class Subject(NamedTuple):

@@ -126,6 +126,8 @@ class Settings(Struct, frozen=True):
     fixes: FixSettings = field(default_factory=FixSettings)
     findings: FindingSettings = field(default_factory=FindingSettings)
     llm: LlmSettings = field(default_factory=LlmSettings)
+    signals: list[str] = []
+    """Python files that declare signals of the user's own."""
     contracts: str | None = None
     """The folder that holds them."""
     prices: dict[str, Price] = {}
@@ -155,6 +157,7 @@ def load_settings(path: Path | None) -> Settings:
     for name, own in findings.own.items():
         if own.function:
             findings.own[name] = structs.replace(own, function=str(path.parent / own.function))
+    settings.signals[:] = [str((path.parent / file).absolute()) for file in settings.signals]
     for name, rule in settings.rules.items():
         if rule.finding:
             kind = known_kind(rule.finding, findings.kinds, f"{path}, [rules.{name}]")

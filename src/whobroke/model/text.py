@@ -42,6 +42,11 @@ def short_id(*parts: object) -> str:
     return hashlib.sha256("\n".join(map(str, parts)).encode(errors="replace")).hexdigest()[:8]
 
 
+def digest_of(name: str) -> int:
+    """A positive number of 63 bits, which is the same on every machine."""
+    return int.from_bytes(hashlib.blake2b(name.encode(errors="replace"), digest_size=8).digest()) >> 1 or 1
+
+
 def share_of_name(name: str) -> float:
     """From 0 to 1, spread evenly, and the same on every machine."""
     return int(short_id("share", name), 16) / 16**8

@@ -206,9 +206,10 @@ class Notice(Struct):
 class MetricState(Struct):
     metric: str
     level: str
-    state: Literal["nominal", "degraded", "critical", "no_data"]
+    state: Literal["nominal", "degraded", "critical", "no_data", "learning"]
     unit: str
-    normal: float
+    normal: float | None
+    """None while it is learning."""
     recent: Estimate | None
     threshold: float | None
 

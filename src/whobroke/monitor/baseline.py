@@ -3,16 +3,20 @@
 from typing import Final, TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from whobroke.model.metric import Metric
 from whobroke.model.settings import Rule
+from whobroke.signals.metric import Metric, current_name
 from whobroke.stats.shift import Noise
 
 Segment: TypeAlias = tuple[str, str] | None
 """A label and one of its values; None is the whole workflow."""
+VERSION: Final = 2
 MIN_RUNS: Final = 50
 MIN_VALUES: Final = 20
 FULL_DAYS: Final = 14
+STAGES: Final = (2, 4, 8, FULL_DAYS)
+"""The ages, in days, at which a baseline is learnt. Until the last, it is provisional."""
 
 
 class Norm(Struct, kw_only=True, omit_defaults=True):
@@ -37,6 +41,16 @@ class Norm(Struct, kw_only=True, omit_defaults=True):
     rule: Rule = Rule()
     limit: float | None = None
     """Under a rule other than the budget, the level that a window's mean may not pass."""
+    since: int = 0
+    """When it was learnt, if that was later than the rest of the baseline. `runs` and `hours` are then its own."""
+    runs: int = 0
+    hours: float = 0.0
+    appeared: int = 0
+    """When the metric was first seen, if the baseline's runs lacked it."""
+    assumed: bool = False
+    """It was not learnt: the metric is held to what is usual for its signal, or to having been absent."""
+    like: Metric | None = None
+    """For a field or route that was absent, a metric that is defined on the same runs."""
 
 
 class Covariates(Struct):
@@ -71,3 +85,35 @@ class Baseline(Struct, kw_only=True):
     norms: list[Norm]
     provisional: bool = False
     warnings: list[str] = []
+    models: dict[str, bytes] = {}
+    """What each signal that learns has learnt, as compressed MessagePack."""
+    version: int = 1
+    """Of its format. `VERSION` is the current one."""
+
+
+def upgraded(baseline: Baseline) -> Baseline:
+    """Version 1 spelt types as "an object", and had a metric of its own for replies whose list of results is empty."""
+    if baseline.version >= VERSION:
+        return baseline
+    norms: dict[Metric, Norm] = {}
+    for norm in baseline.norms:
+        metric = norm.metric._replace(detail=current_name(norm.metric.name).partition(f"/{norm.metric.signal}:")[2])
+        norms[metric] = _joined(norms[metric], norm) if metric in norms else norm
+        norms[metric] = replace(norms[metric], metric=metric)
+    return replace(baseline, norms=list(norms.values()), version=VERSION)
+
+
+def _joined(one: Norm, other: Norm) -> Norm:
+    """Of two shares that never hold in the same run. Neither's threshold becomes stricter."""
+    main, minor = sorted(
+        (one, other), key=lambda norm: (norm.limit is not None, norm.mean[0] * norm.n[0]), reverse=True
+    )
+    more = minor.mean[0] * minor.n[0] / max(main.n[0], minor.n[0])
+    return replace(
+        main,
+        mean=[mean + more for mean in main.mean],
+        weights=[main.weights[0] + more, *main.weights[1:]],
+        least=max(one.least, other.least),
+        limit=None if main.limit is None else main.limit + more,
+        rule=minor.rule if minor.rule.method == "off" and more else main.rule,
+    )

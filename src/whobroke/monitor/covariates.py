@@ -1,24 +1,26 @@
 """Chooses the labels to adjust for, and turns runs into the rows of a regression."""
 
 import re
+from collections.abc import Iterator, Mapping
 from itertools import combinations
 from typing import Final
 
 import numpy as np
+from msgspec import Struct
 
 from whobroke.ingest.contacts import without_contacts
-from whobroke.measure.routing import TRUE_ROUTE
 from whobroke.measure.table import Floats, Ints, Mask, Table
-from whobroke.model.clock import DAY
-from whobroke.model.metric import Metric
+from whobroke.model.clock import DAY, LATEST
 from whobroke.monitor.baseline import Covariates, Segment
+from whobroke.signals.builtin.routing import TRUE_ROUTE
+from whobroke.signals.metric import metric_for
 
 MAX_LABELS: Final = 10
 MAX_VALUES: Final = 24
 MAX_SEGMENTS: Final = 80
 _MAX_PAIR_COLUMNS: Final = 60
 _MIN_SEGMENT: Final = 15
-INPUT_SIZE: Final = Metric("size", "traffic", "traffic", "", "")
+INPUT_SIZE: Final = metric_for("field_size", "traffic")
 # Adjusting for what the system did, or for which build did it, would explain a fault away.
 _NOT_TRAFFIC: Final = re.compile(
     r"(?:^|[._-])(?:status|outcome|result|error|success|succeeded|failed|verdict|score|passed|approved|escalated"
@@ -93,19 +95,40 @@ def terms(covariates: Covariates, columns: int, *, of_traffic: bool) -> tuple[li
     return [0, *range(7, pairs)], [group for group in groups if group]
 
 
-def unfamiliar(table: Table, covariates: Covariates) -> Mask:
-    """Runs with a label value that the baseline has no figures for. They are not judged.
+class Strangeness(Struct, array_like=True):
+    """Of one label."""
 
-    Once most runs have such a value, the label has simply been renamed, and all are judged again.
-    """
-    skipped = np.zeros(len(table.ids), np.bool_)
+    share: float = 0.0
+    """Of the latest runs, those with a value that the baseline lacks."""
+    renamed: int = LATEST
+    """Since when most runs have had such a value. Its values have then simply been renamed."""
+
+
+def _strange(table: Table, covariates: Covariates) -> Iterator[tuple[str, Mask]]:
     for name, values in covariates.labels.items():
         if label := table.labels.get(name):
-            known = [-1, *(code for code, value in enumerate(label.values) if value in values)]
-            strange = ~np.isin(label.codes, known)
-            lately = np.convolve(strange, np.ones(100))[: len(strange)]
-            skipped |= strange & (lately < 60)
+            yield name, np.array([*(value not in values for value in label.values), False])[label.codes]
+
+
+def unfamiliar(table: Table, covariates: Covariates, seen: Mapping[str, Strangeness]) -> Mask:
+    """Runs with a label value that the baseline has no figures for. They are not judged, unless it was renamed."""
+    skipped = np.zeros(len(table), np.bool_)
+    for name, strange in _strange(table, covariates):
+        skipped |= strange & (table.end < (seen[name].renamed if name in seen else LATEST))
     return skipped
+
+
+def note_strangers(table: Table, among: Mask, covariates: Covariates, seen: dict[str, Strangeness]) -> int:
+    """Brings `seen` up to date with runs that are new, and returns how many of them are not to be judged."""
+    for name, strange in _strange(table, covariates):
+        label = seen.setdefault(name, Strangeness())
+        if label.renamed == LATEST and (label.share > 0.01 or strange.any()):
+            for row in np.flatnonzero(among).tolist():
+                label.share += (bool(strange[row]) - label.share) / 65
+                if label.share >= 0.6:
+                    label.renamed = int(table.end[row])
+                    break
+    return int((unfamiliar(table, covariates, seen) & among).sum())
 
 
 def _input_sizes(table: Table, rows: Ints) -> Floats:

@@ -1,45 +1,34 @@
 """Which metrics can breach, in which direction, and how small a shift is still a harm."""
 
 from math import log
-from typing import Final
 
 from msgspec.structs import replace
 
-from whobroke.model.metric import EXPENSE, Metric
-from whobroke.model.score_names import RISING, better, better_low
 from whobroke.model.settings import Settings
 from whobroke.monitor.baseline import Baseline
-
-_ALWAYS: Final = 0.98
+from whobroke.signals.declaration import EXPENSE
+from whobroke.signals.metric import Metric
+from whobroke.signals.score_names import RISING, better, better_low
 
 
 def worse(metric: Metric, mean: float, settings: Settings) -> int:
-    if metric.owner_kind == "traffic":
+    if metric.owner_kind == "traffic" or (metric.spec.watched_from and mean < metric.spec.watched_from):
         return 0
-    if metric.kind == "score":
+    if metric.is_score and metric.detail:
         return 1 if better_low(metric.detail, settings) else -1
-    if metric.kind in ("filled", "type"):  # What a consumer has always got, it may depend on.
-        return -1 if mean >= _ALWAYS else 0
-    if metric.kind == "facts_kept" and mean < 0.5:  # Passing facts on is not this agent's job.
-        return 0
-    return metric.spec.worse
+    return metric.spec.direction
 
 
 def least(metric: Metric, mean: float, sd: float, span: float) -> float:
     """The smallest shift that anyone would want to be woken for, in the units of testing."""
+    spec = metric.spec
     if metric.logarithmic:
-        return log(1.2)
-    match metric.kind:
-        case "score":
-            return max(0.01 * min(span, 10 * sd or span), 0.1 * sd)
-        case "filled" | "type" | "slow" | "slow_calls" | "costly" | "verdict" | "facts_kept" | "fidelity":
-            return 0.06
-        case "fact" | "misroute" | "asked_again" | "finding" | "degraded":
-            return 0.03
-        case _ if metric.spec.unit == "count":
-            return max(0.1, 0.1 * mean)
-        case _:
-            return max(0.01, min(mean, 0.1) / 2)
+        return log(1 + (spec.min_effect or 0.2))
+    if spec.min_effect is not None:
+        return spec.min_effect
+    if spec.unit == "score":
+        return max(0.01 * min(span, 10 * sd or span), 0.1 * sd)
+    return max(0.1, 0.1 * mean) if spec.unit == "count" else max(0.01, min(mean, 0.1) / 2)
 
 
 def allowance(metric: Metric, least_harm: float) -> float:
@@ -61,7 +50,7 @@ def with_directions(baseline: Baseline, settings: Settings) -> Baseline:
     norms = []
     for norm in baseline.norms:
         metric = norm.metric
-        if metric.kind != "score" or (norm.limit is not None and not metric.detail.endswith(RISING)):
+        if not (metric.is_score and metric.detail) or (norm.limit is not None and not metric.detail.endswith(RISING)):
             norms.append(norm)
         elif not metric.detail.endswith(RISING):
             norms.append(replace(norm, worse=worse(metric, 0, settings)))

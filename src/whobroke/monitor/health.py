@@ -5,9 +5,11 @@ from typing import Final
 import numpy as np
 
 from whobroke.model.clock import DAY, HOUR, iso
-from whobroke.model.metric import Metric
 from whobroke.model.text import listing, plural
-from whobroke.monitor.series import REFERENCE, Series, Watch
+from whobroke.monitor.series import Series
+from whobroke.monitor.timeline import REFERENCE
+from whobroke.monitor.watch import Watch
+from whobroke.signals.metric import Metric
 from whobroke.stats.shift import Comparison, z_score
 
 _OFTEN: Final = 0.2
@@ -15,7 +17,7 @@ _OFTEN: Final = 0.2
 
 def baseline_warnings(watch: Watch) -> list[str]:
     baseline, warnings = watch.baseline, []
-    if baseline.hours < 7 * 24 - 4 and not watch.clock.batch_hours:
+    if baseline.hours < 7 * 24 - 4 and not watch.timeline.batch_hours:
         length = (
             plural(round(baseline.hours / 24), "day")
             if baseline.hours >= 36
@@ -26,14 +28,14 @@ def baseline_warnings(watch: Watch) -> list[str]:
         )
     if baseline.runs < 200:
         warnings.append(f"The baseline has only {baseline.runs} runs, so only large changes can be seen.")
-    norms = [norm for norm in baseline.norms if norm.metric.kind in ("error", "call_error")]
+    norms = [norm for norm in baseline.norms if norm.metric.is_presence and not norm.assumed]
     if failing := [
         f"{norm.metric.name} ({norm.mean[0]:.0%} of {norm.n[0]:,})" for norm in norms if norm.mean[0] >= _OFTEN
     ]:
         warnings.append(f"The baseline is itself unhealthy, and this is taken as normal: {listing(failing, 3)}.")
     steps: dict[Metric, int] = {}
     for metric, series in watch.series.items():
-        if series.norm.worse and series.first_hour < 0 and (day := _step(watch, series)):
+        if series.norm.worse and not series.norm.appeared and (day := _step(watch, series)):
             steps[metric] = day
     if steps:
         warnings.append(

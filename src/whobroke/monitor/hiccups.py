@@ -3,7 +3,7 @@
 import numpy as np
 
 from whobroke.measure.table import Floats, Mask
-from whobroke.monitor.rollup import RESIDUAL, VALUE, N
+from whobroke.monitor.summaries import RESIDUAL, VALUE, N
 from whobroke.stats.shift import Comparison, Noise, z_score
 
 

@@ -1,76 +1,99 @@
 """Learns a baseline from chosen runs of a table."""
 
 from collections import Counter
+from collections.abc import Iterable, Mapping
+from itertools import combinations, groupby
 from math import log, sqrt
 from typing import Final
 
 import numpy as np
+import zstandard
+from msgspec.structs import replace
 
 from whobroke.ingest.contacts import without_contacts
-from whobroke.measure.table import Column, Floats, Ints, Mask, Table, given
+from whobroke.measure.table import Column, Floats, Ints, Table
 from whobroke.model.clock import DAY, HOUR
-from whobroke.model.metric import TAILS, Metric
-from whobroke.model.score_names import RISING, better
+from whobroke.model.packing import pack
 from whobroke.model.settings import Settings
 from whobroke.monitor import covariates as traffic
 from whobroke.monitor import harms
-from whobroke.monitor.baseline import MIN_VALUES, Baseline, Covariates, Norm, Order
+from whobroke.monitor.baseline import MIN_VALUES, VERSION, Baseline, Covariates, Norm, Order
+from whobroke.monitor.newcomers import model_of
+from whobroke.monitor.series import derived_columns, pace_terms
+from whobroke.signals.declaration import is_tail, learners
+from whobroke.signals.metric import Metric
+from whobroke.signals.score_names import RISING, better
 from whobroke.stats.shift import Noise
 from whobroke.stats.variance import between_day_variance, within_cluster_correlation
 
-_MAX_RUNS: Final = 40_000
-"""More would only sharpen what day-to-day noise blurs anyway."""
 _TAIL_SHARE: Final = 0.025
 _USUAL_DAY: Final = 0.03
 _DAY_DOUBT: Final = 0.06
 """The usual variance of a rate's log-odds between days, and how far a system may be from that."""
 
 
-def learn(table: Table, chosen: Mask, settings: Settings, *, in_time_order: bool = True) -> Baseline:
-    all_rows = np.flatnonzero(chosen)
-    rows = all_rows[:: -(-len(all_rows) // _MAX_RUNS)]
-    start, end = int(table.start[all_rows].min()), int(table.end[all_rows].max())
-    hours = min((end - start) / HOUR, 24.0 * len(np.unique(table.end[rows] // DAY)))
+def learn(table: Table, runs: int, settings: Settings, *, in_time_order: bool = True) -> Baseline:
+    """`table` is a sample of so many `runs`."""
+    rows, start, end = np.arange(len(table)), int(table.start.min()), int(table.end.max())
+    hours = _hours(table, rows)
     declared = settings.runs.labels is not None
     covariates = traffic.choose(table, rows, hours, in_time_order=in_time_order, declared=declared)
-    learner = _Learner(table, rows, covariates, settings)
-    norms = []
-    for metric, column in all_columns(table, covariates).items():
-        if not metric.kind.startswith("_") and without_contacts(metric.detail) == metric.detail:
-            norms += learner.norms(metric, column)
-            if metric.kind == "score" and not better(metric.detail, settings):
-                norms += learner.norms(metric._replace(detail=metric.detail + RISING), column)
-    order = _order(table, rows)
-    return Baseline(
+    baseline = Baseline(
         workflow=table.workflow,
         start=start,
         end=end,
         hours=hours,
-        runs=len(all_rows),
+        runs=runs,
         covariates=covariates,
-        order=order,
-        norms=norms,
+        order=_order(table),
+        norms=[],
+        version=VERSION,
+        models=_models(table, learners()),
+    )
+    learner, derived = _Learner(table, rows, covariates, settings), derived_columns(table, baseline)
+    for metric in (*table.columns, *derived):
+        baseline.norms += learner.norms(metric, derived.get(metric) or table.column(metric))
+    return baseline
+
+
+def learn_more(
+    baseline: Baseline, table: Table, firsts: Mapping[Metric, int], settings: Settings, now: int
+) -> tuple[Baseline, list[Norm]]:
+    """The baseline with a new norm for each of these metrics, from the runs since the time given. Also those norms."""
+    firsts, modelled = dict(firsts), [name for name in learners() if model_of(name) in firsts]
+    baseline = replace(baseline, models=baseline.models | _models(table, modelled))
+    derived, fresh = derived_columns(table, baseline), list[Norm]()
+    firsts |= {metric: firsts[model_of(metric.signal)] for metric in derived if metric.signal in modelled}
+    appeared = {norm.metric: norm.appeared for norm in baseline.norms}
+    for hour, metrics in groupby(sorted(firsts, key=firsts.__getitem__), lambda metric: firsts[metric] // HOUR):
+        if len(rows := np.flatnonzero(table.end >= hour * HOUR)):
+            learner, own = _Learner(table, rows, baseline.covariates, settings), {"since": now, "runs": len(rows)}
+            for metric in metrics:
+                for norm in learner.norms(metric, derived.get(metric) or table.column(metric)):
+                    first = appeared.get(metric) or firsts[metric]
+                    fresh.append(replace(norm, **own, hours=max(1.0, _hours(table, rows)), appeared=first))
+    order = baseline.order
+    if any(norm.metric.is_presence and norm.metric.owner_kind == "agent" for norm in fresh):
+        latest = _order(table)
+        order = Order(order.before | latest.before, order.inside | latest.inside)
+    norms = {norm.metric: norm for norm in (*baseline.norms, *fresh)}
+    return replace(baseline, norms=list(norms.values()), order=order), fresh
+
+
+def _hours(table: Table, rows: Ints) -> float:
+    """Without the days that had no run."""
+    return min(
+        int(table.end[rows].max() - table.start[rows].min()) / HOUR, 24.0 * len(np.unique(table.end[rows] // DAY))
     )
 
 
-def all_columns(table: Table, covariates: Covariates) -> dict[Metric, Column]:
-    """The table's columns, and each segment's share of the traffic."""
-    everyone = np.arange(len(table.ids))
-    shares = {
-        Metric("label", "traffic", "traffic", "", "=".join(segment)): traffic.in_segment(table, segment)
-        for segment in covariates.segments
-        if segment
+def _models(table: Table, names: Iterable[str]) -> dict[str, bytes]:
+    notes = {name: list(table.notes.get(name, {}).values()) for name in names}
+    return {
+        name: zstandard.compress(pack(learners()[name].learn(noted)))
+        for name, noted in notes.items()
+        if len(noted) >= MIN_VALUES
     }
-    return table.columns | {metric: Column(everyone, mask.astype(np.float64)) for metric, mask in shares.items()}
-
-
-def pace_terms(table: Table, metric: Metric) -> Floats | None:
-    """What a model call's time depends on: a constant, the tokens read and the tokens written."""
-    read = table.columns.get(metric._replace(kind="_read"))
-    if metric.kind != "call_latency" or read is None:
-        return None
-    written = table.columns[metric._replace(kind="_written")]
-    return np.column_stack([np.ones(len(read.rows)), read.values, written.values])
 
 
 class _Learner:
@@ -81,26 +104,34 @@ class _Learner:
         self._design = traffic.design(table, covariates, rows)
         self._members = np.array([traffic.in_segment(table, s, rows) for s in covariates.segments], np.float64)
         self._day = table.end[rows] // DAY - table.end[rows].min() // DAY
-        self._conversation = np.unique(table.conversation[rows], return_inverse=True)[1]
+        self._conversation = table.clusters(rows)
         self._grams: dict[bytes, tuple[Floats, Floats, Floats]] = {}
 
     def norms(self, metric: Metric, column: Column) -> list[Norm]:
         """The metric's norm and its tail's, or none if the baseline has too few values."""
+        if metric.spec.hidden or without_contacts(metric.detail) != metric.detail:  # Its name would be written out.
+            return []
+        if metric.is_score and metric.detail and not better(metric.detail, self._settings):
+            rising = self.norms(metric._replace(detail=metric.detail + RISING), column)
+            return [*self._norms(metric, column), *rising]
+        return self._norms(metric, column)
+
+    def _norms(self, metric: Metric, column: Column) -> list[Norm]:
         at = self._position[column.rows]
         inside = at >= 0
         at, values = at[inside], column.values[inside]
-        if len(values) < MIN_VALUES or (given(metric) and not values.any()):
+        if len(values) < MIN_VALUES or (metric.within and not values.any()):
             return []
         terms = pace_terms(self._table, metric)
         pace = [] if terms is None else _pace(terms[inside], np.exp(values))
         offset = np.log(terms[inside] @ pace) if terms is not None else 0.0
         norm, residuals = self._norm(metric, at, values, offset)
         norm.pace = pace
-        if metric.kind not in TAILS or (metric.kind == "cost" and metric.component):
+        if not metric.tail:
             return [norm]
         norm.tail_from = max(float(np.quantile(residuals, 1 - _TAIL_SHARE)), log(2))
         tail = (residuals > norm.tail_from).astype(np.float64)
-        return [norm, self._norm(metric._replace(kind=TAILS[metric.kind]), at, tail, 0.0)[0]]
+        return [norm, self._norm(metric.tail, at, tail, 0.0)[0]]
 
     def _norm(self, metric: Metric, at: Ints, values: Floats, offset: Floats | float) -> tuple[Norm, Floats]:
         low, span = _range(metric, values)
@@ -169,7 +200,7 @@ class _Learner:
         step = 1 / span if metric.spec.unit == "count" else 1.0
         dispersion = min(1.0, (variance / unit * events + 3 * step) / (events + 3))
         floor = max(0.1 * dispersion, 0.025 * sqrt(dispersion * span**2 / unit) * (dispersion < 0.6)) * caution
-        floor = 0.4 if metric.kind in TAILS.values() else floor  # A slightly slow day has a much larger tail.
+        floor = 0.4 if is_tail(metric.signal) else floor  # A slightly slow day has a much larger tail.
         to_log_odds = span**2 / unit**2
         # A few events a day say little about how days differ, so lean on what is usual instead.
         trust = 1 / (1 + (error * to_log_odds / _DAY_DOUBT) ** 2)
@@ -196,27 +227,27 @@ def _range(metric: Metric, values: Floats) -> tuple[float, float]:
 def _pace(terms: Floats, seconds: Floats) -> list[float]:
     """Non-negative least squares on relative error, so that a longer answer is not a slower model."""
     typical = float(np.median(seconds))
-    pace = np.array([typical, 0.0, 0.0])
+    pace = np.array([typical, *[0.0] * ((size := terms.shape[1]) - 1)])
     for _ in range(3):
         expected = terms @ pace
         target = np.minimum(seconds / expected, 3)
         fits = []
-        for used in ([0], [0, 1], [0, 2], [0, 1, 2]):
+        for used in ([0, *more] for count in range(size) for more in combinations(range(1, size), count)):
             scaled = terms[:, used] / expected[:, None]
             solution = np.linalg.lstsq(scaled.T @ scaled, scaled.T @ target, rcond=None)[0]
             if (solution > 0).all():
                 fits.append((float(np.sum((scaled @ solution - target) ** 2)), used, solution))
         _, used, solution = min(fits, key=lambda fit: fit[0])
-        pace = np.zeros(3)
+        pace = np.zeros(size)
         pace[used] = solution
     return [float(part) for part in pace]
 
 
-def _order(table: Table, rows: Ints) -> Order:
+def _order(table: Table) -> Order:
     together: Counter[tuple[str, str]] = Counter()
     earlier: Counter[tuple[str, str]] = Counter()
     inside: dict[str, dict[str, None]] = {}
-    for path, count in Counter(table.path[rows].tolist()).most_common(500):
+    for path, count in Counter(table.path.tolist()).most_common(500):
         started: list[str] = []
         ended: set[str] = set()
         for agent, event in table.paths[path]:

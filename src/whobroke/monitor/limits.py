@@ -9,8 +9,8 @@ from whobroke.model.case import Gauge, RuleState, Sighting
 from whobroke.model.clock import MINUTE, iso
 from whobroke.model.findings import CATALOGUE
 from whobroke.model.live_settings import LiveRule
-from whobroke.model.metric import kind_of
 from whobroke.model.text import plural
+from whobroke.signals.metric import metric_for, signal_in
 from whobroke.stats.intervals import share_in_words
 
 _ABANDONED: Final = 5 * MINUTE
@@ -128,8 +128,8 @@ def _breaks(rule: LiveRule, value: float, margin: float = 0) -> bool:
 
 
 def _firing(name: str, rule: LiveRule, text: str, since: int) -> Outcome:
-    metric = f"run/finding:{rule.finding}" if rule.finding else rule.metric or ""
-    kind = kind_of(metric if "/" in metric else f"run/{metric}")
+    metric = metric_for("finding", detail=rule.finding).name if rule.finding else rule.metric or ""
+    kind = signal_in(metric if "/" in metric else f"run/{metric}")
     owner = metric.rpartition("/")[0].partition(":")[2].partition("@")[0]
     statistic = "" if rule.statistic == "each" else f"the {rule.statistic} of "
     sighting = Sighting(

@@ -1,151 +1,118 @@
-"""Hourly sums for some metrics in some segments. Sums merge, so any window is a subtraction."""
+"""Sums over any window, for some metrics in some segments."""
 
 from collections.abc import Sequence
-from itertools import groupby
 from typing import Final
 
 import numpy as np
+from cachetools import LRUCache
 
 from whobroke.measure.table import Floats, Ints
-from whobroke.model.metric import Metric
 from whobroke.monitor.baseline import Segment
-from whobroke.monitor.rules import WINDOWS
-from whobroke.monitor.series import Watch
+from whobroke.monitor.summaries import DAY, Late, Sums
+from whobroke.monitor.watch import Watch
+from whobroke.signals.metric import Metric
 from whobroke.stats.shift import Noise
 
-N, RESIDUAL, VALUE = range(3)
-_AHEAD: Final = 168
-_CELLS: Final = 2_000_000
-"""Hours are summed a week ahead, or as far as this many lines times hours allow."""
-_ONE_BY_ONE: Final = 8
-"""Past that size, so many questions are answered from the runs before every hour is summed. A live tick asks fewer."""
+_HELD_BYTES: Final = 48 * 2**20
+_WINDOW_DAYS: Final = 12
+"""The detector's windows begin on so many different days."""
 
 
 class Rollup:
     """One line for each (metric, segment). Each sum is three numbers: runs, residuals and values."""
 
     def __init__(self, watch: Watch, lines: Sequence[tuple[Metric, Segment]]) -> None:
-        self.lines = list(lines)
+        self.lines, self._watch, self._summaries = list(lines), watch, watch.summaries
         self.index = {line: number for number, line in enumerate(lines)}
-        self._watch = watch
-        self.forget()
-        self._groups = [(metric, list(each)) for metric, each in groupby(range(len(lines)), lambda at: lines[at][0])]
-        late: list[Floats] = []
-        for metric, numbers in self._groups:
-            series = watch.series[metric]
-            if series.known is not series.hour:
-                delayed = np.flatnonzero((series.hour >= 0) & (series.known > series.hour))
-                for number in numbers:
-                    if len(each := delayed[watch.members(lines[number][1])[series.rows[delayed]]]):
-                        when = series.hour[each], series.known[each], np.full(len(each), number)
-                        late.append(np.array((*when, np.ones(len(each)), series.residuals[each], series.values[each])))
-        joined = np.concatenate(late, axis=1) if late else np.empty((6, 0))
-        joined = joined[:, np.argsort(joined[0], kind="stable")]
-        self._late_hour, self._late_known, self._late_line = joined[:3].astype(np.int64)
-        self._late_sums = joined[3:]
-        self._longest_delay = int((self._late_known - self._late_hour).max(initial=0))
+        columns = {metric: column for column, metric in enumerate(watch.norms)}
+        places = {segment: place for place, segment in enumerate(watch.segments)}
+        self._column = np.array([columns[metric] for metric, _ in lines], np.int64)
+        self._segment = np.array([places[segment] for _, segment in lines], np.int64)
+        self._line = np.full((len(places), len(columns)), -1, np.int32)
+        self._line[self._segment, self._column] = np.arange(len(lines))
+        norms = list(watch.norms.values())
 
-        noises = np.array([watch.noise(*line) for line in lines], np.float64).reshape(-1, len(Noise._fields))
-        self.noise = Noise(noises[:, 0] > 0, *noises.T[1:])
-        places = [(watch.series[metric].norm, watch.segments.index(segment)) for metric, segment in lines]
-        self.baseline_n = np.array([norm.n[place] for norm, place in places], np.float64)
-        self.baseline_mean = np.array([norm.mean[place] for norm, place in places], np.float64)
+        def of_norms(values: list[object]) -> Floats:
+            return np.array(values, np.float64).reshape(len(norms), -1)[self._column]
+
+        def in_segments(values: list[object]) -> Floats:
+            return np.array(values, np.float64).reshape(len(norms), len(places))[self._column, self._segment]
+
+        noise = (
+            of_norms([norm.noise for norm in norms] or []).reshape(-1, len(Noise._fields)).T
+            if norms
+            else np.empty((6, 0))
+        )
+        spread = np.maximum(in_segments([norm.sd or [0] * len(places) for norm in norms]) ** 2, 0.01)
+        self.noise = Noise(noise[0] > 0, noise[1], noise[2], np.where(noise[0] > 0, noise[3], spread), *noise[4:])
+        self.baseline_n, self.baseline_mean = (
+            in_segments([getattr(norm, name) for norm in norms]) for name in ("n", "mean")
+        )
+        self.baseline_hours = np.array([norm.hours or watch.baseline.hours for norm in norms])[self._column]
+        self.first = np.array([max(0, watch.timeline.hour(norm.since)) for norm in norms], np.int64)[self._column]
+        """The hour from which each line is judged. Before it are the runs that its norm was learnt from."""
+        self._before: dict[int, Floats] = {}
+        self._within: LRUCache[int, Sums] = LRUCache(max(_WINDOW_DAYS, _HELD_BYTES // (12 * DAY * len(lines) + 1)))
+        self._seen = len(self._summaries.rewritten)
 
     def since(self, starts: Ints, now: int) -> Floats:
         """Sums from each start until `now`, as known at `now`. The shape is (3, starts, lines)."""
-        first, last = int(starts.min(initial=now)), int(starts.max(initial=now))
-        if self._is_dear(first, last) and self._answered < _ONE_BY_ONE and len(starts) < (last - first) / 4:
-            self._answered += 1
-            running = self._sums(edges := np.union1d(starts, [now]))
-            sums: Floats = running[:, np.searchsorted(edges, [now])] - running[:, np.searchsorted(edges, starts)]
-        else:
-            self._cover(first, last)
-            sums = self._running.take(starts - self._low, axis=1)
-            np.subtract(self._running[:, now - self._low, None], sums, out=sums)
-        if len(pending := self._pending(now)):
-            for row, start in enumerate(starts):
-                inside = pending[self._late_hour[pending] >= start]
-                for part in range(3):
-                    sums[part, row] -= np.bincount(
-                        self._late_line[inside], self._late_sums[part, inside], len(self.lines)
-                    )
+        self._forget_rewritten()
+        end, sums = self._until(now), np.empty((3, len(starts), len(self.lines)))
+        for row, start in enumerate(starts.tolist()):
+            np.subtract(end, self._until(start), out=sums[:, row])
+        if late := self._unknown(now, int(starts.min(initial=now))):
+            lines = self._line[late.segment, late.column]
+            order = np.argsort(starts, kind="stable")
+            # A value is in the window of the last start before it, and in all longer ones.
+            cells = ((np.searchsorted(starts[order], late.hour, "right") - 1) * len(self.lines) + lines)[lines >= 0]
+            for part in range(3):
+                found = np.bincount(cells, late.sums[part, lines >= 0], sums[part].size).reshape(sums[part].shape)
+                sums[part, order] -= found[::-1].cumsum(axis=0)[::-1]
         return sums
 
     def hourly(self, line: int, start: int, stop: int, now: int) -> Floats:
         """One line's sums for each hour from `start` to `stop`, as known at `now`. The shape is (3, hours)."""
-        if stop < start:
+        if stop <= start:
             return np.zeros((3, 0))
-        if self._is_dear(start, stop):
-            sums = self._of_line(line, start, max(start, min(stop, self._watch.clock.hours)))
-        else:
-            self._cover(start, stop)
-            running = self._running[:, start - self._low : stop + 1 - self._low, line]
-            sums = running[:, 1:] - running[:, :-1]
-        if len(pending := self._pending(now)):
-            hour = self._late_hour[pending]
-            mine = pending[(self._late_line[pending] == line) & (hour >= start) & (hour < stop)]
-            np.subtract.at(sums.T, self._late_hour[mine] - start, self._late_sums[:, mine].T)
+        segment, column = int(self._segment[line]), int(self._column[line])
+        days = [self._summaries.block(day, segment)[:, :, column] for day in range(start // DAY, -(-stop // DAY))]
+        sums: Floats = np.concatenate(days, axis=1, dtype=np.float64)[:, start % DAY : start % DAY + stop - start]
+        if self.lines[line][0].is_score and (late := self._unknown(now, start)):
+            mine = (late.segment == segment) & (late.column == column) & (late.hour < stop)
+            np.subtract.at(sums.T, late.hour[mine] - start, late.sums[:, mine].T)
         return sums
 
-    def forget(self) -> None:
-        """Frees the sums. They are made again if they are asked for."""
-        self._low, self._running, self._answered = 0, np.zeros((3, 0, len(self.lines))), 0
+    def _unknown(self, now: int, start: int) -> Late | None:
+        """At the last hour there is, every score that is at hand counts, whatever its date."""
+        return self._summaries.unknown_at(now, max(start, 0)) if now < self._watch.last_hour else None
 
-    def _holds(self, start: int, stop: int) -> bool:
-        return self._low <= start and min(stop, self._watch.clock.hours) < self._low + self._running.shape[1]
+    def _until(self, hour: int) -> Floats:
+        """The sums up to this hour, from some earlier one that is always the same."""
+        day, before = hour // DAY, self._before
+        if day not in before:
+            before |= {} if before else {day: np.zeros((3, len(self.lines)))}
+            for each in range(max(before), day):
+                before[each + 1] = before[each] + self._totals(each)
+            for each in range(min(before) - 1, day - 1, -1):
+                before[each] = before[each + 1] - self._totals(each)
+        if not hour % DAY:
+            return before[day]
+        if day not in self._within:
+            self._within[day] = running = np.empty((DAY, 3, len(self.lines)), np.float32)
+            for segment in np.unique(self._segment).tolist():
+                lines = np.flatnonzero(self._segment == segment)
+                running[:, :, lines] = self._summaries.block(day, segment)[:, :, self._column[lines]].swapaxes(0, 1)
+            np.cumsum(running, axis=0, out=running)
+        sums: Floats = before[day] + self._within[day][hour % DAY - 1]
+        return sums
 
-    def _is_dear(self, start: int, stop: int) -> bool:
-        """Whether these hours are yet to be summed, in so many lines that the longest window takes much memory."""
-        return len(self.lines) * min(self._watch.clock.hours, max(WINDOWS)) > _CELLS and not self._holds(start, stop)
+    def _totals(self, day: int) -> Sums:
+        return self._summaries.totals(day)[:, self._segment, self._column]
 
-    def _of_line(self, line: int, start: int, stop: int) -> Floats:
-        metric, segment = self.lines[line]
-        series = self._watch.series[metric]
-        chosen = (series.hour >= start) & (series.hour < stop) & self._watch.members(segment)[series.rows]
-        parts = None, series.residuals[chosen], series.values[chosen]
-        return np.array([np.bincount(series.hour[chosen] - start, each, stop - start) for each in parts], np.float64)
-
-    def _cover(self, start: int, stop: int) -> None:
-        """Sum the hours that are asked for and some beyond, so that a long history need not be held whole."""
-        hours, high = self._watch.clock.hours, self._low + self._running.shape[1] - 1
-        if not self._holds(start, stop):
-            if start < self._low and high >= 0:
-                start, stop = max(0, start - (high - start)), max(stop, high)
-            self._running = np.zeros((3, 0, 0))
-            self._low = start = min(start, hours)
-            stop = min(hours, stop + max(_AHEAD, _CELLS // max(1, len(self.lines))))
-            self._running = self._sums(np.arange(start, stop + 1))
-
-    def _sums(self, edges: Ints) -> Floats:
-        """From the first hour given until each. A run is in one segment of each label, so a metric takes one pass."""
-        watch, segments = self._watch, list(dict.fromkeys(segment for _, segment in self.lines))
-        places, width = {segment: place for place, segment in enumerate(segments)}, len(segments) + 1
-        inside = (watch.hour >= edges[0]) & (watch.hour < edges[-1])
-        labels = list(dict.fromkeys(segment and segment[0] for segment in segments))
-        cells = np.full((len(inside), len(labels)), width - 1)
-        for segment, place in places.items():
-            cells[watch.members(segment), labels.index(segment and segment[0])] = place
-        cells += (np.searchsorted(edges, watch.hour, "right")[:, None] - 1) * width
-        running, rows, size = np.zeros((3, len(edges), len(self.lines))), None, (len(edges) - 1) * width
-        for metric, numbers in self._groups:
-            series = watch.series[metric]
-            if series.rows is not rows:
-                rows = series.rows
-                chosen = np.flatnonzero(inside[rows])
-                where = cells[rows[chosen]].ravel()
-                counts = np.bincount(where, minlength=size)
-            columns = [places[self.lines[number][1]] for number in numbers]
-            sums = [
-                np.bincount(where, each[chosen].repeat(len(labels)), size) for each in (series.residuals, series.values)
-            ]
-            for part, found in enumerate((counts, *sums)):
-                running[part, 1:, numbers[0] : numbers[-1] + 1] = found.reshape(-1, width)[:, columns].cumsum(axis=0)
-        return running
-
-    def _pending(self, now: int) -> Ints:
-        """The scores of runs that have ended which have not come yet."""
-        if not self._longest_delay:
-            return np.empty(0, np.int64)
-        first, last = np.searchsorted(self._late_hour, [now - self._longest_delay, now])
-        pending: Ints = first + np.flatnonzero(self._late_known[first:last] >= now)
-        return pending
+    def _forget_rewritten(self) -> None:
+        if days := self._summaries.rewritten[self._seen :]:
+            self._seen += len(days)
+            self._before = {day: sums for day, sums in self._before.items() if min(days) - 35 < day <= min(days)}
+            for day in days:
+                self._within.pop(day, None)

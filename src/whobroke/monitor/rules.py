@@ -4,18 +4,19 @@ from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from math import isfinite
 from statistics import NormalDist
-from typing import Final
+from typing import Final, get_args
 
 import numpy as np
 
-from whobroke.measure.table import Floats, Mask, Table
-from whobroke.measure.values import tested
+from whobroke.measure.table import Floats, Table
 from whobroke.model.clock import HOUR
 from whobroke.model.errors import InputError
-from whobroke.model.metric import KINDS, Metric
 from whobroke.model.settings import Rule, Settings
 from whobroke.monitor.baseline import Baseline, Norm, Segment
-from whobroke.monitor.series import IGNORED, REFERENCE, Clock, Watch
+from whobroke.monitor.series import series_in
+from whobroke.monitor.timeline import REFERENCE, Timeline
+from whobroke.signals.declaration import Family, signals
+from whobroke.signals.metric import Metric, current_name, tested
 
 WINDOWS: Final = (4, 6, 9, 12, 18, 24, 36, 48, 72, 120, 168, 240, 336, 480, 720)
 SHORTEST_WINDOW: Final = {"agent": 4, "coordination": 6, "outcome": 24}
@@ -30,8 +31,13 @@ _NORMAL: Final = NormalDist()
 
 def matches(pattern: str, metric: Metric) -> bool:
     """A pattern is a level, a kind of metric, a family, or a metric's name with `*` wildcards."""
-    named = pattern in (metric.level, metric.kind, metric.family, metric.name)
-    return named or fnmatchcase(metric.name, pattern.replace("[", "[[]"))
+    pattern = current_name(pattern)
+    named = pattern in (metric.level, metric.spec.name, metric.family, metric.name)
+    return (
+        named
+        or fnmatchcase(metric.name, pattern.replace("[", "[[]"))
+        or (metric.later and matches(pattern, metric._replace(signal=metric.spec.name)))
+    )
 
 
 def covers(pattern: str, metric: Metric) -> bool:
@@ -41,7 +47,7 @@ def covers(pattern: str, metric: Metric) -> bool:
 
 
 def refuse_unmatched(patterns: list[str], metrics: list[Metric], place: str) -> None:
-    words = {*SHORTEST_WINDOW, *KINDS, *(kind.family for kind in KINDS.values())}
+    words = {*SHORTEST_WINDOW, *signals(), *get_args(Family)}
     for pattern in patterns:
         if pattern not in words and not any(matches(pattern, metric) for metric in metrics):
             close = get_close_matches(pattern, [*words, *(metric.name for metric in metrics)], n=1)
@@ -55,7 +61,7 @@ def shortest_window(norm: Norm) -> int:
 
 def budget_share(norm: Norm, segment: Segment) -> float:
     """False alarms are best spent where harm to users would show, and on the whole before its parts."""
-    if norm.metric.kind == "score":
+    if norm.metric.is_score:
         weight = 16.0
     else:
         weight = 1.0 if norm.metric.family in ("quality", "failure") and norm.sd and norm.sd[0] > 0 else 0.2
@@ -80,7 +86,7 @@ def rule_for(norm: Norm, settings: Settings) -> Rule:
     def precision(pattern: str) -> tuple[bool, bool, bool, int]:
         return (
             "/" in pattern,
-            pattern in KINDS,
+            pattern in signals(),
             pattern.strip("*") not in ("", *SHORTEST_WINDOW),
             len(pattern.replace("*", "")),
         )
@@ -89,22 +95,20 @@ def rule_for(norm: Norm, settings: Settings) -> Rule:
     return settings.thresholds[max(fitting, key=precision)] if fitting else Rule()
 
 
-def apply_rules(baseline: Baseline, table: Table, chosen: Mask, settings: Settings) -> None:
-    """Give each norm the user's rule for it, and the limit that follows from it."""
+def apply_rules(baseline: Baseline, norms: list[Norm], table: Table, settings: Settings) -> None:
+    """Give these norms of the baseline the user's rule for each, and the limit that follows from the `table`'s runs."""
     if not settings.thresholds:
         return
-    clock = Clock(baseline.end, 1)
-    watch = Watch(table, baseline, clock, np.where(chosen, REFERENCE, IGNORED))
-    for norm in baseline.norms:
+    all_series = series_in(table, baseline, Timeline(baseline.end, 1), np.full(len(table), REFERENCE))
+    for norm in norms:
         norm.rule = rule_for(norm, settings)
         if norm.rule.value is not None and (why := unreachable(norm, norm.rule.value)):
             cause = f"`value = {norm.rule.value:g}` can never be passed by {norm.metric.name}"
             raise InputError("[thresholds] in the settings", cause, why)
         if norm.rule.method not in ("budget", "off"):
-            series = watch.series[norm.metric]
-            inside = series.hour == REFERENCE
-            hour = (table.end[series.rows[inside]] - 1) // HOUR - (baseline.start - 1) // HOUR
-            norm.limit = _limit(norm, window_means(hour, series.values[inside], shortest_window(norm)))
+            series = all_series[norm.metric]
+            hour = (table.end[series.rows] - 1) // HOUR - (int(table.start.min()) - 1) // HOUR
+            norm.limit = _limit(norm, window_means(hour, series.values, shortest_window(norm)))
 
 
 def unreachable(norm: Norm, limit: float) -> str | None:
@@ -128,7 +132,7 @@ def window_means(hour: np.ndarray, values: Floats, window: int) -> Floats:
 def _limit(norm: Norm, means: Floats) -> float:
     rule, normal = norm.rule, norm.mean[0]
     if rule.value is not None:
-        return tested(norm.metric, rule.value)
+        return tested(norm.metric.spec, rule.value)
     # Too few full windows in the baseline: use the spread of the smallest window that will be judged.
     few = len(means) < 2 * shortest_window(norm)
     spread = norm.sd[0] / MIN_WINDOW_RUNS**0.5 if few else float(means.std())

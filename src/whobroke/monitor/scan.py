@@ -7,12 +7,13 @@ import numpy as np
 
 from whobroke.measure.table import Floats, Ints
 from whobroke.model.clock import HOUR
-from whobroke.model.metric import Metric
 from whobroke.monitor import harms, rules
 from whobroke.monitor.baseline import Segment
 from whobroke.monitor.hiccups import without_hiccups
-from whobroke.monitor.rollup import RESIDUAL, VALUE, N, Rollup
-from whobroke.monitor.series import Watch
+from whobroke.monitor.rollup import Rollup
+from whobroke.monitor.summaries import RESIDUAL, VALUE, N
+from whobroke.monitor.watch import Watch
+from whobroke.signals.metric import Metric
 from whobroke.stats.shift import Comparison, run_variance, z_score
 
 _MIX_MARGIN: Final = 0.3
@@ -58,14 +59,14 @@ class Scanner:
         self.watch = watch
         lines = [
             (metric, segment)
-            for metric, series in watch.series.items()
-            if series.norm.worse and series.norm.rule.method != "off"
-            for segment, n in zip(watch.segments, series.norm.n, strict=True)
+            for metric, norm in watch.norms.items()
+            if norm.worse and norm.rule.method != "off"
+            for segment, n in zip(watch.segments, norm.n, strict=True)
             # A segment that holds nearly all of a metric's runs says nothing new.
-            if segment is None or (series.norm.limit is None and _MIN_SEGMENT <= n <= 0.97 * series.norm.n[0])
+            if segment is None or (norm.limit is None and _MIN_SEGMENT <= n <= 0.97 * norm.n[0])
         ]
         self.rollup = Rollup(watch, lines)
-        norms = [watch.series[metric].norm for metric, _ in lines]
+        norms = [watch.norms[metric] for metric, _ in lines]
         self.worse = np.array([norm.worse for norm in norms], np.float64)
         self.least = np.array([norm.least for norm in norms], np.float64)
         self.allowance = self.worse * np.array([harms.allowance(norm.metric, norm.least) for norm in norms])
@@ -74,7 +75,7 @@ class Scanner:
         self._limited = np.flatnonzero(~np.isnan(self._limit))
         self._whole = np.array([self.rollup.index[metric, None] for metric, _ in lines], np.int64)
         shares = np.array([rules.budget_share(norm, line[1]) for norm, line in zip(norms, lines, strict=True)])
-        learnt = [watch.series[metric].first_hour < 0 for metric, _ in lines]
+        learnt = [not norm.assumed for norm in norms]
         self._shares = np.minimum(shares / max(shares[learnt].sum(), 1), 1) if lines else shares
         self.windows = np.unique([*rules.WINDOWS, *self._shortest])
         self.bars = rules.bars(self._shares, self.windows.astype(np.float64), false_alarms_per_month)
@@ -89,13 +90,13 @@ class Scanner:
 
     def bar(self, line: int, window: int) -> float:
         """The z that a line must reach in one of `windows`."""
-        batch = self.watch.clock.batch_hours
+        batch = self.watch.timeline.batch_hours
         return float(rules.batch_bars(self._shares[line : line + 1])[0] if batch else self.bars[window, line])
 
     def scan(self, now: int, references: Mapping[Metric, Reference]) -> list[Finding]:
         """The strongest finding for each metric that breaches at hour `now`."""
         levels = self.levels(references, now)
-        if self.watch.clock.batch_hours:
+        if self.watch.timeline.batch_hours:
             return self._scan_batch(levels)
         windows = self.windows[: np.searchsorted(self.windows, now) + 1]
         starts = np.maximum(now - windows, 0)
@@ -106,7 +107,7 @@ class Scanner:
             self._usable[: len(windows)] & (sums[N] >= rules.MIN_WINDOW_RUNS) & (now - levels.first >= self._shortest)
         )
         if references:
-            usable &= starts[:, None] >= levels.first
+            usable &= (starts[:, None] >= levels.first) | (levels.first == self.rollup.first)
         found: dict[Metric, Finding] = {}
         limited = self._limited
         beyond = self.worse[limited] * (sums[VALUE][:, limited] / n[:, limited] - self._limit[limited]) > 1e-9
@@ -120,19 +121,20 @@ class Scanner:
         hopeful = (harm[at, lines] * np.sqrt(n[at, lines]) > 2 * self._sd[lines]) & np.isnan(self._limit[lines])
         at, lines = at[hopeful], lines[hopeful]
         if len(lines):
-            margin = self._z(lines, sums[:, at, lines], now - starts[at], levels, now) - self.bars[at, lines]
+            begun = np.maximum(starts[at], self.rollup.first[lines])
+            margin = self._z(lines, sums[:, at, lines], now - begun, levels, now) - self.bars[at, lines]
             tries: dict[Metric, int] = {}
             for best in np.argsort(-margin, kind="stable")[: np.count_nonzero(margin > 0)]:
                 line, metric = lines[best], self.rollup.lines[lines[best]][0]
                 if metric not in found and tries.setdefault(metric, 0) < 4:
                     tries[metric] += 1
-                    if finding := self._lasting(line, starts[at[best]], now, self.bars[at[best], line], levels):
+                    if finding := self._lasting(line, begun[best], now, self.bars[at[best], line], levels):
                         found[metric] = finding
         return list(found.values())
 
     def _scan_batch(self, levels: Levels) -> list[Finding]:
         sums, lines = self.rollup.since(np.array([0]), 1)[:, 0], np.arange(len(self.worse))
-        margin = self._z(lines, sums, self.watch.clock.batch_hours, levels, 1) - rules.batch_bars(self._shares)
+        margin = self._z(lines, sums, self.watch.timeline.batch_hours, levels, 1) - rules.batch_bars(self._shares)
         found: dict[Metric, Finding | None] = {}
         for line in np.argsort(-margin, kind="stable"):
             metric, part = self.rollup.lines[line][0], sums[:, line]
@@ -162,7 +164,7 @@ class Scanner:
                 return None
             sums = hourly.sum(axis=1) - hourly[:, np.argmax(excess / np.maximum(hourly[N], 1))] * (hours > 1)
         else:
-            prone = self.rollup.lines[line][0].kind != "score"
+            prone = self.rollup.lines[line][0].spec.unit != "score"
             kept = without_hiccups(hourly, self.worse[line], self.rollup.noise.pick(line), prone)
             if np.count_nonzero(hourly[N, kept] > 0.5) < 2:  # A burst of runs has not lasted, however long the window.
                 return None
@@ -202,17 +204,15 @@ class Scanner:
         return z
 
     def levels(self, references: Mapping[Metric, Reference], now: int) -> Levels:
-        if cached := self._cached.get(key := tuple(references.items())):
+        if cached := self._cached.get(key := (*references.items(), len(self.watch.summaries.rewritten))):
             return cached
-        count, clock = len(self.worse), self.watch.clock
-        hours = np.full(count, self.watch.baseline.hours)
-        levels = Levels(
-            np.zeros(count), self.rollup.baseline_n.copy(), hours, np.zeros(count, np.int64), self.allowance.copy()
-        )
+        count, timeline = len(self.worse), self.watch.timeline
+        n, hours = self.rollup.baseline_n.copy(), self.rollup.baseline_hours.copy()
+        levels = Levels(np.zeros(count), n, hours, self.rollup.first.copy(), self.allowance.copy())
         for metric, reference in references.items():
             lines = self._lines_of.get(metric, [])
-            levels.first[lines] = max(0, clock.hour(reference.watch_from))
-            start, end = max(0, clock.hour(reference.start)), min(now, clock.hour(reference.end))
+            levels.first[lines] = np.maximum(levels.first[lines], timeline.hour(reference.watch_from))
+            start, end = max(0, timeline.hour(reference.start)), min(now, timeline.hour(reference.end))
             if end > start:
                 sums = -np.diff(self.rollup.since(np.array([start, end]), now), axis=1)[:, 0, lines]
                 levels.offset[lines], levels.n[lines] = sums[RESIDUAL] / np.maximum(sums[N], 1), sums[N]
@@ -241,7 +241,7 @@ class Scanner:
         for part in np.moveaxis(-np.diff(since, axis=1), 1, 0):
             gain = -self.worse[lines] * (part[RESIDUAL] / np.maximum(part[N], 1) - levels.offset[lines])
             better &= gain > self.least[lines]
-        time = self.watch.clock.time(now)
+        time = self.watch.timeline.time(now)
         return {
             self.rollup.lines[line][0]: Reference(time, time - _IMPROVED_FOR * HOUR, time) for line in lines[better]
         }
@@ -252,7 +252,7 @@ class Scanner:
         if line is None or now - onset < 2 * _RECOVERY_WINDOWS[0] - 8:
             return None
         hourly = self.rollup.hourly(line, onset, now, now)
-        start, end = (max(0, self.watch.clock.hour(time)) for time in (reference.start, reference.end))
+        start, end = (max(0, self.watch.timeline.hour(time)) for time in (reference.start, reference.end))
         before = self.rollup.hourly(line, start, end, now).sum(axis=1)
         excess = self.worse[line] * (hourly[RESIDUAL] - before[RESIDUAL] / max(before[N], 1) * hourly[N])
         windows = _RECOVERY_WINDOWS[(self._shortest[line] <= _RECOVERY_WINDOWS) & (now - onset > _RECOVERY_WINDOWS)]

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from whobroke.model.metric import Metric
 from whobroke.monitor.baseline import Segment
 from whobroke.monitor.scan import Scanner
+from whobroke.signals.metric import Metric
 from whobroke.stats.shift import Comparison, smallest_shift
 
 
@@ -16,20 +16,24 @@ def firing_level(scanner: Scanner, metric: Metric, segment: Segment, hours: int)
     watch, line = scanner.watch, scanner.rollup.index.get((metric, segment))
     if line is None:
         return None
-    norm, baseline_hours = watch.series[metric].norm, max(watch.baseline.hours, 1)
+    norm, baseline_hours = watch.norms[metric], max(float(scanner.rollup.baseline_hours[line]), 1)
     if norm.limit is not None:
         return norm.limit
     normal, n = float(scanner.rollup.baseline_mean[line]), float(scanner.rollup.baseline_n[line])
     window = min(int(np.searchsorted(scanner.windows, hours)), len(scanner.windows) - 1)
-    runs = float(watch.runs.sum()) * n / watch.baseline.runs if watch.clock.batch_hours else n * hours / baseline_hours
+    runs = (
+        float(watch.runs(0, 1).sum()) * n / watch.baseline.runs
+        if watch.timeline.batch_hours
+        else n * hours / baseline_hours
+    )
     seen = Comparison(
         normal + scanner.allowance[line],
         0.0,
         runs,
-        watch.clock.batch_hours or hours,
+        watch.timeline.batch_hours or hours,
         n,
         baseline_hours,
-        watch.cluster_size(watch.clock.hours),
+        watch.cluster_size(watch.timeline.hours),
     )
     shift = smallest_shift(scanner.rollup.noise.pick(line), seen, norm.worse, scanner.bar(line, window))
     return None if shift is None else normal + norm.worse * max(shift + abs(float(scanner.allowance[line])), norm.least)
@@ -39,7 +43,7 @@ def alarms(scanner: Scanner) -> dict[Metric, int]:
     """How often each metric would have begun to breach. Breaches less than a window apart count once."""
     last: dict[Metric, int] = {}
     counts: dict[Metric, int] = {}
-    for now in range(1, scanner.watch.clock.hours + 1):
+    for now in range(1, scanner.watch.timeline.hours + 1):
         for finding in scanner.scan(now, {}):
             metric = finding.metric
             counts[metric] = counts.get(metric, 0) + (metric not in last or now - last[metric] > finding.hours)

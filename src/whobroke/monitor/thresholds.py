@@ -2,7 +2,7 @@
 
 import json
 from datetime import datetime
-from math import isclose
+from math import inf, isclose
 from pathlib import Path
 from typing import Any, Final, NamedTuple, get_args
 
@@ -10,15 +10,15 @@ import msgspec
 import tomlkit
 from msgspec import Struct
 
-from whobroke.measure.values import shown, tested
 from whobroke.model.clock import to_datetime
 from whobroke.model.errors import InputError
 from whobroke.model.settings import Rule
 from whobroke.model.tomlfile import read_toml
-from whobroke.monitor.baseline import Baseline, Norm
+from whobroke.monitor.baseline import VERSION, Baseline, Norm, upgraded
 from whobroke.monitor.rules import unreachable
 from whobroke.monitor.scan import Scanner
 from whobroke.monitor.sensitivity import alarms, firing_level
+from whobroke.signals.metric import current_name, shown, tested
 
 _REMEDY: Final = "Restore the file from version control, or write it again with `whobroke baseline`."
 _HEADER: Final = """\
@@ -115,7 +115,7 @@ def render(thresholds: Thresholds) -> str:
 
 
 def read_thresholds(path: Path, text: str | None = None) -> Thresholds:
-    return read_toml(path, Thresholds, version=1, remedy=_REMEDY, text=text)
+    return read_toml(path, Thresholds, version=VERSION, remedy=_REMEDY, text=text)
 
 
 def baselines(thresholds: Thresholds, path: Path) -> dict[str, Baseline]:
@@ -124,7 +124,7 @@ def baselines(thresholds: Thresholds, path: Path) -> dict[str, Baseline]:
     for name, workflow in thresholds.workflows.items():
         try:
             head, *lines = thresholds.model[name]
-            found[name] = baseline = msgspec.json.decode(head, type=Baseline)
+            baseline = msgspec.json.decode(head, type=Baseline)
             baseline.norms = [msgspec.json.decode(line, type=Norm) for line in lines]
         except (KeyError, ValueError) as error:
             raise InputError(path, f"the [model] of workflow {name!r} is damaged ({error})", _REMEDY) from None
@@ -134,6 +134,7 @@ def baselines(thresholds: Thresholds, path: Path) -> dict[str, Baseline]:
                 raise InputError(path, f"workflow {name!r} has no metric {metric!r}", _REMEDY)
             _refuse_unusable(entry, norms[metric], f"{path}, {metric}")
             _apply(entry, norms[metric])
+        found[name] = upgraded(baseline)
     return found
 
 
@@ -155,9 +156,9 @@ def _apply(entry: Threshold, norm: Norm) -> None:
     if entry.threshold is None or entry.method == "off":
         norm.rule = type(norm.rule)("off")
     elif norm.limit is not None:
-        norm.limit = tested(norm.metric, entry.threshold)
+        norm.limit = tested(norm.metric.spec, entry.threshold)
     else:
-        norm.least = max(1e-9, norm.worse * (tested(norm.metric, entry.threshold) - norm.mean[0]))
+        norm.least = max(1e-9, norm.worse * (tested(norm.metric.spec, entry.threshold) - norm.mean[0]))
 
 
 def loosenings(old: Thresholds, new: Thresholds, path: Path) -> list[Loosening]:
@@ -167,8 +168,9 @@ def loosenings(old: Thresholds, new: Thresholds, path: Path) -> list[Loosening]:
         if name not in new.workflows:
             found.append(Loosening(name, "every metric", None, None))
             continue
+        sides = [_by_name(each.workflows[name]) for each in (old, new)]
         for norm in baseline.norms:
-            was, now = (each.workflows[name].metrics.get(norm.metric.name) for each in (old, new))
+            was, now = (side.get(norm.metric.name) for side in sides)
             if was and was.threshold is not None and now and not (now.reason and now.reason != was.reason):
                 if now.threshold is None or now.method == "off":
                     found.append(Loosening(name, norm.metric.name, was.threshold, None))
@@ -177,11 +179,17 @@ def loosenings(old: Thresholds, new: Thresholds, path: Path) -> list[Loosening]:
     return found
 
 
+def _by_name(workflow: WorkflowThresholds) -> dict[str, Threshold]:
+    """With names as they are spelt now. Where two metrics have become one, the looser threshold stands for both."""
+    entries = sorted(workflow.metrics.items(), key=lambda each: inf if each[1].threshold is None else each[1].threshold)
+    return {current_name(name): entry for name, entry in entries}
+
+
 def _looser(norm: Norm, was: Threshold, now: Threshold) -> tuple[float, float] | None:
     relearnt = (was.normal, was.runs) != (now.normal, now.runs)
     for old, new, slack in ((was.threshold, now.threshold, 0.35), (was.in_a_week, now.in_a_week, 1.0)):
         if old is not None and new is not None:
-            before, after = tested(norm.metric, old), tested(norm.metric, new)
+            before, after = tested(norm.metric.spec, old), tested(norm.metric.spec, new)
             noise = slack * abs(before - norm.mean[0]) + 4 * norm.sd[0] * (1 / was.runs + 1 / max(now.runs, 1)) ** 0.5
             if norm.worse * (after - before) > noise * relearnt + 1e-9:
                 return old, new
@@ -191,7 +199,8 @@ def _looser(norm: Norm, was: Threshold, now: Threshold) -> tuple[float, float] |
 def carried_over(old: Thresholds, new: Thresholds) -> Thresholds:
     """`new`, with the workflows that it was not learnt for, and the reasons for thresholds that have not moved."""
     for name, workflow in new.workflows.items():
+        before = _by_name(old.workflows[name]) if name in old.workflows else {}
         for metric, entry in workflow.metrics.items():
-            was = old.workflows[name].metrics.get(metric) if name in old.workflows else None
+            was = before.get(metric)
             entry.reason = was.reason if was and was.threshold == entry.threshold else ""
     return Thresholds(new.version, old.workflows | new.workflows, old.model | new.model)

@@ -14,8 +14,8 @@ from whobroke.ingest.privacy import redactor_for
 from whobroke.model.clock import DAY
 from whobroke.model.errors import InputError
 from whobroke.model.run import Run
-from whobroke.model.score_names import better_low
 from whobroke.model.settings import Settings
+from whobroke.signals.score_names import better_low
 
 DAYS: Final = 14
 

@@ -15,12 +15,12 @@ from whobroke.evals.runner import Job, Runner
 from whobroke.evals.sessions import Session
 from whobroke.evals.steps import steps_of
 from whobroke.evals.suite import Part
-from whobroke.measure.payloads import MAX_FIELDS, field_name, filled
 from whobroke.model.errors import InputError
 from whobroke.model.text import listing
 from whobroke.replay.experiment import Experiment
 from whobroke.replay.recordings import Recording
 from whobroke.replay.tools import Playback, playing, shut_off_tools
+from whobroke.signals.payloads import MAX_FIELDS, field_name, filled
 
 _MOST_ITEMS: Final = 200
 _NOT_PLAYED: Final = "\0"

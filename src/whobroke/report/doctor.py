@@ -12,13 +12,13 @@ from whobroke.ingest.files import Reading
 from whobroke.measure.survey import Survey
 from whobroke.model.clock import DAY, iso
 from whobroke.model.errors import Skipped
-from whobroke.model.score_names import better_low
 from whobroke.model.settings import Settings
 from whobroke.model.text import listing, plural
 from whobroke.monitor.baseline import FULL_DAYS, MIN_RUNS
 from whobroke.monitor.covariates import MAX_VALUES
 from whobroke.report.recipes import recipe
 from whobroke.report.terminal import fields, lines, safe
+from whobroke.signals.score_names import better_low
 
 _GUESSED_AGENTS: Final = {
     "graph node": "Graph nodes that call a model are taken as agents.",

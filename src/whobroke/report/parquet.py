@@ -7,9 +7,8 @@ import pyarrow.parquet
 
 from whobroke.ingest.buckets import reaching
 from whobroke.measure.record import Record
-from whobroke.measure.values import shown
-from whobroke.model.metric import Key, Metric
 from whobroke.model.places import Url
+from whobroke.signals.metric import Key, Metric, shown
 
 _TEXT, _TIME = pyarrow.string(), pyarrow.timestamp("ns", "UTC")
 _VERSION: Final = {"whobroke_parquet": "1"}
@@ -47,9 +46,9 @@ class Export:
                 self._values.append((run.id, run.start, known[1], float(shown(known[0], value))))
 
     def _named(self, metric: Metric) -> tuple[Metric, str] | None:
-        """Some names quote a payload's fields. A conversation's turns are counted only once runs are in order."""
-        hidden = ("conversation_turn", *(() if self._with_content else ("value", "verdict", "type", "filled", "size")))
-        return None if metric.kind[0] == "_" or metric.kind in hidden else (metric, metric.name)
+        """Some names quote a payload's fields."""
+        quotes = metric.is_shape or metric.role == "verdict"
+        return None if metric.spec.hidden or (quotes and not self._with_content) else (metric, metric.name)
 
     def write(self, folder: Url, name: str) -> None:
         for kind, schema, rows in (("runs", _RUNS, self._runs), ("metrics", _METRICS, self._values)):

@@ -5,15 +5,16 @@ from msgspec.structs import replace
 from whobroke.model.case import Entry, Sighting
 from whobroke.model.change import Acceptance
 from whobroke.model.clock import parse_time
-from whobroke.model.metric import EXPENSE, kind_of
 from whobroke.model.verdict import Evidence, FixReport, IncidentReport
 from whobroke.report import words
+from whobroke.signals.declaration import EXPENSE
+from whobroke.signals.metric import signal_in
 
 
 def incident_sighting(incident: IncidentReport, acceptance: Acceptance) -> Sighting:
     """Wrong or failed work pages, and so does taking three times as long. Cost never does."""
     cause = incident.causes[0]
-    families = {kind.family for kind in map(kind_of, acceptance.metrics) if kind}
+    families = {kind.family for kind in map(signal_in, acceptance.metrics) if kind}
     role = "Root cause" if cause.confidence >= 0.7 else "First suspect"
     evidence = [
         f"{role}: {words.component(cause)}, {words.sureness(cause)}",

@@ -6,13 +6,13 @@ from pathlib import Path
 import msgspec
 from rich.console import RenderableType
 
-from whobroke.model.metric import kind_of
 from whobroke.model.text import listing, plural
 from whobroke.monitor.baseline import MIN_RUNS
 from whobroke.monitor.thresholds import Loosening, Thresholds
 from whobroke.report.jsonout import to_json
 from whobroke.report.terminal import safe, table
 from whobroke.report.words import amount
+from whobroke.signals.metric import signal_in
 
 
 def thresholds_json(thresholds: Thresholds, looser: Sequence[Loosening], left_out: list[str]) -> str:
@@ -72,5 +72,5 @@ def render(
 
 
 def _level(metric: str, value: float | None) -> str:
-    kind = kind_of(metric)
+    kind = signal_in(metric)
     return amount(value, kind.unit) if kind and value is not None else "-"

@@ -10,12 +10,12 @@ from typing import Any, Final
 
 from whobroke.debug.one_run.explanation import looks_healthy
 from whobroke.measure.cost import totals
-from whobroke.measure.values import own_seconds
 from whobroke.model.limits import BOARD
 from whobroke.model.run import Call, Run, Turn
 from whobroke.model.settings import Settings
 from whobroke.model.verdict import Estimate
 from whobroke.pricing import call_cost
+from whobroke.signals.views import own_seconds
 from whobroke.stats.intervals import of_mean, wilson
 
 ENOUGH: Final = 20

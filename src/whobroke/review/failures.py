@@ -7,10 +7,10 @@ from typing import Final
 
 from whobroke.debug.one_run.ranking import rank
 from whobroke.measure.findings.claims import error_of
-from whobroke.measure.payloads import is_empty, results_in
 from whobroke.model.path import Path, Step, path_of
 from whobroke.review.anatomy import Anatomy, Work, share
 from whobroke.review.result import Fragile, Handling
+from whobroke.signals.payloads import is_empty, results_in
 
 _TIMEOUT: Final = re.compile(r"timed? ?out|deadline", re.IGNORECASE)
 _INVALID: Final = re.compile(r"json|schema|validation|pars(?:e|ing)|invalid (?:output|format)|malformed", re.IGNORECASE)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from itertools import combinations, pairwise
 from typing import Final, NamedTuple
 
-from whobroke.measure.payloads import unfavourable
 from whobroke.review.anatomy import ENOUGH, Anatomy, Work, share, words_of
 from whobroke.review.result import Waste
+from whobroke.signals.payloads import unfavourable
 from whobroke.stats.intervals import share_in_words
 
 _NEARLY_ALWAYS: Final = 0.9

@@ -6,9 +6,9 @@ from typing import Any
 
 import tomlkit
 
-from whobroke.measure.payloads import is_empty
 from whobroke.model.text import printable
 from whobroke.review.anatomy import ENOUGH, Anatomy
+from whobroke.signals.payloads import is_empty
 from whobroke.stats.intervals import wilson
 
 

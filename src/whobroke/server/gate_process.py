@@ -1,4 +1,4 @@
-"""The fix gate, in a short-lived child: like a tick, it reads the whole history."""
+"""The fix gate, in a short-lived child, so that the memory for its sample of runs goes back to the system."""
 
 import gc
 import subprocess
@@ -9,7 +9,6 @@ from pathlib import Path
 import msgspec
 
 from whobroke.loop.intake import Intake
-from whobroke.loop.proposals import Proposal, Ruling, rule
 from whobroke.loop.rounds import verdict_without_writing
 from whobroke.model.errors import InputError
 from whobroke.model.packing import pack
@@ -17,6 +16,7 @@ from whobroke.model.settings import Settings
 from whobroke.server.children import job_of_child, start_child
 from whobroke.server.log import log_fault
 from whobroke.store.database import Store
+from whobroke.verdict.proposals import Proposal, Ruling, rule
 
 
 def start_fix(store: Path, settings: Settings, decisions: Path, proposal: Proposal) -> Ruling:
@@ -37,7 +37,7 @@ def _main() -> None:
     gc.set_threshold(2_000_000)
     try:
         judged = verdict_without_writing(store := Store(path), settings, decisions)
-        ruling = rule(judged, store, proposal, time.time_ns())
+        ruling = rule(judged, proposal, time.time_ns())
         if ruling.started:
             Intake(store, settings.privacy).decide([ruling.fix], judged.decided)
         sys.stdout.buffer.write(pack(ruling))

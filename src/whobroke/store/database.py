@@ -11,6 +11,7 @@ import msgspec
 from filelock import FileLock, Timeout
 
 from whobroke.model.errors import InputError
+from whobroke.store.migrations import STEPS
 from whobroke.store.schema import APPLICATION_ID, MIGRATIONS
 
 DEFAULT_STORE: Final = Path(".whobroke/store.db")
@@ -65,7 +66,9 @@ class Store:
             )
             for number, script in enumerate(MIGRATIONS[version:], version + 1):
                 marks = f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {number}"
-                self._connection.executescript(f"BEGIN IMMEDIATE; {script}; {marks}; COMMIT")
+                self._connection.executescript(f"BEGIN IMMEDIATE; {script}; {marks}")
+                STEPS.get(number, id)(self._connection)
+                self._connection.execute("COMMIT")
         Path(f"{self.path}-migrating").unlink(missing_ok=True)
 
     def _connect(self, mode: str) -> sqlite3.Connection:

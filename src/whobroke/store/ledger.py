@@ -42,9 +42,7 @@ def page(
 
 
 def find(store: Store, name: str) -> Case | None:
-    """By its id, or by another that a report gave the same incident after late data."""
-    asked = "SELECT body FROM cases WHERE id = coalesce((SELECT case_id FROM aliases WHERE alias = ?1), ?1)"
-    body = store.value(asked, name.strip().lower().encode(errors="replace").decode())
+    body = store.value("SELECT body FROM cases WHERE id = ?", name.strip().lower().encode(errors="replace").decode())
     return _case(body) if body else None
 
 
@@ -59,8 +57,6 @@ def save(store: Store, case: Case, entries: Sequence[Entry], report: Report | No
         pack(case),
         report and compress(pack(report)),
     )
-    if case.seen.kind == "incident":
-        store.rows("INSERT OR REPLACE INTO aliases VALUES (?, ?)", case.seen.key, case.id)
     lines = [entry._replace(text=entry.text.encode(errors="replace").decode()) for entry in entries]
     store.insert("INTO history (case_id, time, event, text)", lines)
 

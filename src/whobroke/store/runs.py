@@ -1,17 +1,18 @@
 """Measured runs. All of this can be rebuilt from the telemetry."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Final, NamedTuple
 
 import msgspec
 import zstandard
 
 from whobroke.measure.facets import terms_of
-from whobroke.measure.record import Pulse, Record
+from whobroke.measure.record import Pulse, Record, is_judged, lot_of
 from whobroke.model.clock import HOUR, LATEST, MINUTE
 from whobroke.model.packing import pack
 from whobroke.store.blocks import compress
 from whobroke.store.database import Store
+from whobroke.store.judged_runs import IDLE, SPARED
 from whobroke.store.receiving import RESPONSE
 from whobroke.store.traces import Group, Trace
 
@@ -38,7 +39,10 @@ def measured(group: Group, record: Record, pulse: Pulse, now: int) -> Measured:
     run, first = record.run, group.traces[0]
     workflow, live = pulse.workflow.encode(errors="replace").decode(), abs(now - run.end) < HOUR
     facts = first.start, first.id, run.end, workflow, run.status, run.conversation and ascii(run.conversation), live
-    return Measured(group.traces, group.responses, (*facts, pack(pulse), compress(pack(record)), terms_of(run)))
+    sampling = lot_of(run.id) if is_judged(run) else IDLE, None if record.asked is None else pack(record.asked)
+    return Measured(
+        group.traces, group.responses, (*facts, pack(pulse), compress(pack(record)), terms_of(run), *sampling)
+    )
 
 
 def save(store: Store, batch: list[Measured]) -> None:
@@ -52,9 +56,13 @@ def save(store: Store, batch: list[Measured]) -> None:
         old = remove(store, [trace.run for trace in traces if trace.run])
         number = store.value("SELECT seq FROM sqlite_sequence WHERE name = 'runs'") or 0
         fresh, places = [], []
+        kept = {
+            trace
+            for (trace,) in store.rows(f"SELECT trace FROM spared WHERE trace IN {_AMONG}", [t.id for t in traces])
+        }
         for group in groups:
             if row := group.row:
-                fresh.append((number := number + 1, *row))
+                fresh.append((number := number + 1, *row[:-2], SPARED if row[1] in kept else row[-2], row[-1]))
             places += [(trace.number, number if row else None) for trace in group.traces]
         store.insert("INTO runs", fresh)
         store.rows(
@@ -97,17 +105,6 @@ def rebuilding(store: Store) -> bool:
 def backlog(store: Store, now: int = LATEST) -> int:
     """How many traces wait to be measured."""
     return int(store.value("SELECT count(*) FROM traces WHERE due <= ?", now))
-
-
-def records(store: Store, low: int = 0, high: int | None = None, page: int = 100) -> Iterator[tuple[int, Record]]:
-    """Those to be judged that start in this time, in order, each with that start. Call it within `store.reading()`."""
-    asked = """SELECT start, first, record FROM runs WHERE (start, first) > (?, ?) AND start <= ?
-        AND first NOT IN (SELECT trace FROM spared) ORDER BY start, first LIMIT ?"""
-    last: Cursor = low, ""
-    decompress = zstandard.ZstdDecompressor().decompress
-    while rows := store.rows(asked, *last, LATEST if high is None else high - 1, page):
-        yield from ((row[0], _record(decompress(row[2]))) for row in rows)
-        last = rows[-1][:2]
 
 
 def spared(store: Store) -> set[str]:

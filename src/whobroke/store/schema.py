@@ -110,8 +110,38 @@ MIGRATIONS: Final = (
     CREATE TABLE objects (
         source INTEGER, name TEXT, version TEXT NOT NULL, day INTEGER, PRIMARY KEY (source, name)
     ) WITHOUT ROWID;
-    -- Work that a tick keeps for the next: see `loop/memory.py`. It can be deleted at any time.
+    -- Work that a tick keeps for the next: it was dropped in version 5.
     CREATE TABLE batches (low INTEGER PRIMARY KEY, high INTEGER NOT NULL, stamp TEXT NOT NULL, body BLOB NOT NULL);
     CREATE TABLE memos (workflow TEXT PRIMARY KEY, body BLOB NOT NULL);
+    """,
+    """
+    DROP TABLE batches;
+    DROP TABLE memos;
+    DROP TABLE aliases;
+    -- Runs are measured again, so these start empty. `lot` says which samples a run is in: see `judged_runs.py`.
+    -- `asked` is what opened this turn of its conversation.
+    DELETE FROM runs;
+    UPDATE traces SET due = 0, revision = revision + 1, run = NULL;
+    DELETE FROM facts WHERE name IN ('runs', 'method');
+    ALTER TABLE runs ADD COLUMN lot INTEGER;
+    ALTER TABLE runs ADD COLUMN asked BLOB;
+    DROP INDEX runs_by_workflow;
+    CREATE INDEX runs_by_workflow ON runs (workflow, end, lot, live);
+    -- What the engine goes on from: see `engines.py`. It can be rebuilt, as long as the runs are kept.
+    CREATE TABLE engines (
+        workflow TEXT PRIMARY KEY, method TEXT NOT NULL, choice TEXT NOT NULL, progress BLOB NOT NULL
+    );
+    CREATE TABLE summaries (workflow TEXT, day INTEGER, part INTEGER, body BLOB NOT NULL, UNIQUE (workflow, day, part));
+    CREATE TABLE changed_hours (
+        workflow TEXT, hour INTEGER, added INTEGER NOT NULL, touched INTEGER NOT NULL, PRIMARY KEY (workflow, hour)
+    ) WITHOUT ROWID;
+    CREATE TRIGGER hour_gained AFTER INSERT ON runs WHEN new.lot < 65536 BEGIN
+        INSERT INTO changed_hours VALUES (new.workflow, (new.end - 1) / 3600000000000 * 3600000000000, 1, 1)
+        ON CONFLICT DO UPDATE SET added = added + 1, touched = touched + 1;
+    END;
+    CREATE TRIGGER hour_lost AFTER DELETE ON runs WHEN old.lot < 65536 BEGIN
+        INSERT INTO changed_hours VALUES (old.workflow, (old.end - 1) / 3600000000000 * 3600000000000, -1, 1)
+        ON CONFLICT DO UPDATE SET added = added - 1, touched = touched + 1;
+    END;
     """,
 )

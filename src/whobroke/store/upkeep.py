@@ -11,9 +11,10 @@ from typing import Final
 from whobroke.model.clock import DAY, LATEST
 from whobroke.model.errors import InputError
 from whobroke.model.live_settings import Retention
-from whobroke.store import ledger, memos, runs, traces
+from whobroke.store import ledger, runs, traces
 from whobroke.store.blocks import unpacked
 from whobroke.store.database import Store
+from whobroke.store.judged_runs import SPARED
 from whobroke.store.traces import Trace
 
 _AMONG: Final = "(SELECT value FROM json_each(?))"
@@ -37,7 +38,7 @@ def delete(store: Store, ids: Iterable[str]) -> int:
         with store.writing():
             found = traces.families(store, traces.named(store, part), set())
             _erase(store, [trace for family in found for trace in family])
-            memos.forget_memos(store)
+            store.rows("DELETE FROM engines")  # Their search for changes may quote a run's prompt.
             gone += len(found)
     _shrink(store)
     return gone
@@ -73,6 +74,10 @@ def _retire(store: Store, families: list[list[Trace]], kept: set[str]) -> int:
         (SELECT 1 FROM runs WHERE number IN {_AMONG} AND workflow = baselines.workflow AND end >= baselines.start)""",
         [trace.run for family in families for trace in family],
     )
+    # Retention takes nothing out of the summaries, so these runs' hours do not count as changed.
+    store.rows(
+        f"UPDATE runs SET lot = {SPARED} WHERE number IN {_AMONG}", [t.run for family in families for t in family]
+    )
     if doomed:
         _erase(store, [trace for family in doomed for trace in family])
     return sum(bool(family[0].spans) for family in doomed)
@@ -89,8 +94,6 @@ def _erase(store: Store, doomed: list[Trace]) -> None:
         else:
             store.rows("DELETE FROM blocks WHERE number = ?", number)
     runs.remove(store, [trace.run for trace in doomed if trace.run])
-    starts = [trace.start for trace in doomed if trace.spans]
-    memos.forget_runs(store, min(starts, default=0), max(starts, default=-1))
     for table, column in (("copies", "trace"), ("responses", "trace"), ("origins", "trace"), ("traces", "number")):
         store.rows(f"DELETE FROM {table} WHERE {column} IN {_AMONG}", numbers)
     for table in ("links", "spared"):

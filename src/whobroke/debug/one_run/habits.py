@@ -2,16 +2,16 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from math import exp
+from math import exp, log1p
 from typing import Final
 
 from msgspec import Struct
 
-from whobroke.measure import payloads
 from whobroke.measure.findings.claims import error_of
-from whobroke.model.metric import Key
 from whobroke.model.path import Path, Step
 from whobroke.model.verdict import Estimate
+from whobroke.signals import payloads
+from whobroke.signals.payloads import Shape
 from whobroke.stats.intervals import wilson
 
 MIN_HEALTHY: Final = 5
@@ -38,12 +38,13 @@ def place(step: Step) -> Place:
     return step.kind, step.agent, "" if step.kind == "model" else step.name
 
 
-def _shape(step: Step) -> dict[Key, float]:
-    found: dict[Key, float] = {}
+def _shape(step: Step) -> Shape | None:
     content = step.handoff.payload if step.handoff else step.content
-    if content is not None and not error_of(step):
-        payloads.describe(content, found, "", "", "")
-    return found
+    return None if content is None or error_of(step) else payloads.shape_of(content)
+
+
+def _sizes(shape: Shape | None) -> list[tuple[str, float]]:
+    return [(path, log1p(size)) for path, size in shape.sizes.items()] if shape else []
 
 
 def _firsts(path: Path) -> Iterator[tuple[Step, Place, set[str]]]:
@@ -77,9 +78,9 @@ class Habits:
             self._before[at].update(called)
             self._shown[at] += bool(shape := _shape(step))
             self._filled[at].update(filled_fields(step, shape))
-            for key, size in (pair for pair in shape.items() if pair[0][0] == "size"):
-                low, high, n = self._sizes.get((at, key[4]), (size, size, 0))
-                self._sizes[at, key[4]] = min(low, size), max(high, size), n + 1
+            for field, size in _sizes(shape):
+                low, high, n = self._sizes.get((at, field), (size, size, 0))
+                self._sizes[at, field] = min(low, size), max(high, size), n + 1
 
     def first_departure(self, path: Path) -> Departure | None:
         for step, at, called in _firsts(path):
@@ -111,19 +112,19 @@ class Habits:
                 if name not in has:
                     lack = f"`{name}` is missing or empty in {what}" if name else f"{what} is empty"
                     yield lack, shown - count, shown
-            for key, size in (pair for pair in shape.items() if pair[0][0] == "size"):
-                low, high, n = self._sizes.get((at, key[4]), (size, size, 0))
+            for field, size in _sizes(shape):
+                low, high, n = self._sizes.get((at, field), (size, size, 0))
                 if not low - _FAR < size < high + _FAR:
-                    part = f"`{key[4]}` in {what}" if key[4] else what
+                    part = f"`{field}` in {what}" if field else what
                     sizes = (f"{exp(each) - 1:,.0f}" for each in (size, low, high))
                     yield "{} has a length of {}, against {} to {}".format(part, *sizes), 0, n
 
 
-def filled_fields(step: Step, shape: dict[Key, float] | None = None) -> set[str]:
+def filled_fields(step: Step, shape: Shape | None = None) -> set[str]:
     """Their paths, and "" if the whole is filled."""
     shape = _shape(step) if shape is None else shape
     whole = shape and not payloads.is_empty(step.handoff.payload if step.handoff else step.content)
-    return {key[4] for key in shape if key[0] == "filled"} | ({""} if whole else set())
+    return set(shape.filled if shape else ()) | ({""} if whole else set())
 
 
 def departure(path: Path, healthy: Sequence[Path]) -> Departure | None:

@@ -14,8 +14,8 @@ from whobroke.measure.findings.claims import error_of
 from whobroke.measure.findings.language import quote
 from whobroke.model.path import Path, Step
 from whobroke.model.run import Score
-from whobroke.model.score_names import better_low
 from whobroke.model.settings import Settings
+from whobroke.signals.score_names import better_low
 
 MOST_SURE: Final = 0.9
 MOST_FOR_A_GUESS: Final = 0.6

@@ -9,12 +9,12 @@ from whobroke.evals.data import ABSENT, as_text, pick, plain, quoted
 from whobroke.ingest.handoffs import letters, target_of
 from whobroke.measure.cost import totals
 from whobroke.measure.findings import findings_of
-from whobroke.measure.payloads import filled
 from whobroke.model.errors import InputError
 from whobroke.model.findings import known_kind
 from whobroke.model.limits import BOARD
 from whobroke.model.run import Call, Handoff, Run
 from whobroke.model.text import listing
+from whobroke.signals.payloads import filled
 
 _NO_AGENTS: Final = Finding(None, "the spans show no agent")
 _ENDINGS: Final = frozenset({"", "end", "finish", "done", "stop", "none"})

@@ -6,10 +6,10 @@ from typing import Any, Final
 
 from whobroke.measure.findings import language
 from whobroke.measure.findings.language import digits, flat, numbers, quote, values, vocabulary
-from whobroke.measure.values import planted_facts
 from whobroke.model.findings import Finding
 from whobroke.model.path import Path, Step
 from whobroke.model.settings import Settings
+from whobroke.signals.builtin.carrying import planted_facts
 
 _ASKING: Final = vocabulary("provide provided share tell what which missing need send confirm give given specify")
 _WANTED: Final = vocabulary("id number code reference date amount")

@@ -14,9 +14,7 @@ from starlette.routing import Route
 from whobroke.ingest.privacy import without_secrets
 from whobroke.loop import decisions
 from whobroke.loop.answers import NotFoundError
-from whobroke.loop.hypotheses import find_hypothesis
 from whobroke.loop.judging import all_decisions
-from whobroke.loop.proposals import Proposal
 from whobroke.loop.rollbacks import rollback_of, run_hook
 from whobroke.loop.standing import standing
 from whobroke.model.case import Case
@@ -29,6 +27,8 @@ from whobroke.server.pages.fields import Fields
 from whobroke.server.pages.site import Site, then
 from whobroke.server.receiver import RefusedError
 from whobroke.store import reported
+from whobroke.verdict.hypotheses import find_hypothesis
+from whobroke.verdict.proposals import Proposal
 
 
 @dataclass

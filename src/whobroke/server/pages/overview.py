@@ -8,7 +8,6 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from whobroke.loop.profiling import Outline
-from whobroke.loop.summary import MIN_JUDGED
 from whobroke.model.case import CaseKind
 from whobroke.model.clock import DAY, parse_time
 from whobroke.model.verdict import WorkflowReport
@@ -17,6 +16,7 @@ from whobroke.report.recipes import CONNECTING, EXPORTER
 from whobroke.server.pages.fields import Fields
 from whobroke.server.pages.site import Site
 from whobroke.store import ledger, profiles, runs
+from whobroke.verdict.workflows import MIN_JUDGED
 
 _DRAWN: Final = 6
 """Further workflows are only listed."""

@@ -19,7 +19,6 @@ from whobroke.ingest.formats.source import Source
 from whobroke.loop.answers import NotFoundError
 from whobroke.loop.linking import links_to
 from whobroke.loop.opening import Opened, Opener
-from whobroke.loop.proposals import named
 from whobroke.measure.cost import totals
 from whobroke.model.errors import InputError
 from whobroke.model.run import Run
@@ -32,6 +31,7 @@ from whobroke.server.pages.links import link
 from whobroke.server.pages.site import Site, download, then
 from whobroke.server.receiver import RefusedError
 from whobroke.store import runs, traces
+from whobroke.verdict.proposals import named
 
 LONG: Final = 2000
 """Spans. A longer run opens in outline, and is explained only when someone asks."""

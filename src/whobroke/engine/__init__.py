@@ -1,0 +1,1 @@
+"""The loop for one workflow, as pure functions of its history and its stored state."""

@@ -1,0 +1,108 @@
+"""Which runs a workflow's baseline is learnt from, and when."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Final
+
+import numpy as np
+
+from whobroke.engine.history import History, sample
+from whobroke.engine.state import State
+from whobroke.model.change import Decisions
+from whobroke.model.clock import DAY, LATEST, next_hour
+from whobroke.model.settings import Settings
+from whobroke.monitor.baseline import MIN_RUNS, STAGES, Baseline
+from whobroke.monitor.learn import learn, learn_more
+from whobroke.monitor.newcomers import Learning, with_newcomers
+from whobroke.monitor.rules import apply_rules
+from whobroke.signals.metric import Metric
+
+MAX_DAYS: Final = 400
+"""Of one history. Earlier runs, which are usually ones with a broken clock, are left out and reported."""
+_MOST_RUNS: Final = 40_000
+"""To learn from. More would only sharpen what day-to-day noise blurs anyway."""
+_LONG_PAUSE: Final = 4 * DAY
+_LONGEST_LEARNING: Final = 90 * DAY
+"""For a metric that is seen so seldom that it takes this long to gather its values."""
+
+
+@dataclass
+class Plan:
+    """Which baseline to use: the first of these that is given, or else each workflow's first 14 days."""
+
+    until: int | None = None
+    comparing: bool = False
+    committed: Mapping[str, Baseline] = field(default_factory=dict)
+    decisions: Decisions = field(default_factory=Decisions)
+    last_tick: int = LATEST
+    """Hours after this one are still going on."""
+    strict: bool = True
+    """Whether settings about unknown metrics are an error. In a young store those may be yet to come."""
+    to_the_present: bool = False
+    """Whether the runs are meant to go on until now, so that their end may be silence."""
+
+
+def schedule(history: History, low: int, high: int) -> tuple[int, list[int]]:
+    """When the default baseline begins, and the hours at which it is learnt. Those are none with too few runs.
+
+    Stray early runs do not begin it, and a pause that is longer than a weekend does not count towards its days.
+    """
+    ends = history.times(low, high)
+    in_a_day = np.searchsorted(ends, ends + DAY) - np.arange(len(ends))
+    ends = ends[int((in_a_day >= min(10, np.median(in_a_day) / 10)).argmax()) :] if len(ends) else ends
+    if len(ends) < MIN_RUNS:
+        return low, []
+    stages = set()
+    for days in STAGES:
+        stop = next_hour(int(ends[0])) + days * DAY
+        for at in np.flatnonzero(np.diff(ends) > _LONG_PAUSE):
+            stop += next_hour(int(ends[at + 1] - ends[at])) if ends[at] < stop else 0
+        stages.add(max(stop, next_hour(int(ends[MIN_RUNS - 1]))))
+    return int(ends[0]) - 1, sorted(stages)
+
+
+def learn_baseline(
+    history: History, low: int, high: int, settings: Settings, state: State, *, in_time_order: bool = True
+) -> tuple[Baseline | None, dict[Metric, Learning], int]:
+    """Also the metrics that had too few values, and how many runs there were. An incident's time is left out."""
+    table = sample(history, [low, high], _MOST_RUNS, None)
+    chosen = np.ones(len(table), np.bool_)
+    for each in state.incidents:
+        after = table.end > (each.timed.latest if each.accepted else each.closed or 0)
+        chosen &= after if each.accepted else after | (table.end < each.timed.earliest)
+    runs = round(history.count(low, high) * chosen.sum() / max(1, len(table)))
+    if runs < MIN_RUNS:
+        return None, {}, runs
+    table = table if chosen.all() else table.take(np.flatnonzero(chosen))
+    baseline, learning = learn(table, runs, settings, in_time_order=in_time_order), dict[Metric, Learning]()
+    apply_rules(baseline, baseline.norms, table, settings)
+    with_newcomers(baseline, learning, table, np.ones(len(table), np.bool_))
+    return baseline, learning, runs
+
+
+def learn_due(
+    history: History, baseline: Baseline, learning: dict[Metric, Learning], state: State, settings: Settings, now: int
+) -> Baseline:
+    """The same baseline, unless it is time for some metrics to get their own, each from its own first days."""
+    norms, suspected = {norm.metric: norm for norm in baseline.norms}, _under_suspicion(state)
+    due = {
+        metric: max(each.first, now - _LONGEST_LEARNING)
+        for metric, each in learning.items()
+        if each.is_due(now, norms.get(metric)) and not {metric, metric.tail, metric.component} & suspected
+    }
+    if not due:
+        return baseline
+    table = sample(history, [min(due.values()) - 1, now], _MOST_RUNS // 2, baseline)
+    baseline, fresh = learn_more(baseline, table, due, settings, now)
+    apply_rules(baseline, fresh, table, settings)
+    for metric in due:
+        learning[metric].learnt = now
+        if now >= learning[metric].first + STAGES[-1] * DAY:
+            del learning[metric]  # If it had too few values after all, it begins again when it is next seen.
+    return baseline
+
+
+def _under_suspicion(state: State) -> set[object]:
+    breaches = [*state.waiting, *(each for incident in state.open if not incident.excuse for each in incident.breaches)]
+    suspects = (suspect.component for each in breaches for suspect in each.diagnosis.suspects if suspect.share >= 0.2)
+    return {*suspects, *(each.finding.metric for each in breaches)}

@@ -1,0 +1,203 @@
+"""One hour of the loop for one workflow: a pure function from state, data and time to the next state."""
+
+from typing import Final
+
+from whobroke.debug.blame import Diagnosis
+from whobroke.debug.confidence import GATE
+from whobroke.debug.incident import Breach, Incident
+from whobroke.engine import fixing
+from whobroke.engine.accepting import accept_decided, accept_expected, settle
+from whobroke.engine.state import Data, Effect, State
+from whobroke.model.clock import HOUR, LATEST
+from whobroke.monitor.scan import Finding, Reference
+from whobroke.signals.metric import Metric
+
+_LOOK_AGAIN: Final = (2, 4, 6, 12, 18, 24)
+"""A waiting breach is diagnosed again at these ages, in hours."""
+_RERANK: Final = (6, 24, 48, 96, 168, 336)
+_RERANKED_BREACHES: Final = 6
+_EXPLAINED: Final = 0.25
+"""A breach joins an open incident whose culprit has this share of its blame."""
+
+
+def tick(state: State, data: Data, now: int) -> tuple[State, list[Effect]]:
+    effects: list[Effect] = []
+    hour, batch = data.hour(now), bool(data.watch.timeline.batch_hours)
+    if hour % 3 == 0 and (state.waiting or state.open):
+        state = _recover(state, data, now, effects)
+    if hour % 24 == 0:
+        state = settle(state, now)
+        if not (state.waiting or state.open) and (better := data.scanner.improved(hour, state.references)):
+            state = state._replace(references={**state.references, **better})
+            effects += [Effect("improved", now, metric=metric) for metric in better]
+    references = _references(state, now)
+    findings = data.scanner.scan(hour, references)
+    due = [breach for breach in state.waiting if (now - breach.opened) // HOUR in _LOOK_AGAIN]
+    due = [_diagnosed(breach.finding, breach.reference, breach.opened, state, data, now) for breach in due]
+    due += [_diagnosed(each, references.get(each.metric, Reference()), now, state, data, now) for each in findings]
+    if due:
+        state = _attribute(state, due, data, now, batch, effects)
+    for incident in state.open:
+        if (now - incident.detected) // HOUR in _RERANK and not fixing.under_way(state, incident):
+            state = _rerank(state, incident, data, now)
+    if state.incidents:
+        state = _follow_fixes(state, data, now, effects)
+    if state.open:
+        state = accept_decided(state, data.decisions.accepted, now, effects)
+        state = accept_expected(state, data.changes, now, effects)
+    for incident in state.open:
+        if (incident.diagnosed or [None])[0] != incident.culprit and round(incident.confidence, 2) >= GATE:
+            state = state.replacing(incident, incident._replace(diagnosed=(incident.culprit, now)))
+    return state, effects
+
+
+def rerank_all(state: State, data: Data, now: int) -> State:
+    """After a person has reported something that bears on the blame."""
+    for incident in state.open:
+        if any(each is incident for each in state.incidents) and not fixing.under_way(state, incident):
+            state = _rerank(state, incident, data, now)
+    return state
+
+
+def _follow_fixes(state: State, data: Data, now: int, effects: list[Effect]) -> State:
+    """After a verdict, every open incident is looked at again."""
+    state = fixing.judge(fixing.take_up(state, data, now), data, now, effects)
+    if decided := [fix for fix in state.fixes if fix.decided == now]:
+        others = [each for each in state.open if not any(fix.belongs_to(each) for fix in decided)]
+        state = _recover(state, data, now, effects)
+        for incident in state.open:
+            if any(each is incident for each in state.incidents):
+                state = _rerank(state, incident, data, now)
+        state = fixing.note_others(state, decided, others)
+    return state
+
+
+def _references(state: State, now: int) -> dict[Metric, Reference]:
+    """A metric in breach is judged against its new level, so that a second fault can still show in it."""
+    references = dict(state.references)
+    for breach in (breach for incident in state.open for breach in incident.breaches if breach.recovered is None):
+        end = breach.opened + 24 * HOUR
+        start = min(breach.diagnosis.latest, breach.opened)
+        references[breach.finding.metric] = Reference(end, start, end, True) if now >= end else Reference(LATEST)
+    return references | {breach.finding.metric: Reference(LATEST) for breach in state.waiting}
+
+
+def _diagnosed(finding: Finding, reference: Reference, opened: int, state: State, data: Data, now: int) -> Breach:
+    known = {incident.culprit: incident.timed for incident in state.open if incident.detected < opened}
+    diagnosis = data.debugger.diagnose(finding, reference, data.hour(opened), data.hour(now), known)
+    return Breach(finding, reference, opened, diagnosis)
+
+
+def _attribute(state: State, due: list[Breach], data: Data, now: int, batch: bool, effects: list[Effect]) -> State:
+    """Join each breach to the incident that explains it, open one for it, or let it wait for more runs."""
+    fresh = {breach.finding.metric for breach in due}
+    queue = [*due, *(breach for breach in state.waiting if breach.finding.metric not in fresh)]
+    state = state._replace(waiting=())
+    for breach in sorted(queue, key=lambda breach: -breach.diagnosis.suspects[0].share):
+        if home := _home(breach, state):
+            state = state.replacing(home, _joined(home, breach))
+            if home.closed is not None:
+                state = state.rewatching(breach.finding.metric, now)
+        elif relapsed := _never_recovered(breach, state, data, now):
+            state = state.replacing(relapsed, _joined(relapsed._replace(closed=None), breach))
+            effects.append(Effect("reopened", now, relapsed.id))
+        elif batch or _ready(breach, now):
+            incident = Incident.opening(data.incident_id(breach.finding.metric, now), now, (breach,))
+            earlier = state.open
+            state = state._replace(incidents=(*state.incidents, incident))
+            for other in earlier:  # What is known now may show that an earlier verdict named a victim.
+                if other.detected < now and any(each is other for each in state.incidents):
+                    state = _rerank(state, other, data, now)
+            if any(each.id == incident.id for each in state.incidents):
+                effects.append(Effect("opened", now, incident.id, suspect=incident.suspects[0]))
+        else:
+            state = state._replace(waiting=(*state.waiting, breach))
+    return state
+
+
+def _ready(breach: Breach, now: int) -> bool:
+    """A confident wrong name is worse than a short wait, and a long wait is worse than "not sure"."""
+    share, waited = breach.diagnosis.suspects[0].share, (now - breach.opened) // HOUR
+    return share >= 0.85 or waited >= (2 if share >= 0.55 else 6 if breach.finding.critical else 24)
+
+
+def _home(breach: Breach, state: State) -> Incident | None:
+    shares = {suspect.component: suspect.share for suspect in breach.diagnosis.suspects}
+
+    def claim(incident: Incident) -> float:
+        if incident.closed is not None:
+            late_echo = breach.diagnosis.latest < incident.closed and incident.accepted is None
+            return shares.get(incident.culprit, 0) * late_echo
+        share = shares.get(incident.culprit, 0)
+        if any(each.finding.metric == breach.finding.metric for each in incident.breaches):
+            share *= 2  # More of the same, unless something else is clearly to blame.
+        if _overlap(breach.diagnosis, incident.timed):
+            share = max(share, sum(min(each.share, shares.get(each.component, 0)) for each in incident.suspects))
+        return share
+
+    home = max(state.incidents, key=claim, default=None)
+    return home if home and claim(home) >= _EXPLAINED else None
+
+
+def _never_recovered(breach: Breach, state: State, data: Data, now: int) -> Incident | None:
+    """A resolved incident with this culprit, if part of the shift has been there ever since, as in a drift."""
+    culprit, hour = breach.diagnosis.suspects[0].component, data.watch.timeline.hour
+    for incident in reversed(state.incidents):
+        if incident.closed and not incident.accepted and incident.culprit == culprit and hour(incident.closed) >= 0:
+            start, stop = hour(incident.closed), hour(breach.diagnosis.earliest)
+            findings = (breach.finding, incident.breaches[0].finding)
+            lingered = any(data.scanner.share_of_shift(each, start, stop, data.hour(now)) > 0.2 for each in findings)
+            return incident if lingered or stop - start < 12 else None
+    return None
+
+
+def _overlap(one: Diagnosis, other: Diagnosis) -> bool:
+    return one.earliest - 6 * HOUR <= other.latest and other.earliest - 6 * HOUR <= one.latest
+
+
+def _joined(incident: Incident, breach: Breach) -> Incident:
+    breach = breach if incident.closed is None else breach._replace(recovered=incident.closed)
+    return incident._replace(breaches=(*incident.breaches, breach))
+
+
+def _rerank(state: State, incident: Incident, data: Data, now: int) -> State:
+    """Diagnose again with the runs that have come since. Incidents that come to one culprit become one."""
+    others = state.replacing(incident, None)
+
+    def again(breach: Breach) -> Breach:
+        if breach.recovered or breach.diagnosis.borrowed or breach.finding.metric not in data.watch.norms:
+            return breach
+        return _diagnosed(breach.finding, breach.reference, breach.opened, others, data, now)
+
+    breaches = (*map(again, incident.breaches[:_RERANKED_BREACHES]), *incident.breaches[_RERANKED_BREACHES:])
+    ranked = incident._replace(breaches=breaches)
+    twin = next((other for other in others.open if other.culprit == ranked.culprit), None)
+    if twin is None and ranked.culprit != incident.culprit:
+        twin = _never_recovered(breaches[0], others, data, now)
+    if twin is None:
+        return state.replacing(incident, ranked)
+    older, newer = sorted((twin, ranked), key=lambda each: each.detected)
+    return others.replacing(twin, older._replace(breaches=(*older.breaches, *newer.breaches), closed=None))
+
+
+def _recover(state: State, data: Data, now: int, effects: list[Effect]) -> State:
+    def checked(breach: Breach) -> Breach:
+        nonlocal state
+        if breach.recovered is None:
+            onset = max(0, data.watch.timeline.hour(breach.diagnosis.onset))
+            if (back := data.scanner.recovery(breach.finding, onset, data.hour(now), breach.reference)) is not None:
+                if breach.reference.watch_from < breach.opened:
+                    state = state.rewatching(breach.finding.metric, now)
+                return breach._replace(recovered=data.watch.timeline.time(back))
+        return breach
+
+    waiting = [checked(breach) for breach in state.waiting]
+    effects += [Effect("passed", now, metric=breach.finding.metric) for breach in waiting if breach.recovered]
+    state = state._replace(waiting=tuple(breach for breach in waiting if not breach.recovered))
+    for incident in state.open:
+        after = incident._replace(breaches=tuple(map(checked, incident.breaches)))
+        if all(breach.recovered for breach in after.breaches) and not fixing.holds_open(state, after, now):
+            after = after._replace(closed=max(breach.recovered or 0 for breach in after.breaches))
+            effects.append(Effect("resolved", now, incident.id))
+        state = state.replacing(incident, after)
+    return state

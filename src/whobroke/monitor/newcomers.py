@@ -1,0 +1,89 @@
+"""Metrics that the baseline lacks: what they are held to meanwhile, and when each gets a baseline of its own."""
+
+from collections.abc import Collection
+from typing import Final
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from whobroke.ingest.contacts import without_contacts
+from whobroke.measure.joining import Quota
+from whobroke.measure.table import Mask, Table
+from whobroke.model.clock import DAY
+from whobroke.monitor.baseline import FULL_DAYS, MIN_VALUES, STAGES, Baseline, Norm
+from whobroke.monitor.series import derived_columns
+from whobroke.signals.metric import Metric
+from whobroke.stats.shift import Noise
+
+_ASSUMED_NOISE: Final = Noise(True, 0.0, 1.0, 1.0, 0.04, 0.5)
+_ASSUMED_RUNS: Final = 100
+"""An assumed level counts as if so many runs had shown it."""
+
+
+class Learning(Struct, array_like=True):
+    """A metric whose baseline is missing or provisional."""
+
+    first: int
+    """When it was first seen."""
+    values: int = 0
+    learnt: int = 0
+    """When its provisional baseline was learnt, if it has one."""
+
+    def is_due(self, now: int, norm: Norm | None) -> bool:
+        """A field that the baseline never had is surely a lasting one only after the whole time."""
+        stages = (FULL_DAYS,) if norm and norm.like else STAGES
+        return self.values >= MIN_VALUES and any(self.learnt < self.first + days * DAY <= now for days in stages)
+
+
+def model_of(signal: str) -> Metric:
+    """Stands, among those that are learning, for a signal that has yet to learn its model."""
+    return Metric(signal, "run", "", "", "(model)")
+
+
+def with_newcomers(baseline: Baseline, learning: dict[Metric, Learning], table: Table, among: Mask) -> Baseline:
+    """Counts the values of the metrics that are `learning`, and adds those that these runs are the first to show.
+
+    Returns the same baseline, unless some of them can be held to an assumed level.
+    """
+    norms = {norm.metric: norm for norm in baseline.norms}
+    seen = {metric: column.rows for metric, column in (table.columns | derived_columns(table, baseline)).items()}
+    seen |= {
+        model_of(name): np.array(list(notes))
+        for name, notes in table.notes.items()
+        if notes and name not in baseline.models
+    }
+    quota, assumed = None, []
+    for metric in (each for each in seen if each in learning or (each not in norms and not each.spec.hidden)):
+        if not len(ends := table.end[seen[metric][among[seen[metric]]]]):
+            continue
+        if metric not in learning:
+            quota = quota or Quota({*norms, *learning})
+            if not quota.admits(metric) or without_contacts(metric.detail) != metric.detail:
+                continue
+            learning[metric] = Learning(int(ends.min()))
+        learning[metric].values += len(ends)  # Those of an hour that is read again count twice, which does no harm.
+        if metric not in norms and (norm := _assumed(metric, norms.values(), len(baseline.covariates.segments))):
+            assumed.append(replace(norm, appeared=int(ends.min())))
+            if metric.within and not metric.spec.watched_from:  # The baseline has shown that it did not hold.
+                del learning[metric]
+    return replace(baseline, norms=[*baseline.norms, *assumed]) if assumed else baseline
+
+
+def _assumed(metric: Metric, norms: Collection[Norm], segments: int) -> Norm | None:
+    """Calls mostly work, and a new field or route was absent before."""
+    spec, parent = metric.spec, metric.within
+    learnt = [norm for norm in norms if not norm.assumed]
+    made = Norm(metric=metric, worse=0, noise=_ASSUMED_NOISE, n=[], mean=[], sd=[], weights=[], assumed=True)
+    sibling = next((norm for norm in learnt if norm.metric.within == parent), None) if parent else None
+    sibling = sibling or next((norm for norm in learnt if norm.metric == parent), None)
+    if spec.assumed:
+        level, least = spec.assumed
+        peers = [norm.mean[0] for norm in learnt if norm.metric.signal == metric.signal and metric.role == "presence"]
+        n, mean = [_ASSUMED_RUNS] + [0] * (segments - 1), [max([level, *peers])] * segments
+        return replace(made, worse=spec.direction, n=n, mean=mean, least=least, like=sibling and sibling.metric)
+    if not sibling or (
+        sibling.metric == parent and sibling.metric.within and sibling.n[0] * sibling.mean[0] < MIN_VALUES
+    ):
+        return None  # Nothing like it was seen, or the field around it was too rare to say what it holds.
+    return replace(made, n=sibling.n, mean=[0.0] * segments, like=sibling.metric)
