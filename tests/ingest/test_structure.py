@@ -271,6 +271,14 @@ def test_two_calls_at_the_same_time_stay_two(tmp_path, scope, start, attributes)
 
 
 @pytest.mark.parametrize(
+    ("model", "usage", "calls"), [("gpt-4o-mini", {}, 1), ("gpt-4o-mini", USAGE, 1), ("gpt-4o", USAGE, 2)]
+)
+def test_in_an_export_with_no_scopes_the_spans_names_tell_two_instrumentations_apart(tmp_path, model, usage, calls):
+    other = chat(3, 1, 1.01, 4.99, usage | {"gen_ai.request.model": model}) | {"name": "Completion"}
+    assert len(one_run(tmp_path, [ROOT, chat(2, 1, 1, 5, usage), other]).calls) == calls
+
+
+@pytest.mark.parametrize(
     ("result", "read_as"),
     [
         ({"content": [{"type": "text", "text": "shipped"}], "isError": False}, "shipped"),
@@ -349,8 +357,8 @@ RECORDS = {
         "traceId": "ab" * 16,
         "id": "7",
         "name": "x",
-        "timestamp": T0 * 10**6,
-        "duration": 2e6,
+        "timestamp": str(T0 * 10**6),
+        "duration": "2000000",
         "attributes": CALL,
         "status": {"code": 2},
     },

@@ -164,7 +164,9 @@ def _rename_generic(nodes: list[Node], ways: dict[Node, str], settings: AgentSet
             held[holder].add(node.agent)
             places[node.agent].add(holder.agent or holder.span.name)
     for node, way in reversed(list(ways.items())):
-        name, holder = node.agent or "", holders.get(node.parent)
+        name, holder, tool = node.agent or "", holders.get(node.parent), delegating_tool(node)
+        if tool and not tool.agent and (is_generic(name) or name == tool_name(tool)) and _target(tool):
+            holder = tool
         if not holder or not (is_generic(name) or (holder.kind == "tool" and name == tool_name(holder))):
             continue
         alone, keeper = held[holder] == {name}, holder

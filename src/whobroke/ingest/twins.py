@@ -33,8 +33,8 @@ class Recording(NamedTuple):
     start: int
     trace: str
     scope: str
-    """What wrote the span: its instrumentation scope and its dialect."""
-    title: str
+    writer: str
+    """What wrote the span: its instrumentation scope and its dialect. Where the export has no scopes, its name."""
     service: str
     models: frozenset[str]
     response: str | None
@@ -49,8 +49,8 @@ def recording(node: Node) -> Recording:
         span.end,
         span.start,
         span.trace_id,
-        " ".join((span.scope, *node.plan.kind_keys)).strip() if span.scope else "",
-        span.name,
+        span.scope,
+        " ".join((span.scope or span.name, *node.plan.kind_keys)),
         str(span.resource.get("service.name")),
         frozenset(map(without_snapshot, names)),
         node.text("response_id"),
@@ -64,17 +64,19 @@ def _are_twins(one: Recording, other: Recording) -> bool:
     if shared <= 0 or (one.tokens and other.tokens and one.tokens[1] != other.tokens[1]):
         return False
     if one.response and other.response and _ISSUER.findall(one.response)[0] == _ISSUER.findall(other.response)[0]:
-        return one.response == other.response and (one.scope != other.scope or one.tokens == other.tokens)
-    two_writers = one.scope != other.scope if one.scope or other.scope else one.title != other.title
-    if not two_writers or one.failed != other.failed:
+        return one.response == other.response and (one.writer != other.writer or one.tokens == other.tokens)
+    if one.writer == other.writer or one.failed != other.failed:
         return False
+    same_model = bool(one.models & other.models)
     if one.tokens and one.tokens == other.tokens:
-        return True
+        return same_model or one.scope != other.scope or not (one.models and other.models)
     # With no counts to go by, the two must name one model, and one span must be most of the other.
     longer = max(one.end, other.end) - min(one.start, other.start)
-    alike = bool(one.scope or other.scope) and one.service == other.service and bool(one.models & other.models)
-    inside = (one.start - other.start) * (one.end - other.end) <= 0 or longer - shared < _SLACK // 50
-    return alike and inside and longer - shared < max(_SLACK, longer // (2 if one.trace == other.trace else 10))
+    inside = (one.start - other.start) * (one.end - other.end) <= 0
+    if one.scope == other.scope:
+        return same_model and inside and one.trace == other.trace and 0 < longer - shared < longer // 50
+    spare = max(_SLACK, longer // (2 if one.trace == other.trace else 10)) if inside else _SLACK // 10
+    return same_model and one.service == other.service and longer - shared < spare
 
 
 def pairs(some: Sequence[Recording], others: Sequence[Recording]) -> Iterator[tuple[int, int]]:
@@ -114,7 +116,7 @@ def links_to_twins(lone: Sequence[Recording], items: Iterable[Telemetry]) -> lis
             if any(each.end <= span.end + NEAR and each.trace != span.trace_id for each in lone[at : at + 2]):
                 near.append(own.get((span.trace_id, span.start, span.end)) or recording_of(span))
     calls = list(dict.fromkeys(filter(None, near)))
-    if len({each.scope or each.title for each in (*calls, *lone)}) == 1:
+    if len({each.writer for each in (*calls, *lone)}) == 1:
         return []  # An app whose every trace is one call, all recorded in the same way.
     found = ((lone[place].trace, calls[index].trace) for index, place in pairs(calls, lone))
     return [(one, other) for one, other in found if one != other]

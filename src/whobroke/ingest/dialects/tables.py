@@ -74,7 +74,7 @@ DIALECTS: Final[Mapping[str, str]] = {
     "gen_ai.operation.name": "GenAI",
     "gen_ai.system": "GenAI",
     "llm.request.type": "OpenLLMetry",
-    "span.type": "Monocle",
+    "monocle_apptrace.version": "Monocle",
     "langfuse.observation.type": "Langfuse",
 }
 

@@ -13,7 +13,7 @@ from whobroke.ingest.formats.ids import normal_id
 from whobroke.ingest.formats.logs import remark
 from whobroke.ingest.formats.otlp_json import plain_attributes
 from whobroke.ingest.formats.source import MAX_SCOPE, Source, checked, first
-from whobroke.ingest.jsontext import as_object, parsed
+from whobroke.ingest.jsontext import as_number, as_object, parsed
 from whobroke.model.clock import SECOND, parse_time
 from whobroke.model.telemetry import Attributes, Event, Span, Telemetry
 
@@ -122,8 +122,8 @@ def _end(row: dict[str, Any], start: int) -> int:
             return start + round(float(row[key]) * unit)
     if isinstance(took := row.get("duration"), list):
         return start + _time(took)
-    given = first(row, *_STARTS)
-    unit = round(start / given) if isinstance(given, int | float) else 1
+    given = as_number(first(row, *_STARTS))
+    unit = round(start / given) if given else 1
     return 0 if took is None else start + round(float(took) * unit)
 
 
@@ -142,7 +142,7 @@ def _columns(row: dict[str, Any]) -> Attributes:
     found = {f"span.{name}": metadata[name] for name in ("model", "provider") if name in metadata} | found
     if isinstance(usage, dict) and len(usage) == 1:  # Weave keeps the usage under the model's name.
         found["span.model"], found["span.usage"] = next(iter(usage.items()))
-    return found | ({"span.type": row["type"]} if "type" in row else {})
+    return found | ({"span.kind": row["type"]} if "type" in row else {})
 
 
 def _error(row: dict[str, Any], tags: Attributes) -> str | None:

@@ -36,7 +36,7 @@ _REMEDY: Final = (
     "Give OTLP (JSON, JSON Lines or protobuf), spans as JSON objects, or an export from "
     "Langfuse, MLflow, LangSmith, Phoenix, Opik, Braintrust, Jaeger, Tempo or Zipkin."
 )
-_CHAT_LOG: Final = "a chat log, which has messages and no spans"
+_CHAT_LOG: Final = "a chat log, which `whobroke explain` reads"
 
 
 def read_stream(raw: io.BufferedReader, source: Source) -> Iterator[list[Telemetry]]:
