@@ -17,9 +17,9 @@ from benchmarks.calibration import rate, table
 from whobroke.debug.one_run.ranking import rank
 from whobroke.debug.one_run.signs import WEIGHTS, read_signs
 from whobroke.ingest.transcript import read_transcript
-from whobroke.measure.findings import find, language
 from whobroke.model.path import Path as Steps
 from whobroke.model.settings import Settings
+from whobroke.signals.findings import find, language
 
 SETTINGS, FOLDS, RIDGE = Settings(), 10, 1.0
 

@@ -13,7 +13,7 @@ from whobroke.evals.topology import chain, vote
 from whobroke.stats import agreement
 from whobroke.stats.gap import gap_of
 from whobroke.stats.paired import paired_interval
-from whobroke.stats.power import Noise, cases_for_change, visible_drop
+from whobroke.stats.power import TrialNoise, cases_for_change, visible_drop
 from whobroke.stats.rates import bounds
 
 SIZES = (5, 10, 20, 40, 100, 300, 1000)
@@ -116,11 +116,11 @@ def main():
     power, seen = {}, {}
     for kind, rate, trials, whole in product(KINDS[:3], (0.5, 0.8, 0.98), (1, 4), (False, True)):
         for alike, drop in ((None, 0.1), ({"alike": 0, "spread": 1 / 3, "fixed": 1}[kind], 0.25)):
-            cases = cases_for_change(Noise(rate, trials, alike), drop)
+            cases = cases_for_change(TrialNoise(rate, trials, alike), drop)
             power[kind, rate, cases, trials, drop, whole] = comparisons(
                 rng, kind, rate, cases, trials, drop, whole, fewer
             )[1]
-        if drop := visible_drop(Noise(rate, trials), 40):
+        if drop := visible_drop(TrialNoise(rate, trials), 40):
             seen[kind, rate, trials, round(drop, 2), whole] = comparisons(
                 rng, kind, rate, 40, trials, drop, whole, fewer
             )[1]

@@ -4,23 +4,23 @@ import random
 from bisect import bisect_right
 from statistics import quantiles
 
-from whobroke.measure.record import CallTally, Pulse
+from whobroke.measure.record import CallTally, RunBrief
 from whobroke.model.clock import DAY, HOUR, MINUTE
-from whobroke.monitor.outages import outages
+from whobroke.monitor.detectors.outage import outages
 
 
-def pulse(end: int, error: str | None, tool: str = "search") -> Pulse:
-    return Pulse(str(end), "job", end, True, [CallTally("tool", tool, 1, [error] if error else [], bool(error))], {})
+def brief(end: int, error: str | None, tool: str = "search") -> RunBrief:
+    return RunBrief(str(end), "job", end, True, [CallTally("tool", tool, 1, [error] if error else [], bool(error))], {})
 
 
-def traffic(rng: random.Random, start: int, stop: int, failing: float) -> list[Pulse]:
+def traffic(rng: random.Random, start: int, stop: int, failing: float) -> list[RunBrief]:
     runs = []
     while (start := start + int(rng.expovariate(2000 / DAY))) < stop:
-        runs.append(pulse(start, "timed out" if rng.random() < failing else None))
+        runs.append(brief(start, "timed out" if rng.random() < failing else None))
     return runs
 
 
-def _reported(runs: list[Pulse], ends: list[int], now: int) -> bool:
+def _reported(runs: list[RunBrief], ends: list[int], now: int) -> bool:
     return bool(outages(runs[bisect_right(ends, now - DAY) : bisect_right(ends, now)], [], now))
 
 

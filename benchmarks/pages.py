@@ -20,7 +20,7 @@ from statistics import median
 from benchmarks.history import write_history
 from benchmarks.simulation.systems import Fault
 from benchmarks.simulation.traffic import play
-from tests.live import Service, eventually
+from tests.servers import Service, eventually
 from tests.spans import agent, chat, request, span, tool
 from tests.worlds import at, system
 from whobroke.model.clock import iso

@@ -15,7 +15,7 @@ import tempfile
 from pathlib import Path
 
 _PRELOADED = [
-    *("pytest", "tests.commands", "whobroke.cli.check", "whobroke.loop.rounds", "whobroke.loop.gathering"),
+    *("pytest", "tests.commands", "whobroke.cli.check", "whobroke.live.tick", "whobroke.batch.load"),
     *("whobroke.report.check_text", "whobroke.report.html", "whobroke.evals.api", "genai_prices.data"),
 ]
 _forks = multiprocessing.get_context("forkserver")

@@ -7,8 +7,8 @@ from benchmarks.history import write_history
 from benchmarks.simulation.systems import Fault
 from benchmarks.simulation.traffic import play
 from tests.commands import run_command
-from tests.live import Hook, Service
 from tests.model_server import ModelServer
+from tests.servers import Hook, Service
 from tests.worlds import system
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)

@@ -4,8 +4,8 @@ import dataclasses
 
 from benchmarks.simulation.systems import Agent, System
 from benchmarks.simulation.traffic import PRICES, START, play
+from whobroke.batch.histories import gather
 from whobroke.engine.baselines import Plan
-from whobroke.loop.histories import gather
 from whobroke.model.clock import DAY, parse_time
 from whobroke.model.settings import Settings
 from whobroke.verdict.check import judge

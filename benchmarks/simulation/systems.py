@@ -77,7 +77,7 @@ def draw_system(seed: int, days: float, runs_per_day: float | None = None) -> Sy
     topology = rng.choice(TOPOLOGIES)
     scores = rng.choice(["agents", "agents", "run", "none", "none"])
     models = rng.sample(MODELS, rng.randint(1, 3))
-    tools = [f"tool-{letter}" for letter in "abc"[: rng.randint(1, 3)]]
+    tools = [f"tool-{queued}" for queued in "abc"[: rng.randint(1, 3)]]
     names = [f"agent-{number}" for number in rng.sample(range(10, 100), 3 if topology == "loop" else rng.randint(4, 6))]
     agents = [
         Agent(

@@ -25,7 +25,7 @@ stand_in: Callable[[str, Any, Any], Any] | None = None
 decorated_tools: Final[set[str]] = set()
 
 
-class Step:
+class Instrumented:
     """An agent's turn or a tool call: a decorator, or a context manager on which to set `output`."""
 
     def __init__(self, kind: str, name: str | None, given: Any, version: str | None, content: bool) -> None:
@@ -58,13 +58,13 @@ class Step:
         if self._kind == "tool" and len(decorated_tools) < 10_000:
             decorated_tools.add(name)
 
-        def step(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Step:
+        def step(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Instrumented:
             given = _arguments(function, args, kwargs, unwrap=self._kind == "agent")
-            made = Step(self._kind, name, given, self._version, self._content)
+            made = Instrumented(self._kind, name, given, self._version, self._content)
             made._decorates = True
             return made
 
-        def chosen(each: Step) -> Callable[..., Any]:
+        def chosen(each: Instrumented) -> Callable[..., Any]:
             return stand_in(name, each._input, function) if self._kind == "tool" and stand_in else function
 
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -158,19 +158,19 @@ def agent(name: F, /) -> F: ...
 @overload
 def agent(
     name: str | None = None, /, *, input: Any = ..., version: str | None = None, content: bool = True
-) -> Step: ...
+) -> Instrumented: ...
 def agent(name: Any = None, /, *, input: Any = _UNSET, version: str | None = None, content: bool = True) -> Any:
     """Record an agent's turn, with what it was given and what it gave unless `content` is false."""
-    return agent()(name) if callable(name) else Step("agent", name, input, version, content)
+    return agent()(name) if callable(name) else Instrumented("agent", name, input, version, content)
 
 
 @overload
 def tool(name: F, /) -> F: ...
 @overload
-def tool(name: str | None = None, /, *, input: Any = ..., content: bool = True) -> Step: ...
+def tool(name: str | None = None, /, *, input: Any = ..., content: bool = True) -> Instrumented: ...
 def tool(name: Any = None, /, *, input: Any = _UNSET, content: bool = True) -> Any:
     """Record a tool call, with its arguments and result unless `content` is false."""
-    return tool()(name) if callable(name) else Step("tool", name, input, None, content)
+    return tool()(name) if callable(name) else Instrumented("tool", name, input, None, content)
 
 
 def score(name: str, value: float | str, *, explanation: str | None = None) -> None:

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from tests import shop
-from tests.live import eventually
+from tests.servers import eventually
 from tests.shop import DAY, HOUR
 from whobroke.model.settings import Settings
 from whobroke.signals.score_names import better

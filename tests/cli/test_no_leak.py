@@ -7,7 +7,7 @@ import time
 import pytest
 
 from tests import shop
-from tests.live import eventually, everything_in
+from tests.servers import eventually, everything_in
 from tests.spans import T0, agent, span
 
 KEY, MAIL, PHONE, CARD = "sk-proj-" + "Abc123Def456" * 2, "jane.doe@example.com", "+44 20 7946 0958", "4242424242424242"

@@ -17,6 +17,7 @@ from benchmarks.history import write_history
 from benchmarks.simulation.systems import Fault
 from benchmarks.simulation.traffic import play
 from tests.worlds import SETTINGS, at, check, system
+from whobroke.batch.drafting import learn_contracts
 from whobroke.contracts import reading, verify_sender
 from whobroke.contracts.contract import Contract
 from whobroke.contracts.drafts import Drafts
@@ -24,7 +25,6 @@ from whobroke.contracts.files import read_contracts, read_inputs, stem
 from whobroke.contracts.tally import at_least, verify_runs
 from whobroke.contracts.usage import usage
 from whobroke.ingest.handoffs import credit_fields, link_turns
-from whobroke.loop.drafting import learn_contracts
 from whobroke.model.errors import InputError
 from whobroke.model.run import Run, Turn
 

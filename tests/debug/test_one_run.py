@@ -27,12 +27,12 @@ CHAT = [
 ]
 
 
-def desk(brief=BRIEF, *work, answer="It is packed."):
+def tracker(brief=BRIEF, *work, answer="It is packed."):
     return [Does("intake", says=brief), Does("clerk", *(work or [LOOK]), says=answer), Does("writer", says=answer)]
 
 
 def explained(folder, turns, healthy=0):
-    peers = [one_run(folder, spans_of(ASK, *desk(), number=n + 2)) for n in range(healthy)]
+    peers = [one_run(folder, spans_of(ASK, *tracker(), number=n + 2)) for n in range(healthy)]
     return explain_run(Surroundings(path_of(one_run(folder, spans_of(ASK, *turns))), peers=peers), Settings())
 
 
@@ -47,11 +47,11 @@ def outline(path):
 @pytest.mark.parametrize(
     ("turns", "said", "blamed"),
     [
-        (desk(BRIEF | {"needs": []}), "`needs` is missing or empty in what intake hands on", ("intake", 1)),
-        (desk(BRIEF, LOOK._replace(name="guess")), "clerk calls guess", ("clerk", 2)),
-        (desk(BRIEF, LOOK._replace(result={})), "the result of get_order is empty", ("get_order", 2)),
-        ([desk()[0], Does("clerk", says="Soon."), desk()[2]], "without having called get_order", ("clerk", 2)),
-        (desk(answer="It is packed. " * 40), "has a length of 560, against 13 to 13", ("clerk", 3)),
+        (tracker(BRIEF | {"needs": []}), "`needs` is missing or empty in what intake hands on", ("intake", 1)),
+        (tracker(BRIEF, LOOK._replace(name="guess")), "clerk calls guess", ("clerk", 2)),
+        (tracker(BRIEF, LOOK._replace(result={})), "the result of get_order is empty", ("get_order", 2)),
+        ([tracker()[0], Does("clerk", says="Soon."), tracker()[2]], "without having called get_order", ("clerk", 2)),
+        (tracker(answer="It is packed. " * 40), "has a length of 560, against 13 to 13", ("clerk", 3)),
     ],
 )
 def test_the_first_departure_from_healthy_runs(tmp_path, turns, said, blamed):
@@ -62,7 +62,10 @@ def test_the_first_departure_from_healthy_runs(tmp_path, turns, said, blamed):
 
 
 def test_with_nothing_to_go_on_it_is_a_guess_and_says_so(tmp_path):
-    for found in (explained(tmp_path, desk(), healthy=30), explained(tmp_path, desk({"order": "A-77412"}), healthy=4)):
+    for found in (
+        explained(tmp_path, tracker(), healthy=30),
+        explained(tmp_path, tracker({"order": "A-77412"}), healthy=4),
+    ):
         assert (found.departure, found.shows_failure, found.causes[0].is_guess) == (None, False, True)
         assert found.causes[0].confidence <= 0.6
 
@@ -75,7 +78,7 @@ def test_an_outage_is_the_tools_and_not_that_of_the_agents_that_it_brings_down(t
 
 
 def test_an_error_that_was_retried_is_no_cause(tmp_path):
-    causes = explained(tmp_path, desk(BRIEF, LOOK._replace(error="timed out"), LOOK)).causes
+    causes = explained(tmp_path, tracker(BRIEF, LOOK._replace(error="timed out"), LOOK)).causes
     assert all(each.is_guess and each.kind == "agent" for each in causes)
 
 
@@ -162,9 +165,9 @@ def test_the_command_on_a_transcript(whobroke, tmp_path):
 @pytest.mark.parametrize("source", [["t"], []], ids=["file", "store"])
 def test_the_cause_may_lie_in_an_earlier_turn(whobroke, tmp_path, source):
     thread = {"gen_ai.conversation.id": "c"}
-    runs = [spans_of(ASK, *desk(), number=n, at=60 * n) for n in range(3, 9)]
-    runs.append(spans_of(ASK, *desk({"order": "A-77421", "needs": ["x"]}), number=1, at=900, attributes=thread))
-    runs.append(spans_of("And when?", *desk(), number=2, at=990, attributes=thread))
+    runs = [spans_of(ASK, *tracker(), number=n, at=60 * n) for n in range(3, 9)]
+    runs.append(spans_of(ASK, *tracker({"order": "A-77421", "needs": ["x"]}), number=1, at=900, attributes=thread))
+    runs.append(spans_of("And when?", *tracker(), number=2, at=990, attributes=thread))
     (tmp_path / "t").write_text("".join(map(line, runs)))
     whobroke("import", "t")
     found = whobroke("explain", *source, "2ccccc", "--beside", "3c", "--json").json

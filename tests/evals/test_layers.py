@@ -94,7 +94,7 @@ def test_a_retry_is_inferred_or_else_found_as_the_redundancy(declared):
     assert report["lucky"]["rate"]["passed"] == 0
 
 
-def desk(misled):
+def tracker(misled):
     """The router's own cases are easy. Among the real ones, it is misled by so many."""
 
     @agent
@@ -116,7 +116,7 @@ def desk(misled):
 
 @pytest.mark.parametrize("misled", [0, 0.3])
 def test_misrouting_and_the_audit(misled):
-    report = run(desk(misled)).report
+    report = run(tracker(misled)).report
     found, audit = report["prediction"], report["routing_audit"]
     assert found["topology"].startswith("triage > (")
     assert [(seam["kind"], seam["sender"]) for seam in found["seams"]] == [("misrouting", "triage")] * bool(misled)

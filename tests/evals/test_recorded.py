@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.live import eventually, small_run
+from tests.servers import eventually, small_run
 from tests.spans import request
 from whobroke.evals import Component, Suite, checks, recorded_cases, run_on_traces
 from whobroke.model.settings import Settings
-from whobroke.monitor.harms import better_low
+from whobroke.monitor.effect_size import better_low
 
 SUITE = """
 from whobroke import agent

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import pytest
 
 from tests.evals.apps import PRICES, think
-from tests.live import eventually
+from tests.servers import eventually
 from whobroke import agent
 from whobroke.evals import Case, Suite, checks, run
 from whobroke.model.errors import InputError

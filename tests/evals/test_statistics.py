@@ -9,7 +9,7 @@ from benchmarks import eval_statistics as simulated
 from whobroke.evals.gate import gate
 from whobroke.evals.topology import chain
 from whobroke.stats.paired import paired_interval
-from whobroke.stats.power import Noise, cases_for_change, correlation_within, visible_drop
+from whobroke.stats.power import TrialNoise, cases_for_change, correlation_within, visible_drop
 from whobroke.stats.rates import bounds, pass_hat, rate_of, standard_error
 
 SHARES = st.lists(st.integers(0, 4).map(lambda passed: passed / 4), min_size=1, max_size=30)
@@ -62,7 +62,7 @@ def test_an_unchanged_system_is_rarely_called_changed(rng, rate, cases, trials):
 
 @pytest.mark.parametrize(("kind", "trials", "whole"), [("alike", 1, False), ("fixed", 3, True)])
 def test_what_is_planned_or_said_to_be_visible_is_found(rng, kind, trials, whole):
-    noise = Noise(0.85, trials)
+    noise = TrialNoise(0.85, trials)
     for cases, drop in ((cases_for_change(noise, 0.15), 0.15), (40, visible_drop(noise, 40))):
         assert simulated.comparisons(rng, kind, 0.85, cases, trials, drop, whole, 400)[1] >= 0.8
 

@@ -8,8 +8,8 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from tests.spans import read
 from whobroke.guard.testing import ping_pong, scripted_model, swarm, two_writers  # noqa: F401
-from whobroke.measure.findings import findings_of
 from whobroke.model.settings import Settings
+from whobroke.signals.findings import findings_of
 
 
 class Recording:

@@ -10,7 +10,7 @@ import pytest
 from benchmarks.history import write_history
 from benchmarks.simulation.systems import Fault
 from benchmarks.simulation.traffic import play
-from tests.live import eventually
+from tests.servers import eventually
 from tests.worlds import at, system
 from whobroke.model.clock import iso
 

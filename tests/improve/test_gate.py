@@ -7,8 +7,8 @@ import pytest
 from benchmarks.simulation.systems import Deploy, Fault
 from benchmarks.simulation.traffic import play
 from tests.worlds import SETTINGS, at, system, unscored
-from whobroke.loop.histories import gather
-from whobroke.loop.judging import Judgement
+from whobroke.batch.histories import gather
+from whobroke.live.evaluate import Judgement
 from whobroke.model.change import Decisions
 from whobroke.model.errors import InputError, Skipped
 from whobroke.verdict.check import Plan, build_report, replay_all

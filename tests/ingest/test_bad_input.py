@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from tests.ingest.test_formats import binary, jaeger, langfuse, mlflow, phoenix, sdk_spans, tempo
 from tests.spans import agent, chat, line, one_run, read, request, span
+from whobroke.batch.histories import gather
 from whobroke.ingest.dialects.tables import FIELDS, KINDS
 from whobroke.ingest.files import Reading, read_runs
 from whobroke.ingest.formats import documents
-from whobroke.loop.histories import gather
 from whobroke.model.errors import InputError
 from whobroke.model.settings import Settings
 from whobroke.report.jsonout import to_json

@@ -16,8 +16,8 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from tests.spans import TRACE, agent, chat, line, pairs, read, span
 from whobroke.ingest import grouping
 from whobroke.ingest.files import Reading, read_runs
-from whobroke.measure.cost import totals
 from whobroke.model.settings import Settings
+from whobroke.signals.cost import totals
 
 AGENT = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": "scout"}
 CHAT = {"gen_ai.operation.name": "chat", "gen_ai.usage.input_tokens": 70, "gen_ai.usage.output_tokens": 4}

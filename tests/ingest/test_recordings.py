@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from whobroke.ingest.files import Reading, read_runs
-from whobroke.measure.cost import totals
 from whobroke.model.settings import Settings
+from whobroke.signals.cost import totals
 
 DATA = Path(__file__).parents[1] / "data"
 SCENARIOS = [

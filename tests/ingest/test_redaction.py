@@ -12,11 +12,11 @@ from whobroke.ingest.files import Reading, read_telemetry
 from whobroke.ingest.grouping import Grouper
 from whobroke.ingest.redaction import Redactor, placeholder
 from whobroke.ingest.shapes import Shaper
-from whobroke.measure.cost import totals
 from whobroke.model.errors import InputError
 from whobroke.model.live_settings import PrivacySettings
 from whobroke.model.settings import Settings
 from whobroke.model.telemetry import Event, Remark, Span
+from whobroke.signals.cost import totals
 
 RECORDINGS = sorted((Path(__file__).parents[1] / "data/frameworks").glob("*/*.otlp.json.gz"))
 KEY = "sk-ant-api03-" + "Xy9" * 10

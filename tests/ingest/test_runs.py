@@ -5,9 +5,9 @@ import sys
 import pytest
 
 from tests.spans import agent, chat, edges, line, one_run, read, span, tool
-from whobroke.measure.cost import totals
 from whobroke.model.names import without_ids
 from whobroke.model.settings import AgentSettings, RunSettings, Settings
+from whobroke.signals.cost import totals
 
 
 def node(number, name, start, given, gave):

@@ -12,9 +12,9 @@ import pytest
 from whobroke.ingest.assemble import assemble
 from whobroke.ingest.files import Reading, read_runs, read_telemetry
 from whobroke.ingest.shapes import Shaper
-from whobroke.measure.cost import totals
 from whobroke.model.settings import Settings
 from whobroke.report.runs_json import run_json
+from whobroke.signals.cost import totals
 
 DATA = Path(__file__).parents[1] / "data"
 REPORTED = json.loads((DATA / "reported/values.json").read_text())

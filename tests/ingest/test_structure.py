@@ -7,10 +7,10 @@ import pytest
 from tests.spans import T0, agent, chat, edges, line, one_run, read, request, span, tool
 from whobroke.ingest import grouping
 from whobroke.ingest.files import Reading
-from whobroke.loop.importing import import_files
-from whobroke.measure.cost import totals
+from whobroke.live.importing import import_files
 from whobroke.model.errors import InputError
 from whobroke.model.settings import Settings
+from whobroke.signals.cost import totals
 from whobroke.store import runs as stored_runs
 from whobroke.store.database import Store
 

@@ -5,8 +5,8 @@ import pytest
 from tests.measure.test_findings import ASK, PING_PONG, WIRE, found, relayed
 from tests.scripts import Does, Think, Use, spans_of
 from tests.spans import line, read
-from whobroke.measure.findings.conversation import findings_after, with_earlier_turns
 from whobroke.model.settings import Settings
+from whobroke.signals.findings.conversation import findings_after, with_earlier_turns
 
 PAGE = Use("fetch_page", {"q": "x"}, f"We open at nine. {WIRE}")
 

@@ -4,18 +4,18 @@ from statistics import median
 
 import pytest
 
-from benchmarks.outages import minutes_to_report, pulse, traffic
-from tests.live import small_run
+from benchmarks.outages import brief, minutes_to_report, traffic
+from tests.servers import small_run
 from tests.spans import line, one_run, span
 from whobroke.measure.readings import Reader
-from whobroke.measure.record import Pulse, record_of
-from whobroke.model.case import Gauge
+from whobroke.measure.record import RunBrief, record_of
 from whobroke.model.clock import DAY, HOUR, MINUTE
 from whobroke.model.live_settings import LiveRule
+from whobroke.model.problem import Gauge
 from whobroke.model.settings import Settings
-from whobroke.monitor.limits import Course, evaluate
-from whobroke.monitor.outages import outages
-from whobroke.monitor.silence import traffic_stopped
+from whobroke.monitor.detectors.outage import outages
+from whobroke.monitor.detectors.rule import Course, evaluate
+from whobroke.monitor.detectors.silence import traffic_stopped
 
 NOW = 100 * DAY
 
@@ -38,11 +38,11 @@ def test_a_tool_that_always_fails_a_little_is_no_outage(usual):
 
 def test_outages_are_grouped_by_message_and_silence_is_not_recovery():
     errors = {"search": "no route to db-{}", "fetch": "no route to db-{}", "mail": "quota"}
-    runs = [pulse(NOW - 30 + n, error.format(n), name) for n in range(10) for name, error in errors.items()]
+    runs = [brief(NOW - 30 + n, error.format(n), name) for n in range(10) for name, error in errors.items()]
     seen = outages(runs, [], NOW)
     assert {each.key: each.components for each in seen} == {"no route to db-*": ["search", "fetch"], "quota": ["mail"]}
     assert (outages(runs, [], NOW + 2 * HOUR), outages([], seen, NOW + 2 * DAY)) == ([], seen)
-    mended = [pulse(NOW + n, None, name) for n in range(20) for name in ("search", "mail")]
+    mended = [brief(NOW + n, None, name) for n in range(20) for name in ("search", "mail")]
     assert [each.components for each in outages(runs + mended, seen, NOW + MINUTE)] == [["fetch"]]
 
 
@@ -101,15 +101,15 @@ def test_what_a_rule_reads_from_a_run(tmp_path, rule, more, value):
     ],
 )
 def test_a_rule_over_one_run_a_minute(rule, values, state, told):
-    pulses = [
-        Pulse(str(n), "w", NOW - (len(values) - n - 1) * MINUTE, True, [], {"r": v}) for n, v in enumerate(values)
+    briefs = [
+        RunBrief(str(n), "w", NOW - (len(values) - n - 1) * MINUTE, True, [], {"r": v}) for n, v in enumerate(values)
     ]
-    outcome = evaluate("r", LiveRule(metric="latency", **rule), pulses, None, NOW, 0)
-    assert (outcome.state.state, outcome.sighting and outcome.sighting.kind) == (state, told)
+    outcome = evaluate("r", LiveRule(metric="latency", **rule), briefs, None, NOW, 0)
+    assert (outcome.state.state, outcome.problem and outcome.problem.kind) == (state, told)
 
 
 def test_a_run_that_is_still_going_is_not_held_to_a_rule():
-    rule, going = LiveRule(documents="docs", below=1), [Pulse("1", "w", NOW, False, [], {"r": 0})]
+    rule, going = LiveRule(documents="docs", below=1), [RunBrief("1", "w", NOW, False, [], {"r": 0})]
     assert [evaluate("r", rule, going, None, NOW + m * MINUTE, 0).state.state for m in (1, 6)] == ["waiting", "firing"]
 
 
@@ -139,11 +139,11 @@ def test_a_usual_night_or_weekend_is_no_stop_and_neither_is_our_own_downtime():
 
 def test_a_rule_near_its_limit_does_not_flap_as_its_window_slides():
     rule, states, course = LiveRule(metric="latency", statistic="mean", above=1.0), [], Course()
-    runs = [Pulse(str(n), "w", NOW + n * MINUTE, True, [], {"r": 1 + 0.4 * (-1) ** n}) for n in range(15)]
+    runs = [RunBrief(str(n), "w", NOW + n * MINUTE, True, [], {"r": 1 + 0.4 * (-1) ** n}) for n in range(15)]
     for minute in range(14, 24):
         outcome = evaluate("r", rule, runs, None, NOW + minute * MINUTE, 0, course)
         states.append(outcome.state.state)
-        course = Course(bool(outcome.sighting), outcome.turning)
+        course = Course(bool(outcome.problem), outcome.turning)
     assert set(states) == {"ok"}
 
 
@@ -160,9 +160,9 @@ def test_hold_time_and_recovery_margin(levels, expected):
     rule, states, course = LiveRule(metric="latency", statistic="mean", above=1.0, min_runs=1), [], Course()
     for step, level in enumerate(levels):
         now = NOW + 3 * step * MINUTE
-        outcome = evaluate("r", rule, [Pulse("1", "w", now, True, [], {"r": level})], None, now, 0, course)
+        outcome = evaluate("r", rule, [RunBrief("1", "w", now, True, [], {"r": level})], None, now, 0, course)
         states.append(outcome.state.state)
-        course = Course(bool(outcome.sighting), outcome.turning)
+        course = Course(bool(outcome.problem), outcome.turning)
     assert states == expected.split()
 
 

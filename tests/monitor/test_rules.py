@@ -1,14 +1,14 @@
 import msgspec
 import pytest
+from whobroke.verdict.calibrate import learn_thresholds
 
 from benchmarks.simulation.systems import Fault
 from benchmarks.simulation.traffic import play
 from tests.worlds import SETTINGS, at, check, culprits, system
-from whobroke.loop.histories import gather
+from whobroke.batch.histories import gather
 from whobroke.model.errors import InputError
-from whobroke.model.settings import MonitorSettings, Rule
-from whobroke.monitor.rules import cheapest_k
-from whobroke.verdict.calibrate import learn_thresholds
+from whobroke.model.settings import MonitorSettings, ThresholdMethod
+from whobroke.monitor.threshold_methods import cheapest_k
 
 ERRORS = "tool:search@finder/call_error"
 HEALTHY = list(play(system(days=10, runs_per_day=400)))
@@ -28,11 +28,11 @@ def test_each_method_sets_its_threshold_and_says_what_it_would_have_fired():
     default = thresholds({})
     assert sum(entry.fired for entry in default.values()) == 0
     assert default[ERRORS].normal < default[ERRORS].threshold < default[ERRORS].in_a_week < default[ERRORS].in_a_day
-    two, four = (thresholds({ERRORS: Rule("sigma", k=k)})[ERRORS] for k in (2, 4))
+    two, four = (thresholds({ERRORS: ThresholdMethod("sigma", k=k)})[ERRORS] for k in (2, 4))
     assert four.threshold - four.normal == pytest.approx(2 * (two.threshold - two.normal), rel=0.01)
     assert two.fired > four.fired
-    assert thresholds({ERRORS: Rule("percentile", percentile=100)})[ERRORS].fired == 0
-    fixed = thresholds({"call_latency": Rule("fixed", value=0.1), "agent": Rule("off")})
+    assert thresholds({ERRORS: ThresholdMethod("percentile", percentile=100)})[ERRORS].fired == 0
+    fixed = thresholds({"call_latency": ThresholdMethod("fixed", value=0.1), "agent": ThresholdMethod("off")})
     assert (fixed["tool:search@finder/call_latency"].threshold, fixed[ERRORS].threshold) == (0.1, None)
     assert fixed["tool:search@finder/call_latency"].fired == 1
 
@@ -43,20 +43,23 @@ def test_a_larger_budget_sees_smaller_changes():
 
 def test_dearer_investigations_raise_k_and_dearer_harm_lowers_it():
     def k(investigation, harm):
-        return cheapest_k(Rule("cost", investigation_usd=investigation, harm_usd_per_week=harm), 24, 2)
+        return cheapest_k(ThresholdMethod("cost", investigation_usd=investigation, harm_usd_per_week=harm), 24, 2)
 
     assert k(100, 100_000) < k(100, 5000) < k(2000, 5000)
 
 
 def test_a_fixed_threshold_decides_what_breaches():
     world = system(Fault("fails", "search", 9, 0.5))
-    rest = {"*": Rule("off")}
-    assert culprits(check(world, settings=ruled(rest | {ERRORS: Rule("fixed", value=0.1, window_hours=24)}))) == [
-        "search"
-    ]
-    assert check(world, settings=ruled(rest | {ERRORS: Rule("fixed", value=0.4, window_hours=24)})).status == "nominal"
+    rest = {"*": ThresholdMethod("off")}
+    assert culprits(
+        check(world, settings=ruled(rest | {ERRORS: ThresholdMethod("fixed", value=0.1, window_hours=24)}))
+    ) == ["search"]
+    assert (
+        check(world, settings=ruled(rest | {ERRORS: ThresholdMethod("fixed", value=0.4, window_hours=24)})).status
+        == "nominal"
+    )
 
 
 def test_a_misspelt_metric_is_refused_by_name():
     with pytest.raises(InputError, match=r"no metric matches 'cordination'\n  Did you mean 'coordination'"):
-        thresholds({"cordination": Rule("off")})
+        thresholds({"cordination": ThresholdMethod("off")})

@@ -5,15 +5,15 @@ import pytest
 
 from benchmarks.simulation.systems import Fault
 from tests.worlds import check, system
-from whobroke.loop import cases
-from whobroke.loop.desk import Desk
-from whobroke.model.case import Sighting
+from whobroke.live import lifecycle
+from whobroke.live.tracker import Tracker
 from whobroke.model.change import Acceptance
 from whobroke.model.clock import DAY, MINUTE, SECOND, to_datetime
 from whobroke.model.live_settings import AlertSettings, Route
-from whobroke.notify.courier import deliver, undeliverable
+from whobroke.model.problem import Problem
+from whobroke.notify.dispatcher import deliver, undeliverable
 from whobroke.notify.routes import destinations
-from whobroke.report.sightings import incident_sighting
+from whobroke.report.problems import incident_problem
 from whobroke.store import outbox
 from whobroke.store.database import Store
 
@@ -21,23 +21,23 @@ NOW = 20_000 * DAY
 
 
 @pytest.fixture
-def desk(tmp_path):
+def tracker(tmp_path):
     def make(**routes):
         settings = AlertSettings(link="https://whobroke.example/", routes=routes)
-        return Desk(
+        return Tracker(
             Store(tmp_path / "store.db", create=True), settings, destinations(settings, {"WHOBROKE_PAGERDUTY_KEY": "k"})
         )
 
     return make
 
 
-def see(desk, *sightings):
-    with desk.store.writing():
-        desk.reconcile(["rule"], sightings, NOW)
+def see(tracker, *problems):
+    with tracker.store.writing():
+        tracker.reconcile(["rule"], problems, NOW)
 
 
 def rule(**traits):
-    return Sighting(
+    return Problem(
         **{"kind": "rule", "key": "r", "title": "t", "workflows": ["shop"], "components": ["billing"]} | traits
     )
 
@@ -50,7 +50,7 @@ def rule(**traits):
         ({"severity": "critical", "workflows": ["lab"]}, "all critical billing manager"),
     ],
 )
-def test_routes_choose_their_alerts_and_each_hears_of_the_end(desk, hook, traits, reached):
+def test_routes_choose_their_alerts_and_each_hears_of_the_end(tracker, hook, traits, reached):
     chosen = {
         "all": {},
         "pager": {"to": "pagerduty"},
@@ -58,7 +58,7 @@ def test_routes_choose_their_alerts_and_each_hears_of_the_end(desk, hook, traits
         "shop": {"workflows": ["Sh*"]},
     }
     chosen |= {"billing": {"components": ["billing"]}, "manager": {"only": "escalations"}}
-    made = desk(
+    made = tracker(
         **{name: Route(**{"to": "webhook", "url": f"{hook.url}/{name}"} | more) for name, more in chosen.items()}
     )
     see(made, rule(**traits))
@@ -73,7 +73,7 @@ def test_routes_choose_their_alerts_and_each_hears_of_the_end(desk, hook, traits
 def test_harm_to_users_pages_and_cost_does_not(fault, pages):
     (incident,) = check(system(fault)).incidents
     metrics, time = tuple(each.metric for each in incident.evidence if each.breached), to_datetime(NOW)
-    assert incident_sighting(incident, Acceptance("", "", "", time, time, metrics, "")).pages == pages
+    assert incident_problem(incident, Acceptance("", "", "", time, time, metrics, "")).pages == pages
 
 
 @pytest.mark.parametrize(
@@ -91,8 +91,8 @@ def test_harm_to_users_pages_and_cost_does_not(fault, pages):
         pytest.param([(302, {"location": "/elsewhere"})], [0, 2], "sent", id="a redirect is not followed"),
     ],
 )
-def test_retries_follow_the_answer(desk, hook, answers, seconds, state):
-    made, tried = desk(one=Route("slack", hook.url)), []
+def test_retries_follow_the_answer(tracker, hook, answers, seconds, state):
+    made, tried = tracker(one=Route("slack", hook.url)), []
     see(made, rule())
     hook.answers = list(answers)
     for second in range(40):
@@ -102,19 +102,19 @@ def test_retries_follow_the_answer(desk, hook, answers, seconds, state):
     assert ({each.path for each in hook.requests}, undeliverable(made.store, made.routes, NOW + DAY)) == ({"/"}, [])
 
 
-def test_an_acknowledged_pagerduty_alert_pages_again_when_it_worsens(desk, hook):
-    made = desk(pager=Route("pagerduty", hook.url))
+def test_an_acknowledged_pagerduty_alert_pages_again_when_it_worsens(tracker, hook):
+    made = tracker(pager=Route("pagerduty", hook.url))
     see(made, rule(pages=True))
-    made.decide(cases.case_id(rule()), "ack", "on it", "", NOW)
+    made.decide(lifecycle.case_id(rule()), "ack", "on it", "", NOW)
     see(made, rule(pages=True, severity="critical"))
     deliver(made.store, made.routes, lambda: NOW)
     assert [each["event_action"] for each in hook.taken()] == ["trigger", "acknowledge", "resolve", "trigger"]
 
 
-def test_an_end_never_overtakes_its_beginning_and_a_dead_route_holds_up_no_other(desk, hook):
+def test_an_end_never_overtakes_its_beginning_and_a_dead_route_holds_up_no_other(tracker, hook):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        made = desk(
+        made = tracker(
             dead=Route("webhook", f"http://127.0.0.1:{closed.getsockname()[1]}/secret"), live=Route("webhook", hook.url)
         )
         see(made, rule(pages=True))
@@ -123,14 +123,16 @@ def test_an_end_never_overtakes_its_beginning_and_a_dead_route_holds_up_no_other
         for now in (NOW, NOW + MINUTE):
             deliver(made.store, made.routes, lambda now=now: now)
     assert [each["event"] for each in hook.taken()] == ["opened", "resolved"]
-    assert hook.taken()[0]["link"] == f"https://whobroke.example/incidents/{cases.case_id(rule())}"
+    assert hook.taken()[0]["link"] == f"https://whobroke.example/incidents/{lifecycle.case_id(rule())}"
     (seen,) = undeliverable(made.store, made.routes, NOW + 5 * MINUTE)
     assert (seen.key, seen.pages, "secret" in repr(seen)) == ("dead", True, False)
 
 
-def test_long_and_marked_up_text_fits_each_service_and_mentions_no_one(desk, hook):
+def test_long_and_marked_up_text_fits_each_service_and_mentions_no_one(tracker, hook):
     apprise = Route("apprise", f"{hook.url.replace('http', 'json')}/apprise")
-    made = desk(slack=Route("slack", f"{hook.url}/slack"), pager=Route("pagerduty", f"{hook.url}/pager"), other=apprise)
+    made = tracker(
+        slack=Route("slack", f"{hook.url}/slack"), pager=Route("pagerduty", f"{hook.url}/pager"), other=apprise
+    )
     text = "@everyone <!here> [a](http://b) \x1b\ud800" * 999
     see(made, rule(title=text, evidence=[text] * 99, pages=True))
     deliver(made.store, made.routes, lambda: NOW)

@@ -5,9 +5,9 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.live import eventually, small_run
 from tests.pages import hostile
 from tests.pages.hostile import LEFT, MARKUP, PAYLOAD, SENDER
+from tests.servers import eventually, small_run
 from tests.spans import agent, chat, request, span, tool
 
 TOKEN = "a-token-for-tests"

@@ -9,10 +9,10 @@ from pathlib import Path
 import httpx2
 import pytest
 
-from tests.live import eventually, small_run
 from tests.pages import hostile
 from tests.pages.hostile import LEFT, MARKUP, SENDER
 from tests.scripts import Does, Use, spans_of
+from tests.servers import eventually, small_run
 from tests.spans import request
 
 DATA = Path(__file__).parents[1] / "data"

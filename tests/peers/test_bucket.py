@@ -8,7 +8,7 @@ import pyarrow.parquet
 import pytest
 
 from benchmarks import peers
-from tests.live import eventually
+from tests.servers import eventually
 from tests.tangled import write_tangled
 
 URL = "s3://traces/otel"

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.peers import PEERS
-from tests.live import eventually
+from tests.servers import eventually
 
 PAGE = (Path(__file__).parents[2] / "docs/send-to-both.md").read_text()
 BLOCKS = dict(re.findall(r"^#+ (.+?)\n.*?```\w+\n(.*?)```", PAGE, re.DOTALL | re.MULTILINE))

@@ -13,7 +13,7 @@ from benchmarks.history import protobuf_of, write_history
 from benchmarks.peers import PEERS
 from benchmarks.simulation.systems import Fault
 from benchmarks.simulation.traffic import play
-from tests.live import eventually, small_run
+from tests.servers import eventually, small_run
 from tests.spans import request
 from tests.worlds import system
 

@@ -1,7 +1,7 @@
 import grpc
 import pytest
 
-from tests.live import small_run
+from tests.servers import small_run
 from tests.spans import request
 from whobroke.server.access import access_for
 

@@ -15,7 +15,7 @@ import pytest
 from mcp import Client, StdioServerParameters
 from standardwebhooks import Webhook
 
-from tests.live import eventually, everything_in, small_run
+from tests.servers import eventually, everything_in, small_run
 from tests.spans import T0, request
 from tests.worlds import at
 from whobroke.model.clock import HOUR, iso

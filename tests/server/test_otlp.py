@@ -24,7 +24,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from benchmarks.history import protobuf_of
-from tests.live import Service, eventually, everything_in, small_run
+from tests.servers import Service, eventually, everything_in, small_run
 from tests.spans import request, span
 
 JSON, PROTOBUF = {"content-type": "application/json"}, {"content-type": "application/x-protobuf"}

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from tests.live import small_run
+from tests.servers import small_run
 from tests.sources.stand_ins import spans_in
 from tests.spans import request
 

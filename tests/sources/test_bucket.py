@@ -6,7 +6,7 @@ import os
 import time
 from datetime import UTC, datetime, timedelta
 
-from tests.live import eventually, small_run
+from tests.servers import eventually, small_run
 from tests.spans import request
 from whobroke.ingest.buckets import objects
 from whobroke.model.clock import parse_time

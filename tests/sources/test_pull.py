@@ -13,14 +13,14 @@ from msgspec.structs import replace
 from benchmarks.history import write_history
 from benchmarks.simulation.systems import Fault
 from benchmarks.simulation.traffic import START, play
-from tests.live import eventually, everything_in
+from tests.servers import eventually, everything_in
 from tests.sources.stand_ins import PROJECT, PUBLIC, SECRET, TENANT, Langfuse, Langsmith, spans_in, stamp
 from tests.spans import T0
 from tests.worlds import system
 from whobroke.ingest.formats.source import Source
-from whobroke.loop.pulling import _plan
+from whobroke.live.pulling import _plan
 from whobroke.model.clock import DAY, HOUR, MINUTE, SECOND
-from whobroke.model.pulling import Standing, Window
+from whobroke.model.pulling import SourceState, Window
 from whobroke.sources import langfuse, langsmith, phoenix
 from whobroke.sources.client import Waiting
 
@@ -279,10 +279,10 @@ def test_follow_keeps_going_until_it_is_stopped(whobroke, start, recent, tmp_pat
 @pytest.mark.parametrize(
     ("standing", "behind"),
     [
-        (Standing("", trying_since=DAY - 16 * MINUTE, tried=DAY), True),
-        (Standing("", trying_since=DAY - 14 * MINUTE, tried=DAY), False),
-        (Standing("", trying_since=DAY, tried=DAY, refused=True), True),
-        pytest.param(Standing("", trying_since=1, tried=DAY - 2 * HOUR), False, id="its follower has gone"),
+        (SourceState("", trying_since=DAY - 16 * MINUTE, tried=DAY), True),
+        (SourceState("", trying_since=DAY - 14 * MINUTE, tried=DAY), False),
+        (SourceState("", trying_since=DAY, tried=DAY, refused=True), True),
+        pytest.param(SourceState("", trying_since=1, tried=DAY - 2 * HOUR), False, id="its follower has gone"),
     ],
 )
 def test_when_a_source_is_behind(standing, behind):
@@ -294,7 +294,7 @@ def test_following_a_busy_project_misses_nothing_late_and_reads_each_span_a_few_
         def counts(self, low):
             return 0, (now - low) * 20_000 // DAY
 
-    standing, windows = Standing(""), []
+    standing, windows = SourceState(""), []
     for now in range(100 * DAY, 104 * DAY, MINUTE):
         windows += [(now, each) for each in _plan(standing, Busy(), None, now, False) if each.part == "spans"]
     for began in range(101 * DAY, 102 * DAY, 37 * MINUTE):

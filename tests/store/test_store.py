@@ -9,11 +9,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.live import everything_in, small_run
+from tests.servers import everything_in, small_run
 from tests.spans import T0, chat, line, pairs, span
 from whobroke.ingest.files import Reading, read_runs, read_telemetry
-from whobroke.loop.measuring import Measurer
-from whobroke.loop.stored import StoredSelection
+from whobroke.live.measuring import Measurer
+from whobroke.live.selection import StoredSelection
 from whobroke.model.settings import Settings
 from whobroke.store import database, receiving, runs, upkeep
 from whobroke.store.database import Store

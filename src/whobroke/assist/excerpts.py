@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Final
 
 from whobroke.assist.asking import Assistant, as_data, size
-from whobroke.measure.findings import language
 from whobroke.model.path import Path, Step
+from whobroke.signals.findings import language
 
 _NARROWEST, _WIDEST = 200, 4000
 _OVERHEAD: Final = 70

@@ -53,7 +53,7 @@ def baseline(
     as_json: bool,
 ) -> None:
     """Learn thresholds from FILES or a store: from each workflow's first 14 days, or up to --baseline-until."""
-    from whobroke.loop.gathering import concluded
+    from whobroke.batch.load import concluded
     from whobroke.model.files import write_whole
     from whobroke.monitor import thresholds as files
     from whobroke.report.thresholds import render, thresholds_json

@@ -71,21 +71,21 @@ def check(
     With no baseline option, the baseline is ./whobroke-thresholds.toml, or else each workflow's first 14 days.
     On a whole store, it also brings incidents up to date and sends alerts, unless the service is running.
     """
-    from whobroke.verdict.check import Gate, verdict_on
+    from whobroke.verdict.check import FailOn, verdict_on
 
-    gate, settings = Gate(fail_on == "critical", patterns), selection.settings
+    gate, settings = FailOn(fail_on == "critical", patterns), selection.settings
     if parquet and not cluster:
         raise click.UsageError("--parquet is written by a cluster's workers, so give --cluster as well.")
     if not cluster and (store := choice.whole_store(selection)):
-        from whobroke.loop.rounds import make_round
-        from whobroke.loop.watching import fails_now, with_live_state
+        from whobroke.live.tick import make_round
+        from whobroke.live.watching import fails_now, with_live_state
 
         judged = make_round(store, settings, choice.decisions, selection.progress)
         failed = gate.fails(judged) or fails_now(store, gate)
         report = with_live_state(judged.report, store, time.time_ns())
     else:
-        from whobroke.loop.gathering import concluded
-        from whobroke.loop.linking import add_links
+        from whobroke.batch.load import concluded
+        from whobroke.live.links import add_links
 
         judge = partial(verdict_on, settings=settings, plan=choice.plan(selection), gate=gate, charts=bool(html))
         judge = judge if cluster else partial(judge, progress=selection.progress)

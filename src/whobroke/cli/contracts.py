@@ -45,7 +45,7 @@ def learn(
     """Draft contracts from healthy runs: those up to --baseline-until or --until, or each workflow's first 14 days."""
     from msgspec.structs import asdict
 
-    from whobroke.loop.drafting import learn_contracts
+    from whobroke.batch.drafting import learn_contracts
 
     until = baseline_until or (selection.until if selection.until != LATEST else None)
     runs = (run for run, _ in selection.runs())

@@ -24,9 +24,8 @@ from whobroke.model.text import listing
 
 if TYPE_CHECKING:
     from whobroke.ingest.selection import Selection
-    from whobroke.loop.desk import Desk
-    from whobroke.model.case import Case
     from whobroke.model.change import Acceptance, Announcement
+    from whobroke.model.problem import Tracked
     from whobroke.model.settings import Settings
     from whobroke.store.database import Store
 
@@ -42,9 +41,9 @@ def incident() -> None:
 @json_option
 def list_(closed_too: bool, store: Path | None, as_json: bool) -> None:
     """List a store's open incidents and notices, with their history."""
-    from whobroke.loop.answers import MAX_PAGE, Answers
     from whobroke.model.settings import Settings
-    from whobroke.report.cases_text import render
+    from whobroke.queries.api import MAX_PAGE, Answers
+    from whobroke.report.problems_text import render
     from whobroke.store.database import Store, store_path
 
     answers = Answers(Store(store_path(store)), Settings())
@@ -63,7 +62,7 @@ def list_(closed_too: bool, store: Path | None, as_json: bool) -> None:
 @json_option
 def ack(incident_id: str, reason: str, store: Path | None, config: Path | None, as_json: bool) -> None:
     """Say that someone has taken it on. It no longer escalates, but is still reported if it worsens."""
-    case = _decide(*_open(store, config), reason, lambda desk, why, now: desk.acknowledge(incident_id, why, now))
+    case = _decide(*_open(store, config), reason, lambda tracker, why, now: tracker.acknowledge(incident_id, why, now))
     say({"id": case.id, "acknowledged": True}, [f"Acknowledged {case.id}."], as_json)
 
 
@@ -85,7 +84,7 @@ def ack(incident_id: str, reason: str, store: Path | None, config: Path | None, 
 def silence(incident_id: str, length: int, reason: str, store: Path | None, config: Path | None, as_json: bool) -> None:
     """Hold its alerts back for a time. What is still news when the time is up is sent then."""
     case = _decide(
-        *_open(store, config), reason, lambda desk, why, now: desk.silence(incident_id, now + length, why, now)
+        *_open(store, config), reason, lambda tracker, why, now: tracker.silence(incident_id, now + length, why, now)
     )
     until = iso(case.silenced_until)
     say({"id": case.id, "silenced_until": until}, [f"Silenced {case.id} until {until}."], as_json)
@@ -98,14 +97,16 @@ def _open(store: Path | None, config: Path | None) -> "tuple[Store, Settings]":
     return Store(store_path(store)), use_settings(config)
 
 
-def _decide(store: "Store", settings: "Settings", reason: str, act: "Callable[[Desk, str, int], Case]") -> "Case":
+def _decide(
+    store: "Store", settings: "Settings", reason: str, act: "Callable[[Tracker, str, int], Tracked]"
+) -> "Tracked":
     """This only queues alerts for routes that were told before, so it needs none of their keys."""
     from whobroke.ingest.privacy import without_secrets
-    from whobroke.loop.desk import Desk
+    from whobroke.live.tracker import Tracker
 
     reason = without_secrets(reason)
     with store.writing():
-        return act(Desk(store, settings.alerts, {}, settings.trace_url), reason, time.time_ns())
+        return act(Tracker(store, settings.alerts, {}, settings.trace_url), reason, time.time_ns())
 
 
 @incident.command()
@@ -120,7 +121,9 @@ def accept(selection: "Selection", incident_id: str, choice: BaselineChoice, rea
     Give the FILES or store, and the baseline option, with which `check` showed the incident.
     """
     if store := choice.whole_store(selection):
-        case = _decide(store, selection.settings, reason, lambda desk, why, now: desk.accept(incident_id, why, now))
+        case = _decide(
+            store, selection.settings, reason, lambda tracker, why, now: tracker.accept(incident_id, why, now)
+        )
         assert case.seen.acceptance
         _report(case.seen.acceptance, _accepted(case.seen.acceptance), as_json)
         return
@@ -154,16 +157,16 @@ def postmortem(selection: "Selection", incident_id: str, choice: BaselineChoice,
     from msgspec.structs import asdict
 
     from whobroke.report.postmortem import postmortem as render
-    from whobroke.store import engines, ledger
+    from whobroke.store import engines, problems
     from whobroke.verdict.proposals import find_incident
 
     store, judged = store_of(selection), choice.judged(selection)
-    case = store and ledger.find(store, incident_id)
-    kept = ledger.report_of(store, case.id) if store and case else None
+    case = store and problems.find(store, incident_id)
+    kept = problems.report_of(store, case.id) if store and case else None
     trimmed = store and case and case.seen.workflows[0] in engines.pinned(store)
     gone = case and (trimmed or all(each.id != case.id for each in judged.report.incidents))
     found = kept.incidents[0] if gone and kept else find_incident(judged, incident_id).report
-    text = render(found, ledger.history(store, case.id) if store and case else [])
+    text = render(found, problems.history(store, case.id) if store and case else [])
     if as_json:
         say({**asdict(found), "markdown": text}, [], as_json)
     else:
@@ -202,14 +205,14 @@ def change(
 ) -> None:
     """Report a change that the traces do not show, or announce what one is expected to move."""
     from whobroke.model.change import Announcement
-    from whobroke.monitor.rules import refuse_unmatched
+    from whobroke.monitor.threshold_methods import refuse_unmatched
 
     refuse_unmatched([pattern for pattern in expect if not {"/", "*"} & set(pattern)], [], "--expect")
     moment = to_datetime(at or time.time_ns()).replace(microsecond=0)
     message = f"Recorded a {kind} of {component or 'the whole workflow'} at {moment:%Y-%m-%d %H:%M} UTC."
     announced = Announcement(moment, kind, note, component, workflow, expect)
     if store:
-        from whobroke.loop.intake import Intake
+        from whobroke.live.intake import Intake
 
         opened, settings = _open(store, config)
         Intake(opened, settings.privacy).decide([announced])
@@ -219,7 +222,7 @@ def change(
 
 
 def _record(path: Path, decision: "Acceptance | Announcement", message: str, as_json: bool) -> None:
-    from whobroke.loop.decisions import record
+    from whobroke.batch.decisions import record
 
     record(path, decision)
     _report(decision, f"{message} It is kept in {path}; commit that file.", as_json)

@@ -100,7 +100,7 @@ def _live_runs(files: tuple[Path, ...], store: Path | None, settings: "Settings"
     if files:
         selection = Selection(files, settings)
     elif store or store_path(store).exists():
-        from whobroke.loop.stored import StoredSelection
+        from whobroke.live.selection import StoredSelection
 
         selection = StoredSelection((), settings, store=Store(store_path(store)))
         selection.keep_latest(LIVE_RUNS)
@@ -122,12 +122,12 @@ def score(
     selection: "Selection", suite: str, share: float, save: bool, out: Path | None, max_usd: float | None, **gate: Any
 ) -> None:
     """Apply the checks of SUITE to the recorded runs in FILES or in a store. Its target is not called."""
+    from whobroke.evals.budget import SpendingLimit
     from whobroke.evals.loading import load_suite
-    from whobroke.evals.purse import Purse
     from whobroke.evals.recorded import refuse_digests
     from whobroke.evals.runner import sampled
     from whobroke.evals.sessions import Session
-    from whobroke.loop.scoring import Scorebook
+    from whobroke.live.scoring import Scorebook
 
     if store := store_of(selection):
         refuse_digests(selection.settings)
@@ -136,13 +136,13 @@ def score(
     runs = (each for each, _ in selection.runs() if each.status != "paused" and sampled(each.id, share))
     with users_code():
         session = Session(load_suite(suite), selection.settings, out, tell=tell)
-        purse = Purse(max_usd or session.suite.max_usd)
+        limit = SpendingLimit(max_usd or session.suite.max_usd)
         if save and store:
             with Scorebook(store, session, time.time_ns) as book:
-                results = session.score(filter(book.lacks, runs), purse, book.add)
+                results = session.score(filter(book.lacks, runs), limit, book.add)
             tell(f"Added {plural(book.saved, 'score')} to {store.path}.")
         else:
-            results = session.score(runs, purse)
+            results = session.score(runs, limit)
     selection.progress("", 0, 0)
     conclude(results, **gate)
 

@@ -104,8 +104,8 @@ class _Asked:
         from whobroke.assist.questions import about_run
         from whobroke.debug.one_run.explanation import explain_run
         from whobroke.ingest.selection import Selection
-        from whobroke.loop.surroundings import one_run
         from whobroke.model.path import path_of
+        from whobroke.queries.run_context import one_run
         from whobroke.report.explain_text import run_blocks
         from whobroke.verdict.hypotheses import seen
 
@@ -126,7 +126,7 @@ class _Asked:
     def incident(self, name: str) -> bool:
         from whobroke.assist.questions import about_incident
         from whobroke.debug.differences import differences
-        from whobroke.loop.surroundings import runs_named
+        from whobroke.queries.run_context import runs_named
         from whobroke.report.explain_text import difference_blocks
         from whobroke.verdict.proposals import find_incident, scene_of
 
@@ -145,10 +145,10 @@ class _Asked:
         return bool(found.differences)
 
     def _decisions(self) -> "Decisions":
-        from whobroke.loop.decisions import read_decisions
+        from whobroke.batch.decisions import read_decisions
 
         if store := store_of(self.selection):
-            from whobroke.loop.judging import all_decisions
+            from whobroke.live.evaluate import all_decisions
 
             return all_decisions(store, self.choice.decisions)
         return read_decisions(self.choice.decisions)
@@ -186,7 +186,7 @@ class _Asked:
 def _read(selection: "Selection", wanted: str | None) -> "Surroundings":
     from whobroke.debug.one_run.explanation import Surroundings
     from whobroke.ingest.transcript import read_transcript
-    from whobroke.loop.surroundings import surroundings
+    from whobroke.queries.run_context import surroundings
 
     for file in selection.files if len(selection.files) == 1 and not wanted else ():
         if isinstance(file, Path) and ((piped := str(file) == "-") or file.is_file()):

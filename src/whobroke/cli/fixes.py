@@ -120,7 +120,7 @@ def rollback(
 
     FIX is its id, its incident's id or its component. It may be left out if only one fix is in question.
     """
-    from whobroke.loop.rollbacks import rollback_of, run_hook
+    from whobroke.live.rollbacks import rollback_of, run_hook
     from whobroke.verdict.incidents import undo
     from whobroke.verdict.proposals import fix_to_undo
 

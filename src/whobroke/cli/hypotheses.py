@@ -38,9 +38,9 @@ def _record(
     accepted: bool, name: str, reason: str, store: Path | None, file: Path, config: Path | None, as_json: bool
 ) -> None:
     """Where the hypothesis is: in the decisions file, or else in the store."""
+    from whobroke.batch import decisions
     from whobroke.ingest.privacy import use_settings
-    from whobroke.loop import decisions
-    from whobroke.loop.intake import Intake
+    from whobroke.live.intake import Intake
     from whobroke.model.change import Decisions, Opinion
     from whobroke.model.clock import to_datetime
     from whobroke.store import reported

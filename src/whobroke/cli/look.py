@@ -28,10 +28,10 @@ if TYPE_CHECKING:
 @json_option
 def runs(selection: "Selection", wanted: str | None, limit: int | None, finding: str | None, as_json: bool) -> None:
     """List the runs in FILES or in a store, in order of their start."""
-    from whobroke.measure.findings.conversation import findings_after, with_earlier_turns
     from whobroke.model.findings import known_kind
     from whobroke.report.jsonout import to_json
     from whobroke.report.runs_json import run_json
+    from whobroke.signals.findings.conversation import findings_after, with_earlier_turns
 
     settings, prices = selection.settings, selection.settings.prices
     passed_over = 0 if wanted or finding or (as_json and not limit) else selection.keep_latest(limit or 50)
@@ -82,7 +82,7 @@ def runs(selection: "Selection", wanted: str | None, limit: int | None, finding:
 def _with_id(selection: "Selection", wanted: str) -> Iterator[tuple["Run", tuple["Run", ...]]]:
     """A later turn of a conversation comes with those before it, which takes a second reading."""
     from whobroke.ingest.files import Reading
-    from whobroke.measure.findings.conversation import with_earlier_turns
+    from whobroke.signals.findings.conversation import with_earlier_turns
 
     found = list(selection.with_id(wanted))
     if (
@@ -103,7 +103,7 @@ def _with_id(selection: "Selection", wanted: str) -> Iterator[tuple["Run", tuple
 @json_option
 def doctor(selection: "Selection", as_json: bool) -> None:
     """Say what the traces in FILES or in a store show, what was assumed, and how to add the rest."""
-    from whobroke.loop.histories import survey_all
+    from whobroke.batch.histories import survey_all
     from whobroke.report.doctor import examine, render
     from whobroke.report.jsonout import to_json
 

@@ -85,7 +85,7 @@ def filters_runs(command: Command) -> Command:
         if files or (rest.get("only_check") and not store):
             selection = Selection(*chosen)
         else:
-            from whobroke.loop.stored import StoredSelection
+            from whobroke.live.selection import StoredSelection
             from whobroke.store.database import Store, store_path
 
             if not (store or store_path(store).exists()):
@@ -141,14 +141,14 @@ class BaselineChoice(NamedTuple):
         return None if any(self[:4]) or selection.filtered or selection.score_files else store_of(selection)
 
     def load(self, selection: "Selection") -> "tuple[Histories, Plan]":
-        from whobroke.loop.gathering import histories_of
+        from whobroke.batch.load import histories_of
 
         plan = self.plan(selection)
         return histories_of(selection, self.before, self.baseline_where), plan
 
     def plan(self, selection: "Selection") -> "Plan":
+        from whobroke.batch.decisions import read_decisions
         from whobroke.engine.baselines import Plan
-        from whobroke.loop.decisions import read_decisions
         from whobroke.model.settings import THRESHOLDS_FILE
         from whobroke.monitor.thresholds import baselines, read_thresholds
 
@@ -159,7 +159,7 @@ class BaselineChoice(NamedTuple):
         )
         plan.to_the_present = selection.until == LATEST
         if store := store_of(selection):
-            from whobroke.loop.judging import all_decisions, pinned_baselines
+            from whobroke.live.evaluate import all_decisions, pinned_baselines
 
             plan.decisions, plan.committed = all_decisions(store, self.decisions), pinned_baselines(store)
         if self.thresholds or (THRESHOLDS_FILE.exists() and not any(self[:3])):
@@ -169,7 +169,7 @@ class BaselineChoice(NamedTuple):
 
     def judged(self, selection: "Selection") -> "Judgement":
         """What `check` would say. Nothing is written or sent."""
-        from whobroke.loop.rounds import verdict_without_writing
+        from whobroke.live.tick import verdict_without_writing
         from whobroke.verdict.check import judge
 
         store = store_of(selection)
@@ -185,8 +185,8 @@ class BaselineChoice(NamedTuple):
 
     def keep(self, selection: "Selection", decision: "Decision", known: int | None = None) -> str:
         """In the store that was read, or else in the decisions file. Returns a sentence on where."""
-        from whobroke.loop.decisions import record
-        from whobroke.loop.intake import Intake
+        from whobroke.batch.decisions import record
+        from whobroke.live.intake import Intake
 
         if store := store_of(selection):
             Intake(store, selection.settings.privacy).decide([decision], known)

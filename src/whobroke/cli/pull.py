@@ -51,9 +51,9 @@ def pull(
     from msgspec.structs import asdict, replace
 
     from whobroke.ingest.privacy import use_settings
-    from whobroke.loop.following import follow_once
-    from whobroke.loop.measuring import measure_all
-    from whobroke.loop.sources import open_source, source_named
+    from whobroke.live.following import follow_once
+    from whobroke.live.measuring import measure_all
+    from whobroke.live.sources import open_source, source_named
     from whobroke.server.log import start_log
     from whobroke.sources.client import Waiting
     from whobroke.store.database import Store, store_path

@@ -18,7 +18,7 @@ from whobroke.model.clock import decision_time, iso, parse_time, to_datetime
 
 if TYPE_CHECKING:
     from whobroke.ingest.selection import Selection
-    from whobroke.replay.record import Record
+    from whobroke.replay.record import ReplayRecord
 
 _FOLDER = Path("whobroke-replays")
 
@@ -71,7 +71,7 @@ def replay(
     from whobroke.evals.recorded import refuse_digests
     from whobroke.model.change import Attachment
     from whobroke.replay import Experiment, recordings
-    from whobroke.replay.record import Record, findings_of, read_record
+    from whobroke.replay.record import ReplayRecord, findings_of, read_record
     from whobroke.replay.trials import Replaying
     from whobroke.report.replay_text import replay_blocks
     from whobroke.verdict.proposals import find_incident
@@ -105,7 +105,7 @@ def replay(
         except KeyboardInterrupt:
             tell(f"Interrupted. What was done is in {journal}, and the same command goes on from there.")
             sys.exit(130)
-    record = Record(
+    record = ReplayRecord(
         name=experiment.name,
         experiment=reference,
         code=results.header.code,
@@ -141,7 +141,7 @@ def _unused(name: str, at: str) -> Path:
     return next(path for path in paths if not path.exists())
 
 
-def _write(record: "Record", path: Path) -> Path:
+def _write(record: "ReplayRecord", path: Path) -> Path:
     """With the same in Markdown beside it."""
     import msgspec
 

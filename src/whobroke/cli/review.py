@@ -31,7 +31,7 @@ def review(
     as_json: bool,
 ) -> None:
     """Review the architecture of the system in FILES or in a store, and propose a simpler one if there is one."""
-    from whobroke.loop.reviews import review_selection
+    from whobroke.batch.reviews import review_selection
     from whobroke.report import review_text
     from whobroke.report.blocks import for_terminal
     from whobroke.report.html import render_review

@@ -79,7 +79,7 @@ def serve(
 def mcp(store: Path | None, config: Path | None, decisions: Path) -> None:
     """Answer a coding assistant's questions about a store, over MCP on standard input and output. It only reads."""
     from whobroke.ingest.privacy import use_settings
-    from whobroke.loop.answers import Answers
+    from whobroke.queries.api import Answers
     from whobroke.store.database import Store, store_path
 
     if not find_spec("mcp"):
@@ -102,7 +102,7 @@ def alert() -> None:
 def test(chosen: tuple[str, ...], store: Path | None, config: Path | None, as_json: bool) -> None:
     """Send a test alert now, and exit 1 if a route does not take it. At PagerDuty it pages, until you resolve it."""
     from whobroke.ingest.privacy import use_settings
-    from whobroke.notify.courier import send_test
+    from whobroke.notify.dispatcher import send_test
     from whobroke.notify.routes import destinations
     from whobroke.store.database import Store, store_path
 

@@ -13,7 +13,7 @@ from whobroke.model.errors import InputError
 from whobroke.model.text import plural
 
 if TYPE_CHECKING:
-    from whobroke.loop.stored import StoredSelection
+    from whobroke.live.selection import StoredSelection
     from whobroke.store.database import Store
 
 
@@ -31,7 +31,7 @@ def import_(
 
     from whobroke.ingest.files import Reading
     from whobroke.ingest.privacy import use_settings
-    from whobroke.loop.importing import import_files
+    from whobroke.live.importing import import_files
     from whobroke.store.database import Store, store_path
 
     if not (files or scores):
@@ -70,8 +70,8 @@ def _open(path: Path | None) -> "Store":
 @json_option
 def info(store: Path | None, as_json: bool) -> None:
     """Say what the store holds."""
-    from whobroke.loop.answers import Answers
     from whobroke.model.settings import Settings
+    from whobroke.queries.api import Answers
 
     stats = Answers(opened := _open(store), Settings()).stats()
     alerts = ", ".join(f"{count:,} {state}" for state, count in stats["alerts"].items())
@@ -126,7 +126,7 @@ def export(selection: "StoredSelection", target: Path) -> None:
 @json_option
 def delete(selection: "StoredSelection", ids: tuple[str, ...], yes: bool, as_json: bool) -> None:
     """Erase runs for good, by their trace ids or by filters."""
-    from whobroke.loop.answers import Answers
+    from whobroke.queries.api import Answers
     from whobroke.store import upkeep
 
     if bool(ids) == selection.filtered:
@@ -155,7 +155,7 @@ def prune(
 ) -> None:
     """Delete the oldest runs, down to an age or a size. Baselines and the evidence of incidents stay."""
     from whobroke.ingest.privacy import use_settings
-    from whobroke.loop.rounds import prune_now
+    from whobroke.live.tick import prune_now
     from whobroke.model.live_settings import Retention
     from whobroke.store.upkeep import size
 
@@ -176,8 +176,8 @@ def prune(
 def rebuild(store: Path | None, config: Path | None, as_json: bool) -> None:
     """Measure every run again from its spans, as after a reader has been mended. History stays as it is."""
     from whobroke.ingest.privacy import use_settings
-    from whobroke.loop.measuring import Measurer
-    from whobroke.loop.ownership import release
+    from whobroke.live.measuring import Measurer
+    from whobroke.live.ownership import release
 
     opened, progress = _open(store), progress_bar()
     measurer = Measurer(opened, use_settings(config))

@@ -44,7 +44,7 @@ class Filled(Struct, forbid_unknown_fields=True):
     seen: Share | None = None
 
 
-class Rule(NamedTuple):
+class Requirement(NamedTuple):
     path: str
     expected: str
     tolerance: float
@@ -56,9 +56,9 @@ class Rule(NamedTuple):
 class Outcome(NamedTuple):
     """Of one payload."""
 
-    broken: dict[Rule, str]
+    broken: dict[Requirement, str]
     """With what was found instead."""
-    skipped: set[Rule]
+    skipped: set[Requirement]
     """Rules on how often a field is filled, whose object this payload lacks."""
 
 
@@ -86,7 +86,7 @@ class Contract:
         self._validator = validator_of(schema, place)
         self.fills = {steps: rule for steps, part in _parts(schema) if (rule := self._fill_rule(steps, part))}
 
-    def _fill_rule(self, steps: tuple[str | None, ...], part: dict[str, Any]) -> Rule | None:
+    def _fill_rule(self, steps: tuple[str | None, ...], part: dict[str, Any]) -> Requirement | None:
         path = _path(steps)
         if unknown := [key for key in part if key.lower().startswith(("x-fill", "x_fill")) and key != FILLED]:
             raise InputError(self.place, f"unknown keyword {unknown[0]!r} at {path!r}", f"Did you mean {FILLED!r}?")
@@ -99,7 +99,9 @@ class Contract:
         least = given.at_least if isinstance(given, Filled) else given
         always = 1 in (least, getattr(given, "seen", None))
         return (
-            Rule(path, f"filled in at least {least * 100:g}% of payloads", 1 - least, True, always) if least else None
+            Requirement(path, f"filled in at least {least * 100:g}% of payloads", 1 - least, True, always)
+            if least
+            else None
         )
 
     @cached_property
@@ -128,9 +130,9 @@ class Contract:
         try:
             for error in islice(self._validator.iter_errors(payload), _MOST_ERRORS):
                 for path, expected, actual in _described(error):
-                    outcome.broken.setdefault(Rule(path, expected, self.terms.tolerance), actual)
+                    outcome.broken.setdefault(Requirement(path, expected, self.terms.tolerance), actual)
         except RecursionError:
-            outcome.broken[Rule("", "a payload that can be checked", self.terms.tolerance)] = "nested too deeply"
+            outcome.broken[Requirement("", "a payload that can be checked", self.terms.tolerance)] = "nested too deeply"
         except Exception as error:  # Such as a `$ref` that leads nowhere.
             raise InputError(self.place, f"cannot be applied: {error!s:.200}", "Correct the schema.") from None
         for steps, rule in self.fills.items():

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from whobroke.contracts.contract import Contract, Outcome, Rule
+from whobroke.contracts.contract import Contract, Outcome, Requirement
 from whobroke.model.run import Handoff, Run, Turn
 from whobroke.model.text import same_name
 
@@ -27,7 +27,7 @@ class Delivery(NamedTuple):
         between = same_name(terms.sender, self.sender.agent) and same_name(terms.consumer, self.consumer.agent)
         return between and terms.workflow in (None, self.run.workflow, self.run.workflow_key)
 
-    def charged(self, contract: Contract, rule: Rule) -> str:
+    def charged(self, contract: Contract, rule: Requirement) -> str:
         """Who broke the rule: the first whose own output did, and else the one who handed it over."""
         for agent in (each for each in contract.senders_of(rule.path) if not same_name(each, self.sender.agent)):
             earlier = (self.run.turns[index] for index in range(self.handoff.receiver - 1, -1, -1))

@@ -8,7 +8,7 @@ from typing import Any, Final
 
 from whobroke.contracts.contract import FILLED, SENDERS, TERMS, VERSION
 from whobroke.contracts.deliveries import Delivery, deliveries
-from whobroke.contracts.shape import Shape
+from whobroke.contracts.shape import CommonShape
 from whobroke.model.run import Run
 from whobroke.model.text import short_id
 
@@ -21,7 +21,7 @@ Key = tuple[str, str, str]
 
 @dataclass
 class _Boundary:
-    shape: Shape = field(default_factory=Shape)
+    shape: CommonShape = field(default_factory=CommonShape)
     delegated: int = 0
     carriers: defaultdict[str, Counter[tuple[str, ...]]] = field(default_factory=lambda: defaultdict(Counter))
 
@@ -29,7 +29,7 @@ class _Boundary:
 class Drafts:
     def __init__(self, inputs: int) -> None:
         self.boundaries: defaultdict[Key, _Boundary] = defaultdict(_Boundary)
-        self._outputs: defaultdict[str, Shape] = defaultdict(Shape)
+        self._outputs: defaultdict[str, CommonShape] = defaultdict(CommonShape)
         self._wanted, self._inputs = inputs, defaultdict[str, list[tuple[str, str, Any, list[str]]]](list)
 
     def add(self, run: Run) -> None:
@@ -83,7 +83,7 @@ def _carriers(delivery: Delivery, name: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys([*filter(None, [writer]), *[sender] * passed]))
 
 
-def _drafted(shape: Shape, outputs: Shape | None, tolerance: float) -> dict[str, Any]:
+def _drafted(shape: CommonShape, outputs: CommonShape | None, tolerance: float) -> dict[str, Any]:
     """`outputs` is the same place in all that the sender gave. A flag that merely chose this route is no rule."""
     types = [name for name, count in shape.types.most_common() if count > shape.ever * tolerance / 5]
     part: dict[str, Any] = {"type": types[0] if len(types) == 1 else types}

@@ -43,7 +43,7 @@ def verification(
     sender: str, function: Callable[[Any], Any], inputs: Iterable[Any] | None, consumer: str | None, place: Path
 ) -> "Verification":
     from whobroke.contracts import files
-    from whobroke.contracts.contract import Outcome, Rule
+    from whobroke.contracts.contract import Outcome, Requirement
     from whobroke.contracts.tally import Tally, concluded
 
     known = files.needed_contracts(place)
@@ -66,7 +66,9 @@ def verification(
         for tally in (each for each in tallies if _is_among(each.contract.terms.consumer, consumers)):
             contract = tally.contract
             if error:
-                outcome = Outcome({Rule("", "a result", contract.terms.tolerance): error}, {*contract.fills.values()})
+                outcome = Outcome(
+                    {Requirement("", "a result", contract.terms.tolerance): error}, {*contract.fills.values()}
+                )
             else:
                 outcome = contract.check(payload)
             ours = {

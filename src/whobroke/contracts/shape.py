@@ -12,7 +12,7 @@ MAX_FIELDS: Final = 500
 MAX_ITEMS: Final = 50
 
 
-class Shape:
+class CommonShape:
     """Counts are of payloads, so a long list counts once, and a field of its items only if all of them have it."""
 
     def __init__(self) -> None:
@@ -23,8 +23,8 @@ class Shape:
         """For each payload that had the object around this field."""
         self.types: Counter[str] = Counter()
         self.flags: set[bool] = set()
-        self.fields: dict[str, Shape] = {}
-        self.items: Shape | None = None
+        self.fields: dict[str, CommonShape] = {}
+        self.items: CommonShape | None = None
 
     def add(self, values: list[Any], everywhere: bool = True, depth: int = 0) -> None:
         self.present, self.ever = self.present + everywhere, self.ever + bool(values)
@@ -36,7 +36,7 @@ class Shape:
         if objects := [value for value in values if type(value) is dict]:
             for name in (name for each in objects for name in each if name not in self.fields):
                 if len(self.fields) < MAX_FIELDS:
-                    self.fields[name] = Shape()
+                    self.fields[name] = CommonShape()
                     self.fields[name].filled = bytearray(self.objects)
             self.objects += 1
             for name, shape in self.fields.items():
@@ -45,10 +45,10 @@ class Shape:
                 else:
                     shape.filled.append(False)
         if items := [item for value in values if type(value) is list for item in value[:MAX_ITEMS]]:
-            self.items = self.items or Shape()
+            self.items = self.items or CommonShape()
             self.items.add(items[:MAX_ITEMS], True, depth + 1)
 
-    def walk(self, path: str = "") -> Iterator[tuple[str, "Shape"]]:
+    def walk(self, path: str = "") -> Iterator[tuple[str, "CommonShape"]]:
         for name, shape in self.fields.items():
             yield joined(path, name), shape
             yield from shape.walk(joined(path, name))

@@ -10,7 +10,7 @@ from typing import Final
 
 from msgspec import Struct
 
-from whobroke.contracts.contract import Contract, Outcome, Rule
+from whobroke.contracts.contract import Contract, Outcome, Requirement
 from whobroke.contracts.deliveries import checked
 from whobroke.model.run import Run
 from whobroke.stats.intervals import wilson
@@ -42,7 +42,7 @@ class Broken(Struct):
         return f"{self.actual} in {self.count:,} of {among} ({low * 100:.0f}\u2013{high:.0%})"
 
 
-class Held(Struct):
+class ContractState(Struct):
     sender: str
     consumer: str
     contract: str
@@ -52,7 +52,7 @@ class Held(Struct):
 
 class Verification(Struct):
     broken: list[Broken]
-    contracts: list[Held]
+    contracts: list[ContractState]
     schema_version: int = 1
 
 
@@ -72,12 +72,12 @@ def at_least(count: int, n: int, share: float) -> float:
 class Tally:
     def __init__(self, contract: Contract) -> None:
         self.contract, self.payloads = contract, 0
-        self._broke: defaultdict[Rule, array[int]] = defaultdict(lambda: array("q"))
-        self._skipped: defaultdict[Rule, array[int]] = defaultdict(lambda: array("q"))
-        self._charged: defaultdict[Rule, Counter[str]] = defaultdict(Counter)
-        self._last: dict[Rule, tuple[str, str]] = {}
+        self._broke: defaultdict[Requirement, array[int]] = defaultdict(lambda: array("q"))
+        self._skipped: defaultdict[Requirement, array[int]] = defaultdict(lambda: array("q"))
+        self._charged: defaultdict[Requirement, Counter[str]] = defaultdict(Counter)
+        self._last: dict[Requirement, tuple[str, str]] = {}
 
-    def add(self, outcome: Outcome, example: str, charge: Callable[[Rule], str]) -> None:
+    def add(self, outcome: Outcome, example: str, charge: Callable[[Requirement], str]) -> None:
         for rule, actual in outcome.broken.items():
             self._broke[rule].append(self.payloads)
             self._charged[rule][charge(rule)] += 1
@@ -113,7 +113,7 @@ class Tally:
                 found.setdefault((rule.path, "present" if rule.is_fill else rule.expected), broken)
         return list(found.values())
 
-    def _counts(self, rule: Rule, start: int) -> tuple[int, int]:
+    def _counts(self, rule: Requirement, start: int) -> tuple[int, int]:
         broke, skipped = (len(each) - bisect_left(each, start) for each in (self._broke[rule], self._skipped[rule]))
         return broke, self.payloads - start - skipped
 
@@ -126,7 +126,7 @@ def concluded(tallies: Iterable[Tally]) -> Verification:
         lax = max([terms.tolerance, *(min(0.1, rule.tolerance) for rule in tally.contract.fills.values())])
         state = "broken" if broken else "holds" if tally.payloads and lax**tally.payloads < _CHANCE**3 else "unknown"
         found.broken += broken
-        found.contracts.append(Held(terms.sender, terms.consumer, tally.contract.place, tally.payloads, state))
+        found.contracts.append(ContractState(terms.sender, terms.consumer, tally.contract.place, tally.payloads, state))
     return found
 
 

@@ -10,7 +10,7 @@ from msgspec import Struct
 from whobroke.contracts.contract import Contract
 from whobroke.contracts.deliveries import deliveries
 from whobroke.contracts.reads import ALL
-from whobroke.contracts.shape import Shape
+from whobroke.contracts.shape import CommonShape
 from whobroke.model.run import Run
 from whobroke.model.verdict import Estimate
 from whobroke.stats.intervals import wilson
@@ -21,7 +21,7 @@ class Sent(Struct):
     sent: Estimate
 
 
-class Usage(Struct):
+class FieldUse(Struct):
     sender: str
     consumer: str
     payloads: int
@@ -32,8 +32,8 @@ class Usage(Struct):
     """In at least half of the payloads."""
 
 
-def usage(runs: Iterable[Run], contracts: Sequence[Contract]) -> list[Usage]:
-    shapes: defaultdict[tuple[str, str], Shape] = defaultdict(Shape)
+def usage(runs: Iterable[Run], contracts: Sequence[Contract]) -> list[FieldUse]:
+    shapes: defaultdict[tuple[str, str], CommonShape] = defaultdict(CommonShape)
     recorded: defaultdict[str, set[str]] = defaultdict(set)
     for run in runs:
         for delivery in deliveries(run):
@@ -58,7 +58,7 @@ def usage(runs: Iterable[Run], contracts: Sequence[Contract]) -> list[Usage]:
         ]
         known = declared is not None or bool(reads)
         found.append(
-            Usage(
+            FieldUse(
                 sender,
                 consumer,
                 shape.ever,

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from whobroke.debug import figures
 from whobroke.debug.blame import Debugger
-from whobroke.debug.boundary import CLEAR, Boundary, Field, Group
+from whobroke.debug.boundary import CLEAR, Boundary, FailureRate, Field
 from whobroke.debug.confidence import GATE
 from whobroke.measure.table import Mask, Table
 from whobroke.model.change import Change
@@ -31,11 +31,11 @@ class AgentFault(Struct, kw_only=True):
     since: str | None
     symptom: str
     """What counts as failing."""
-    failures: Group
-    on_whole_input: Group | None
+    failures: FailureRate
+    on_whole_input: FailureRate | None
     fields: list[Field]
-    difficulty: list[Group]
-    other_receivers: list[Group]
+    difficulty: list[FailureRate]
+    other_receivers: list[FailureRate]
     sender_changes: list[ChangeSeen]
     own_changes: list[ChangeSeen]
 

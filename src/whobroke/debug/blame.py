@@ -12,13 +12,13 @@ from typing import Final, NamedTuple
 import numpy as np
 
 from whobroke.debug.mediation import Sample, log_ratio
-from whobroke.debug.plausible import Structure
+from whobroke.debug.priors import Structure
 from whobroke.debug.timing import Timing
 from whobroke.model.change import Change
 from whobroke.model.component import TRAFFIC, Component
 from whobroke.monitor.baseline import Segment
+from whobroke.monitor.detectors.shift import Reference, Shift
 from whobroke.monitor.rollup import Rollup
-from whobroke.monitor.scan import Finding, Reference
 from whobroke.monitor.summaries import RESIDUAL, N
 from whobroke.monitor.watch import Watch
 from whobroke.signals.metric import Metric, metric_for
@@ -63,7 +63,7 @@ class Debugger:
         return self._rollups[segment]
 
     def diagnose(
-        self, finding: Finding, reference: Reference, opened: int, now: int, known: Mapping[Component, Diagnosis]
+        self, finding: Shift, reference: Reference, opened: int, now: int, known: Mapping[Component, Diagnosis]
     ) -> Diagnosis:
         """`opened` and `now` are hours. `known` has the culprits of the open incidents.
 
@@ -87,7 +87,7 @@ class Debugger:
                     return diagnosis._replace(borrowed=True)
         return self._walk(own, finding, now, known)
 
-    def _walk(self, timing: Timing, finding: Finding, now: int, known: Collection[Component]) -> Diagnosis:
+    def _walk(self, timing: Timing, finding: Shift, now: int, known: Collection[Component]) -> Diagnosis:
         blame = _Inquiry(self, timing, finding.segment, now, known).blame(finding.metric)
         suspects = tuple(sorted(blame.values(), key=lambda suspect: -suspect.share))
         time = self.watch.timeline.time
@@ -163,6 +163,8 @@ class _Inquiry:
         for cause, odds in self._structure.candidates(symptom):
             if cause not in self._walking and self._watch.first_hour(cause) < self._now:
                 line = self._timing.line(cause)
+                if cause.later and self._timing.evidence[line] < 1:
+                    continue  # Its few values say little, and would stand in for first ones that say "not this".
                 odds *= _direction(cause, symptom, float(self._timing.shift[line]))
                 ranked.append((cause, odds * exp(self._timing.evidence[line])))
         ranked.sort(key=lambda each: -each[1])

@@ -19,7 +19,7 @@ CLEAR: Final = 4.0
 """The z of a difference between two shares that is not put down to chance, of which there are many here."""
 
 
-class Pair(Struct):
+class TwoShares(Struct):
     """One share in two groups of runs. Either is None if it has no runs."""
 
     one: Estimate | None
@@ -49,14 +49,14 @@ class Field(Struct):
 
     @property
     def matters(self) -> float:
-        return Pair(self.fails_with, self.fails_without).z
+        return TwoShares(self.fails_with, self.fails_without).z
 
     @property
     def fell(self) -> float:
-        return Pair(self.since, self.before).z
+        return TwoShares(self.since, self.before).z
 
 
-class Group(Struct):
+class FailureRate(Struct):
     """How often some runs fail."""
 
     name: str
@@ -65,7 +65,7 @@ class Group(Struct):
 
     @property
     def rose(self) -> float:
-        return Pair(self.before, self.since).z
+        return TwoShares(self.before, self.since).z
 
 
 def share(marks: Mask, among: Mask) -> Estimate | None:
@@ -101,7 +101,7 @@ class Boundary:
 
         def weight(metric: Metric) -> tuple[float, float]:
             known, fails = self._outcomes(agent, metric)
-            rose = Pair(share(fails, known & self._before), share(fails, known & self._since)).z
+            rose = TwoShares(share(fails, known & self._before), share(fails, known & self._since)).z
             own = 1 if metric.agent else 0.1
             return own * rose * (rose > CLEAR), own * float(fails.sum()) / max(known.sum(), 1)
 
@@ -114,9 +114,9 @@ class Boundary:
         unscored = not any(metric.is_score for metric in own)
         return max([*own, *(m for m in columns if unscored and m.is_score and not m.component)], key=weight)
 
-    def failures(self, agent: str) -> Group:
+    def failures(self, agent: str) -> FailureRate:
         known, fails = self._outcomes(agent, self.symptom_of(agent))
-        return Group(agent, share(fails, known & self._before), share(fails, known & self._since))
+        return FailureRate(agent, share(fails, known & self._before), share(fails, known & self._since))
 
     def senders(self, agent: str) -> list[str]:
         """Those that hand to it, and its delegates, whose results it works from."""
@@ -173,11 +173,11 @@ class Boundary:
         found.sort(key=lambda field: -max(field.matters, 0) - max(field.fell, 0))
         return found, intact
 
-    def on(self, name: str, among: Mask) -> Group:
+    def on(self, name: str, among: Mask) -> FailureRate:
         known = self._known & among
-        return Group(name, share(self._fails, known & self._before), share(self._fails, known & self._since))
+        return FailureRate(name, share(self._fails, known & self._before), share(self._fails, known & self._since))
 
-    def difficulty(self, intact: Mask) -> list[Group]:
+    def difficulty(self, intact: Mask) -> list[FailureRate]:
         """Among runs with a whole payload: the label, or the input's length, that failures follow. Hardest first."""
         splits = [
             [self.on(f"{name} = {value}", intact & (label.codes == code)) for code, value in enumerate(label.values)]
@@ -192,6 +192,6 @@ class Boundary:
         for groups in splits:
             enough = (each for each in groups if each.since and each.since.n >= _FEW)
             if ranked := sorted(enough, key=lambda each: each.since.value if each.since else 0):
-                ends.append((Pair(ranked[0].since, ranked[-1].since).z, [ranked[-1], ranked[0]]))
+                ends.append((TwoShares(ranked[0].since, ranked[-1].since).z, [ranked[-1], ranked[0]]))
         z, groups = max(ends, key=lambda each: each[0], default=(0.0, []))
         return groups if z > CLEAR else []

@@ -6,13 +6,13 @@ from whobroke.debug.blame import Diagnosis, Suspect
 from whobroke.debug.confidence import GATE, confidences, doubted, pooled
 from whobroke.model.clock import DAY, HOUR
 from whobroke.model.component import TRAFFIC, Component
-from whobroke.monitor.scan import Finding, Reference
+from whobroke.monitor.detectors.shift import Reference, Shift
 from whobroke.signals.declaration import EXPENSE
 from whobroke.signals.metric import Metric
 
 
 class Breach(NamedTuple):
-    finding: Finding
+    finding: Shift
     reference: Reference
     """What it was judged against."""
     opened: int

@@ -15,7 +15,7 @@ _MAX_RUNS: Final = 6000
 _FEW: Final = 4
 
 
-class Shift(NamedTuple):
+class Difference(NamedTuple):
     size: float
     error: float
 
@@ -64,7 +64,7 @@ class Sample:
         noise = self._watch.norms[metric].noise
         return bool(noise.bounded and noise.dispersion > 0.5) or metric.spec.unit == "count"
 
-    def shift(self, metric: Metric, among: Mask) -> Shift | None:
+    def shift(self, metric: Metric, among: Mask) -> Difference | None:
         """How the metric shifted among some runs, or None if there are too few."""
         residuals = self._column(metric)[1]
         known = ~np.isnan(residuals)
@@ -73,11 +73,11 @@ class Sample:
             return None
         spread = max(float(residuals[known & self.after].var()), 1e-9)
         if len(before) < _FEW:
-            return Shift(float(after.mean()), sqrt(2 * spread / len(after)))
+            return Difference(float(after.mean()), sqrt(2 * spread / len(after)))
         variance = (spread + float(after.var())) / 2 / len(after) + float(before.var()) / len(before)
-        return Shift(float(after.mean() - before.mean()), sqrt(variance))
+        return Difference(float(after.mean() - before.mean()), sqrt(variance))
 
-    def carried(self, symptom: Metric, bad: Mask, good: Mask) -> Shift | None:
+    def carried(self, symptom: Metric, bad: Mask, good: Mask) -> Difference | None:
         """How much more of the symptom the bad runs carry than they did: their share times their excess."""
         residuals = self._column(symptom)[1]
         known = ~np.isnan(residuals)
@@ -93,7 +93,7 @@ class Sample:
             size += sign * share * gap
             own = max(spread, float(worse.var())) if len(worse) else spread
             variance += share * own / n + share**2 * spread / len(better) + (gap**2 * share + spread / n) / n
-        return Shift(size, sqrt(variance) + 1e-9)
+        return Difference(size, sqrt(variance) + 1e-9)
 
 
 def _thinned(mask: Mask) -> Ints:
@@ -101,7 +101,7 @@ def _thinned(mask: Mask) -> Ints:
     return rows[:: max(1, -(-len(rows) // _MAX_RUNS))]
 
 
-def log_ratio(seen: Shift | None, expected: float) -> float:
+def log_ratio(seen: Difference | None, expected: float) -> float:
     """The log likelihood ratio of "about `expected`" to "about nothing". 0 if nothing could be seen."""
     if seen is None:
         return 0.0

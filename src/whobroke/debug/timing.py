@@ -6,8 +6,8 @@ from typing import Final
 import numpy as np
 
 from whobroke.measure.table import Floats, Ints
+from whobroke.monitor.detectors.shift import Reference, Shift
 from whobroke.monitor.rollup import Rollup
-from whobroke.monitor.scan import Finding, Reference
 from whobroke.monitor.summaries import RESIDUAL, VALUE, N
 from whobroke.monitor.watch import Watch
 from whobroke.signals.metric import Metric
@@ -28,7 +28,7 @@ class Timing:
         self,
         watch: Watch,
         rollup: Rollup,
-        finding: Finding,
+        finding: Shift,
         reference: Reference,
         opened: int,
         now: int,

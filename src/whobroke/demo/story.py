@@ -6,12 +6,12 @@ from typing import Final, NamedTuple
 
 from msgspec.structs import replace
 
+from whobroke.batch import decisions
+from whobroke.batch.histories import join
 from whobroke.demo.travel_desk import DAYS, record
 from whobroke.engine.baselines import Plan
 from whobroke.ingest.files import Progress
 from whobroke.ingest.selection import Selection
-from whobroke.loop import decisions
-from whobroke.loop.histories import join
 from whobroke.measure.batch import batches_of
 from whobroke.measure.record import Record, record_of
 from whobroke.model.settings import Settings

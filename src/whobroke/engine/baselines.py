@@ -14,7 +14,7 @@ from whobroke.model.settings import Settings
 from whobroke.monitor.baseline import MIN_RUNS, STAGES, Baseline
 from whobroke.monitor.learn import learn, learn_more
 from whobroke.monitor.newcomers import Learning, with_newcomers
-from whobroke.monitor.rules import apply_rules
+from whobroke.monitor.threshold_methods import apply_rules
 from whobroke.signals.metric import Metric
 
 MAX_DAYS: Final = 400

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from typing import Final
 
 from whobroke.debug.incident import Incident
-from whobroke.engine.state import Data, Effect, State
+from whobroke.engine.state import Effect, State, TickData
 from whobroke.improve.fix import Fix
 from whobroke.improve.second_fault import left_to_another
-from whobroke.improve.trial import Trial
+from whobroke.improve.trial import FixTrial
 from whobroke.model.change import Change, FixRecord
 from whobroke.model.clock import DAY, HOUR, LATEST, from_datetime
 from whobroke.model.component import Component
 from whobroke.model.text import short_id
-from whobroke.monitor.scan import Reference
+from whobroke.monitor.detectors.shift import Reference
 
 _SAME_DEPLOY: Final = 2 * HOUR
 _RECORDED_LATE: Final = 6 * HOUR
@@ -32,12 +32,14 @@ def home_of(fix: Fix, state: State) -> Incident | None:
     return next((incident for incident in state.incidents if fix.belongs_to(incident)), None)
 
 
-def trial_of(fix: Fix, incident: Incident, state: State, data: Data, now: int) -> Trial:
+def trial_of(fix: Fix, incident: Incident, state: State, data: TickData, now: int) -> FixTrial:
     others = [each for each in state.incidents if each is not incident and (each.closed or LATEST) > fix.at]
-    return Trial(fix, incident, others, state.waiting, state.references, data.scanner, data.debugger, data.hour(now))
+    return FixTrial(
+        fix, incident, others, state.waiting, state.references, data.detector, data.debugger, data.hour(now)
+    )
 
 
-def take_up(state: State, data: Data, now: int) -> State:
+def take_up(state: State, data: TickData, now: int) -> State:
     """The fixes and rollbacks that have taken effect, and the changes seen in a culprit."""
     for record in data.decisions.fix:
         if from_datetime(record.at) <= now and record.id not in (*state.settled, *(fix.id for fix in state.fixes)):
@@ -54,7 +56,7 @@ def take_up(state: State, data: Data, now: int) -> State:
     return state
 
 
-def _recorded(record: FixRecord, state: State, data: Data) -> State:
+def _recorded(record: FixRecord, state: State, data: TickData) -> State:
     at, since = from_datetime(record.at), from_datetime(record.since)
     fitting = [each for each in state.incidents if each.is_called(record.incident, record.culprit, since)]
     if not fitting:
@@ -67,7 +69,7 @@ def _recorded(record: FixRecord, state: State, data: Data) -> State:
     return _begun(fix, incident, state)
 
 
-def _seen(change: Change, incident: Incident, state: State, data: Data) -> State:
+def _seen(change: Change, incident: Incident, state: State, data: TickData) -> State:
     """A change is no fix of its own if it is the deploy of a recorded one, or of its rollback."""
     time, ours = change.time, [fix for fix in state.fixes if fix.component.name == change.component]
     if any(abs(time - each.time) <= _SAME_DEPLOY for each in state.passed_over if each.component == change.component):
@@ -94,7 +96,7 @@ def _with(state: State, fix: Fix) -> State:
     return state._replace(fixes=tuple(fix if each.id == fix.id else each for each in state.fixes))
 
 
-def judge(state: State, data: Data, now: int, effects: list[Effect]) -> State:
+def judge(state: State, data: TickData, now: int, effects: list[Effect]) -> State:
     for fix in (each for each in state.fixes if each.state == "watching" and not data.watch.timeline.batch_hours):
         incident = home_of(fix, state)
         if incident is None or incident.accepted or not data.watch.runs(data.hour(now) - 1, data.hour(now)).any():
@@ -111,14 +113,14 @@ def judge(state: State, data: Data, now: int, effects: list[Effect]) -> State:
     return state
 
 
-def _failed(trial: Trial, state: State, now: int, effects: list[Effect]) -> State:
+def _failed(trial: FixTrial, state: State, now: int, effects: list[Effect]) -> State:
     fix, incident = trial.concluded("failed", now), trial.incident
     if fix.record and not (trial.regressions or any(each.improved for each in fix.standings)):
         state = state.replacing(incident, incident._replace(tried=(*incident.tried, fix.component)))
     return _with(state, fix)
 
 
-def _uncover(trial: Trial, state: State, data: Data, now: int, effects: list[Effect]) -> State | None:
+def _uncover(trial: FixTrial, state: State, data: TickData, now: int, effects: list[Effect]) -> State | None:
     """What the fix has left becomes an incident of its own, and the fix is judged on the rest."""
     fix, incident = trial.fix, trial.incident
     left = left_to_another(data.debugger, fix, trial.mended[0], trial.not_back, data.hour(now))
@@ -133,7 +135,7 @@ def _uncover(trial: Trial, state: State, data: Data, now: int, effects: list[Eff
     return state._replace(incidents=(*state.incidents, second))
 
 
-def _validated(trial: Trial, state: State, now: int, effects: list[Effect]) -> State:
+def _validated(trial: FixTrial, state: State, now: int, effects: list[Effect]) -> State:
     """What was announced to move is now normal, and what another fault still harms goes to that one's incident."""
     fix, incident, breaches = trial.concluded("validated", now), trial.incident, []
     for breach in incident.breaches:

@@ -10,7 +10,7 @@ from whobroke.improve.fix import Fix
 from whobroke.model.change import Change, Decisions
 from whobroke.model.settings import Settings
 from whobroke.model.text import short_id
-from whobroke.monitor.scan import Reference, Scanner
+from whobroke.monitor.detectors.shift import Reference, ShiftDetector
 from whobroke.monitor.watch import Watch
 from whobroke.signals.metric import Metric
 
@@ -52,7 +52,7 @@ class State(NamedTuple):
         return self._replace(references={**self.references, metric: reference})
 
 
-class Data:
+class TickData:
     """The runs as Monitor and Debug read them. A tick sees only what was known before its `now`."""
 
     def __init__(self, watch: Watch, settings: Settings, changes: Sequence[Change], decisions: Decisions) -> None:
@@ -60,8 +60,8 @@ class Data:
         self._false_alarms = settings.monitor.false_alarms_per_month
 
     @cached_property
-    def scanner(self) -> Scanner:
-        return Scanner(self.watch, self._false_alarms)
+    def detector(self) -> ShiftDetector:
+        return ShiftDetector(self.watch, self._false_alarms)
 
     @cached_property
     def debugger(self) -> Debugger:

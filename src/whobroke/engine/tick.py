@@ -7,9 +7,9 @@ from whobroke.debug.confidence import GATE
 from whobroke.debug.incident import Breach, Incident
 from whobroke.engine import fixing
 from whobroke.engine.accepting import accept_decided, accept_expected, settle
-from whobroke.engine.state import Data, Effect, State
+from whobroke.engine.state import Effect, State, TickData
 from whobroke.model.clock import HOUR, LATEST
-from whobroke.monitor.scan import Finding, Reference
+from whobroke.monitor.detectors.shift import Reference, Shift
 from whobroke.signals.metric import Metric
 
 _LOOK_AGAIN: Final = (2, 4, 6, 12, 18, 24)
@@ -20,18 +20,18 @@ _EXPLAINED: Final = 0.25
 """A breach joins an open incident whose culprit has this share of its blame."""
 
 
-def tick(state: State, data: Data, now: int) -> tuple[State, list[Effect]]:
+def tick(state: State, data: TickData, now: int) -> tuple[State, list[Effect]]:
     effects: list[Effect] = []
     hour, batch = data.hour(now), bool(data.watch.timeline.batch_hours)
     if hour % 3 == 0 and (state.waiting or state.open):
         state = _recover(state, data, now, effects)
     if hour % 24 == 0:
         state = settle(state, now)
-        if not (state.waiting or state.open) and (better := data.scanner.improved(hour, state.references)):
+        if not (state.waiting or state.open) and (better := data.detector.improved(hour, state.references)):
             state = state._replace(references={**state.references, **better})
             effects += [Effect("improved", now, metric=metric) for metric in better]
     references = _references(state, now)
-    findings = data.scanner.scan(hour, references)
+    findings = data.detector.scan(hour, references)
     due = [breach for breach in state.waiting if (now - breach.opened) // HOUR in _LOOK_AGAIN]
     due = [_diagnosed(breach.finding, breach.reference, breach.opened, state, data, now) for breach in due]
     due += [_diagnosed(each, references.get(each.metric, Reference()), now, state, data, now) for each in findings]
@@ -51,7 +51,7 @@ def tick(state: State, data: Data, now: int) -> tuple[State, list[Effect]]:
     return state, effects
 
 
-def rerank_all(state: State, data: Data, now: int) -> State:
+def rerank_all(state: State, data: TickData, now: int) -> State:
     """After a person has reported something that bears on the blame."""
     for incident in state.open:
         if any(each is incident for each in state.incidents) and not fixing.under_way(state, incident):
@@ -59,7 +59,7 @@ def rerank_all(state: State, data: Data, now: int) -> State:
     return state
 
 
-def _follow_fixes(state: State, data: Data, now: int, effects: list[Effect]) -> State:
+def _follow_fixes(state: State, data: TickData, now: int, effects: list[Effect]) -> State:
     """After a verdict, every open incident is looked at again."""
     state = fixing.judge(fixing.take_up(state, data, now), data, now, effects)
     if decided := [fix for fix in state.fixes if fix.decided == now]:
@@ -82,13 +82,13 @@ def _references(state: State, now: int) -> dict[Metric, Reference]:
     return references | {breach.finding.metric: Reference(LATEST) for breach in state.waiting}
 
 
-def _diagnosed(finding: Finding, reference: Reference, opened: int, state: State, data: Data, now: int) -> Breach:
+def _diagnosed(finding: Shift, reference: Reference, opened: int, state: State, data: TickData, now: int) -> Breach:
     known = {incident.culprit: incident.timed for incident in state.open if incident.detected < opened}
     diagnosis = data.debugger.diagnose(finding, reference, data.hour(opened), data.hour(now), known)
     return Breach(finding, reference, opened, diagnosis)
 
 
-def _attribute(state: State, due: list[Breach], data: Data, now: int, batch: bool, effects: list[Effect]) -> State:
+def _attribute(state: State, due: list[Breach], data: TickData, now: int, batch: bool, effects: list[Effect]) -> State:
     """Join each breach to the incident that explains it, open one for it, or let it wait for more runs."""
     fresh = {breach.finding.metric for breach in due}
     queue = [*due, *(breach for breach in state.waiting if breach.finding.metric not in fresh)]
@@ -139,14 +139,14 @@ def _home(breach: Breach, state: State) -> Incident | None:
     return home if home and claim(home) >= _EXPLAINED else None
 
 
-def _never_recovered(breach: Breach, state: State, data: Data, now: int) -> Incident | None:
+def _never_recovered(breach: Breach, state: State, data: TickData, now: int) -> Incident | None:
     """A resolved incident with this culprit, if part of the shift has been there ever since, as in a drift."""
     culprit, hour = breach.diagnosis.suspects[0].component, data.watch.timeline.hour
     for incident in reversed(state.incidents):
         if incident.closed and not incident.accepted and incident.culprit == culprit and hour(incident.closed) >= 0:
             start, stop = hour(incident.closed), hour(breach.diagnosis.earliest)
             findings = (breach.finding, incident.breaches[0].finding)
-            lingered = any(data.scanner.share_of_shift(each, start, stop, data.hour(now)) > 0.2 for each in findings)
+            lingered = any(data.detector.share_of_shift(each, start, stop, data.hour(now)) > 0.2 for each in findings)
             return incident if lingered or stop - start < 12 else None
     return None
 
@@ -160,7 +160,7 @@ def _joined(incident: Incident, breach: Breach) -> Incident:
     return incident._replace(breaches=(*incident.breaches, breach))
 
 
-def _rerank(state: State, incident: Incident, data: Data, now: int) -> State:
+def _rerank(state: State, incident: Incident, data: TickData, now: int) -> State:
     """Diagnose again with the runs that have come since. Incidents that come to one culprit become one."""
     others = state.replacing(incident, None)
 
@@ -180,12 +180,12 @@ def _rerank(state: State, incident: Incident, data: Data, now: int) -> State:
     return others.replacing(twin, older._replace(breaches=(*older.breaches, *newer.breaches), closed=None))
 
 
-def _recover(state: State, data: Data, now: int, effects: list[Effect]) -> State:
+def _recover(state: State, data: TickData, now: int, effects: list[Effect]) -> State:
     def checked(breach: Breach) -> Breach:
         nonlocal state
         if breach.recovered is None:
             onset = max(0, data.watch.timeline.hour(breach.diagnosis.onset))
-            if (back := data.scanner.recovery(breach.finding, onset, data.hour(now), breach.reference)) is not None:
+            if (back := data.detector.recovery(breach.finding, onset, data.hour(now), breach.reference)) is not None:
                 if breach.reference.watch_from < breach.opened:
                     state = state.rewatching(breach.finding.metric, now)
                 return breach._replace(recovered=data.watch.timeline.time(back))

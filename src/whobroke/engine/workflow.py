@@ -11,7 +11,7 @@ from whobroke.debug.incident import Incident
 from whobroke.engine import baselines
 from whobroke.engine.baselines import MAX_DAYS, Plan
 from whobroke.engine.history import COMPARED, History, recent_edges, sample, slices
-from whobroke.engine.state import Data, Effect, State
+from whobroke.engine.state import Effect, State, TickData
 from whobroke.engine.tick import rerank_all, tick
 from whobroke.measure.changes import ChangeWatch
 from whobroke.measure.table import Ints, Table
@@ -20,11 +20,11 @@ from whobroke.model.clock import DAY, HOUR, LATEST, next_hour
 from whobroke.model.settings import Settings
 from whobroke.monitor import covariates
 from whobroke.monitor.baseline import Baseline
-from whobroke.monitor.harms import with_directions
+from whobroke.monitor.effect_size import with_directions
 from whobroke.monitor.newcomers import Learning, with_newcomers
-from whobroke.monitor.rules import WINDOWS
 from whobroke.monitor.series import series_in
 from whobroke.monitor.summaries import Summaries
+from whobroke.monitor.threshold_methods import WINDOWS
 from whobroke.monitor.timeline import IGNORED, REFERENCE, Timeline
 from whobroke.monitor.watch import Watch
 from whobroke.signals.metric import Metric
@@ -41,7 +41,7 @@ _REMEMBERED: Final = 45 * DAY
 _RETRY_LEARNING: Final = 7 * DAY
 
 
-class Progress(Struct):
+class EngineState(Struct):
     """All that the engine remembers of a workflow, apart from its baseline and its summaries."""
 
     version: int = 1
@@ -85,18 +85,18 @@ class Engine:
         settings: Settings,
         plan: Plan,
         now: int,
-        progress: Progress | None = None,
+        progress: EngineState | None = None,
         baseline: Baseline | None = None,
         summaries: Summaries | None = None,
     ) -> None:
         """`now` is the first whole hour at or after the last run. With no `progress`, it starts from the beginning."""
         self.history, self.workflow, self.settings, self.plan, self.now = history, history.workflow, settings, plan, now
-        self.progress, self.baseline, self.summaries = progress or Progress(), baseline, summaries or Summaries()
+        self.progress, self.baseline, self.summaries = progress or EngineState(), baseline, summaries or Summaries()
         self.decisions = Decisions.of(
             d for d in plan.decisions if getattr(d, "workflow", self.workflow) == self.workflow
         )
         self.low = max(COMPARED, now - MAX_DAYS * DAY)
-        self.data: Data | None = None
+        self.data: TickData | None = None
         """None while there is no baseline, or nothing to judge against it."""
         self.baseline_runs = baseline.runs if baseline else 0
         """How many runs there were to learn from, enough or not."""
@@ -206,7 +206,9 @@ class Engine:
         self._look_for_changes(high)
         baseline = self._meet(table, judged)
         hour = self._hours(table, timeline := Timeline(start, 1, max(1.0, (end - start) / HOUR)))
-        self.data = Data(Watch.of_table(table, baseline, timeline, hour), self.settings, self.changes, self.decisions)
+        self.data = TickData(
+            Watch.of_table(table, baseline, timeline, hour), self.settings, self.changes, self.decisions
+        )
         self._tick(self.now)
         progress.judged = self.now
 
@@ -319,7 +321,7 @@ class Engine:
             timeline = Timeline(origin, max(1, (max(self.now, self.progress.judged) - origin) // HOUR))
             watch = Watch(baseline, timeline, self.summaries, lambda: self._sample(timeline))
             watch.last_hour = timeline.hour(self.last_tick)
-            self.data = Data(watch, self.settings, self.changes, self.decisions)
+            self.data = TickData(watch, self.settings, self.changes, self.decisions)
 
     def _sample_up_to(self, time: int) -> None:
         if time != self._sampled_until and self.data and not self.progress.batch:

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from whobroke.evals.budget import SpendingLimit
 from whobroke.evals.cases import Case
-from whobroke.evals.purse import Purse
 from whobroke.evals.results import Results
 from whobroke.evals.suite import Suite
 from whobroke.ingest.privacy import use_settings
@@ -80,7 +80,7 @@ def run_on_traces(suite: Suite, *files: File, where: Mapping[str, str] | None = 
     """Apply the suite's checks to recorded runs. Its target is not called."""
     from whobroke.evals.sessions import Session
 
-    return Evaluation(Session(suite, use_settings(None)).score(_runs(files, where), Purse(suite.max_usd)))
+    return Evaluation(Session(suite, use_settings(None)).score(_runs(files, where), SpendingLimit(suite.max_usd)))
 
 
 def recorded_cases(

@@ -13,7 +13,7 @@ from whobroke.evals.summary import judge_caveats
 from whobroke.model.errors import InputError
 from whobroke.model.text import listing, plural
 from whobroke.stats.paired import paired_interval
-from whobroke.stats.power import Noise, cases_to_show, correlation_between, visible_drop
+from whobroke.stats.power import TrialNoise, cases_to_show, correlation_between, visible_drop
 from whobroke.stats.rates import Rate, Tally, rate_of, tallies
 
 MARGIN: Final = 0.05
@@ -34,7 +34,7 @@ class Needed(Struct):
     """On both sides together."""
 
 
-class Comparison(Struct, kw_only=True):
+class EvalComparison(Struct, kw_only=True):
     schema_version: int = 1
     verdict: Verdict
     difference: float | None
@@ -64,7 +64,7 @@ def verdict_of(interval: tuple[float, float], margin: float | None) -> Verdict:
 
 def compare(
     before: Results, after: Results, margin: float | None, shared: bool, evidence: bool, lenient: bool = False
-) -> Comparison:
+) -> EvalComparison:
     """An inconclusive verdict fails with `evidence`, passes if `lenient`, and otherwise goes by the estimate."""
     common, warnings = _common_cases(before, after, shared)
     sides = [[each for each in side.outcomes() if each[0] in common] for side in (before, after)]
@@ -85,7 +85,7 @@ def compare(
     if differences:
         levels = [[side[case][0] / side[case][1] for case in differences] for side in (old, new)]
         trials = (rates[0].trials + rates[1].trials) / 2 / len(differences)
-        noise = Noise(fmean(levels[0]), trials, correlation_between(*levels))
+        noise = TrialNoise(fmean(levels[0]), trials, correlation_between(*levels))
         drop = visible_drop(noise, len(differences))
         if verdict_of(interval, margin) == "inconclusive":
             needed = _needed(list(differences.values()), noise, margin or MARGIN)
@@ -103,7 +103,7 @@ def compare(
         passed = False
         reason = "The verdict is inconclusive, and the estimate is worse by more than the margin."
     caveats = list(dict.fromkeys([*judge_caveats(before), *judge_caveats(after)]))
-    return Comparison(
+    return EvalComparison(
         verdict=verdict,
         difference=fmean(differences.values()) if differences else None,
         interval=interval,
@@ -138,7 +138,7 @@ def _differences(old: Mapping[str, Tally], new: Mapping[str, Tally]) -> dict[str
     return {case: new[case][0] / new[case][1] - old[case][0] / old[case][1] for case in old if case in new}
 
 
-def _needed(differences: list[float], noise: Noise, margin: float) -> Needed:
+def _needed(differences: list[float], noise: TrialNoise, margin: float) -> Needed:
     """For the nearer verdict, if the difference is what it seems to be."""
     mean, count = fmean(differences), len(differences)
     variance = max(pvariance(differences), noise.of_drop(0) if count < 20 else 0)

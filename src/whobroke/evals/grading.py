@@ -7,11 +7,11 @@ from typing import Any, Final
 from whobroke.evals.calling import call, described
 from whobroke.evals.capture import apart_from_trials
 from whobroke.evals.cases import Case
-from whobroke.evals.checks.base import Attempt, Check, Finding, OwnCode
+from whobroke.evals.checks.base import Attempt, Check, CheckResult, OwnCode
 from whobroke.evals.checks.outcome import finding_of
 from whobroke.evals.data import ABSENT, as_text, digest, pick, plain, typed
 from whobroke.evals.judge import MAX_CHARACTERS
-from whobroke.evals.results import Material, Step, Trial, Verdict, together
+from whobroke.evals.results import AgentTry, Material, Trial, Verdict, together
 from whobroke.evals.steps import bill, shape_of, steps_of
 from whobroke.evals.suite import Part, Suite
 from whobroke.ingest.jsontext import as_number
@@ -75,7 +75,7 @@ class Grader:
         number = None if value is ABSENT or type(value) is bool else as_number(value)
         return number if number is not None and 0 <= number <= 1 else None
 
-    async def _steps(self, part: Part, case: Case, run: Run) -> list[Step]:
+    async def _steps(self, part: Part, case: Case, run: Run) -> list[AgentTry]:
         steps = []
         for step, given, output in steps_of(run, self.prices):
             step.error = step.error and self.kept(step.error)
@@ -119,7 +119,7 @@ class Grader:
         )
         return Verdict(name, None, NOT_ASKED, material=Material(judge, given, output or "", expected))
 
-    async def _finding(self, check: Check, attempt: Attempt) -> Finding | None:
+    async def _finding(self, check: Check, attempt: Attempt) -> CheckResult | None:
         """A trace holds the number 7 and the text "7" alike, so a function is given either before it fails one."""
         found = await self._tried(check, attempt)
         if attempt.recorded and check.kind == "function" and found and not found.passed:
@@ -132,7 +132,7 @@ class Grader:
                     )
         return found
 
-    async def _tried(self, check: Check, attempt: Attempt) -> Finding | None:
+    async def _tried(self, check: Check, attempt: Attempt) -> CheckResult | None:
         try:
             found = check.test(attempt)
             if not isinstance(found, OwnCode):
@@ -144,8 +144,8 @@ class Grader:
         except Exception as raised:
             error = raised
         if isinstance(error, AssertionError):
-            return Finding(False, str(error) or "an assertion failed")
-        return Finding(None, f"the check itself failed: {described(error)}")
+            return CheckResult(False, str(error) or "an assertion failed")
+        return CheckResult(None, f"the check itself failed: {described(error)}")
 
     def connect(self) -> None:
         for judge in self._judges.values():
@@ -159,7 +159,7 @@ class Grader:
                 answer, error = await call(
                     judge.decide, verdict.material, self.prices, seconds=6 * judge.model.timeout + 5
                 )
-            finding, usd = answer if error is None else (Finding(None, described(error)), 0.0)
+            finding, usd = answer if error is None else (CheckResult(None, described(error)), 0.0)
             verdict.passed, verdict.reason = finding.passed, self.kept(finding.reason)
             trial.judge_usd += usd or 0
             if usd is None and judge.model.model not in trial.unpriced:

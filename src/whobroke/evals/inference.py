@@ -7,16 +7,16 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from whobroke.evals.results import Step, Trial
-from whobroke.evals.topology import Node, chain, node, retry, vote
+from whobroke.evals.results import AgentTry, Trial
+from whobroke.evals.topology import Topology, chain, node, retry, vote
 
 _AGREEING: Final = 0.3
 """Agents that answer one input alike this often are doing the same job."""
 _MOST_VOTERS: Final = 25
-Way = tuple[Node, ...]
+Way = tuple[Topology, ...]
 
 
-def infer(trials: Sequence[Trial], alone: Mapping[str, Sequence[Trial]]) -> Node | None:
+def infer(trials: Sequence[Trial], alone: Mapping[str, Sequence[Trial]]) -> Topology | None:
     """From the trials that ran to their end. What an agent also does when it runs alone is part of its own rate."""
     inside = {
         step.agent for agent, own in alone.items() for trial in own for step in trial.steps if step.agent != agent
@@ -33,9 +33,9 @@ def infer(trials: Sequence[Trial], alone: Mapping[str, Sequence[Trial]]) -> Node
         if any(sum(step.agent == agent for step in trial.steps) > 1 for trial in own):
             whole[agent] = node(agent)
     ways: Counter[Way] = Counter()
-    orders: dict[frozenset[tuple[Node, int]], Way] = {}  # Agents that work side by side start in any order.
+    orders: dict[frozenset[tuple[Topology, int]], Way] = {}  # Agents that work side by side start in any order.
     for steps in runs:
-        way: list[Node] = []
+        way: list[Topology] = []
         for step in steps:
             if step.agent not in whole or whole[step.agent] not in way:
                 way.append(whole.get(step.agent) or node(step.agent))
@@ -43,13 +43,13 @@ def infer(trials: Sequence[Trial], alone: Mapping[str, Sequence[Trial]]) -> Node
     return _tree(ways)
 
 
-def _repeating(runs: list[list[Step]]) -> dict[str, Node]:
+def _repeating(runs: list[list[AgentTry]]) -> dict[str, Topology]:
     """Always thrice or more on one input is a vote. Again only sometimes, or after a review, is a retry."""
     counts: defaultdict[str, Counter[int]] = defaultdict(Counter)
     again: set[str] = set()
     loops: dict[frozenset[str], tuple[str, str]] = {}
     for steps in runs:
-        latest: dict[str, Step] = {}
+        latest: dict[str, AgentTry] = {}
         for step in steps:
             if (before := latest.get(step.agent)) and (before.error or (step.given and step.given == before.given)):
                 again.add(step.agent)
@@ -60,7 +60,7 @@ def _repeating(runs: list[list[Step]]) -> dict[str, Node]:
         for pair, later in zip(pairs, pairs[2:], strict=False):
             if pair == later and pair[0] != pair[1]:
                 loops.setdefault(frozenset(pair), pair)
-    found: dict[str, Node] = {}
+    found: dict[str, Topology] = {}
     for worker, reviewer in loops.values():
         if len(counts[worker]) > 1:
             found |= {worker: retry(worker, attempts=max(counts[worker])), reviewer: node(reviewer)}
@@ -70,7 +70,7 @@ def _repeating(runs: list[list[Step]]) -> dict[str, Node]:
     return found
 
 
-def _voting(runs: list[list[Step]]) -> dict[str, Node]:
+def _voting(runs: list[list[AgentTry]]) -> dict[str, Topology]:
     met: defaultdict[tuple[str, str], list[bool]] = defaultdict(list)
     for steps in runs:
         answers: defaultdict[str, dict[str, str]] = defaultdict(dict)
@@ -88,7 +88,7 @@ def _voting(runs: list[list[Step]]) -> dict[str, Node]:
     return {agent: vote(*sorted(group)) for agent, group in groups.items() if len(group) > 2}
 
 
-def _tree(ways: Counter[Way]) -> Node:
+def _tree(ways: Counter[Way]) -> Topology:
     """The ways share their beginning and their end, and branch in between."""
     first, shortest = next(iter(ways)), min(map(len, ways))
     head = next((n for n in range(shortest) if any(way[n] != first[n] for way in ways)), shortest)
@@ -98,7 +98,7 @@ def _tree(ways: Counter[Way]) -> Node:
     if len(ways) == 1:
         return chain(*first)
     ranked = ways.most_common()
-    middle = Node(
+    middle = Topology(
         "branches",
         first[head - 1].agents[-1] if head else "",
         tuple(chain(*way[head : len(way) - tail]) for way, _ in ranked),
@@ -107,11 +107,11 @@ def _tree(ways: Counter[Way]) -> Node:
     return chain(*first[:head], middle, *first[len(first) - tail :])
 
 
-def with_shares(topology: Node, trials: Sequence[Trial]) -> Node:
+def with_shares(topology: Topology, trials: Sequence[Trial]) -> Topology:
     """A declared topology, with how often each branch was taken. Where the traces do not show it, equally often."""
     ran = [{step.agent for step in trial.steps} for trial in trials]
 
-    def filled(part: Node) -> Node:
+    def filled(part: Topology) -> Topology:
         part = replace(part, parts=tuple(map(filled, part.parts)))
         if part.kind != "branches" or part.shares:
             return part

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from os import PathLike
 from typing import Any, Final
 
-from whobroke.evals.checks.base import Finding
+from whobroke.evals.checks.base import CheckResult
 from whobroke.evals.data import digest
 from whobroke.evals.results import Material
 from whobroke.llm import cache
@@ -55,19 +55,19 @@ class Judge:
         self.id = "j" + digest([self.rubric, self.model.model, options or {}])[:10]
         """Labels hold only for the judge that they were made for."""
 
-    def decide(self, material: Material, prices: dict[str, Price]) -> tuple[Finding, float | None]:
+    def decide(self, material: Material, prices: dict[str, Price]) -> tuple[CheckResult, float | None]:
         """The finding and its cost. Only a readable verdict is kept, so the rest is asked again."""
         parts = {"input": material.input, "output": material.output, "reference": material.expected}
         text = json.dumps({part: value for part, value in parts.items() if value is not None}, ensure_ascii=False)
         if len(text) > MAX_CHARACTERS:
-            return Finding(None, f"more than {MAX_CHARACTERS:,} characters are too many to judge"), 0.0
+            return CheckResult(None, f"more than {MAX_CHARACTERS:,} characters are too many to judge"), 0.0
         question = hashlib.sha256(json.dumps([_INSTRUCTIONS, self.id, self.model.base_url, text]).encode()).hexdigest()
         key = f"verdict_{question[:12]}"
         with cache.one_at_a_time(question):
             if self._caches and (known := read_verdict(cache.recall(question) or "", key)).passed is not None:
                 return known, 0.0
             reply = self.model.ask(_INSTRUCTIONS.format(rubric=self.rubric, key=key), text, _schema(key))
-            finding = Finding(None, reply.problem) if reply.problem else read_verdict(reply.text, key)
+            finding = CheckResult(None, reply.problem) if reply.problem else read_verdict(reply.text, key)
             if self._caches and finding.passed is not None:
                 cache.remember(question, reply.text)
         return finding, self.model.cost(reply, prices)
@@ -78,7 +78,7 @@ def _schema(key: str) -> dict[str, Any]:
     return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
 
 
-def read_verdict(answer: str, key: str) -> Finding:
+def read_verdict(answer: str, key: str) -> CheckResult:
     answer = without_thinking(answer)
     # Not followed by more on its line, as when the judge repeats the choice between the two.
     said = re.findall(
@@ -88,6 +88,6 @@ def read_verdict(answer: str, key: str) -> Finding:
     )
     if len(verdicts := {each.lower() for each in said}) != 1:
         problem = "the judge gave both verdicts" if verdicts else "the judge gave no readable verdict"
-        return Finding(None, f"{problem}: {shorten(answer.strip(), 160)!r}")
+        return CheckResult(None, f"{problem}: {shorten(answer.strip(), 160)!r}")
     reason = _REASON.search(answer)
-    return Finding(verdicts == {"pass"}, reason[1].replace('\\"', '"') if reason else "the judge gave no reason")
+    return CheckResult(verdicts == {"pass"}, reason[1].replace('\\"', '"') if reason else "the judge gave no reason")

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from whobroke.evals.results import Results
 from whobroke.model.errors import InputError
-from whobroke.stats.power import Noise, cases_for_change, correlation_within, visible_drop
+from whobroke.stats.power import TrialNoise, cases_for_change, correlation_within, visible_drop
 from whobroke.stats.rates import rate_of, tallies
 
 
@@ -18,7 +18,7 @@ class Option(Struct):
     cost_usd: float | None
 
 
-class Plan(Struct, kw_only=True):
+class EvalPlan(Struct, kw_only=True):
     schema_version: int = 1
     rate: float
     rate_assumed: bool
@@ -42,7 +42,7 @@ def plan(
     trials: int | None,
     usd: float | None,
     cases: int | None,
-) -> Plan:
+) -> EvalPlan:
     """What is not given comes from the pilot. With no rate at all, it is the hardest one."""
     correlation = None
     if pilot:
@@ -62,11 +62,11 @@ def plan(
         )
 
     def option(each: int) -> Option:
-        needed = cases_for_change(Noise(level, each, correlation), difference)
+        needed = cases_for_change(TrialNoise(level, each, correlation), difference)
         return Option(each, needed, 2 * needed * each, usd and 2 * needed * each * usd)
 
     chosen = option(trials)
-    return Plan(
+    return EvalPlan(
         rate=level,
         rate_assumed=rate is None,
         difference=difference,
@@ -79,5 +79,5 @@ def plan(
         cost_usd=chosen.cost_usd,
         options=[option(each) for each in sorted({1, 2, 3, 5, trials})],
         cases_at_hand=cases,
-        detectable_drop=visible_drop(Noise(level, trials, correlation), cases) if cases else None,
+        detectable_drop=visible_drop(TrialNoise(level, trials, correlation), cases) if cases else None,
     )

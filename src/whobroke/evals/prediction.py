@@ -8,9 +8,9 @@ from typing import Literal
 from msgspec import Struct
 
 from whobroke.evals.inference import infer, with_shares
-from whobroke.evals.results import Results, Step, Trial, total
-from whobroke.evals.seams import Seam, Search
-from whobroke.evals.topology import Node, chain
+from whobroke.evals.results import AgentTry, Results, Trial, total
+from whobroke.evals.seams import Seam, SeamSearch
+from whobroke.evals.topology import Topology, chain
 from whobroke.model.text import listing
 from whobroke.stats.gap import gap_of
 from whobroke.stats.intervals import rate_in_words
@@ -69,23 +69,23 @@ def predict(results: Results) -> Prediction | None:
         str(topology),
         "suite" if declared else "traces" if inferred else "assumption",
         [agent for agent in topology.agents if agent not in parts],
-        Search(trials, alone, rates, topology, routing).seams() if verdict == "lower" else [],
+        SeamSearch(trials, alone, rates, topology, routing).seams() if verdict == "lower" else [],
         [*_repeats(trials, topology), *(_forgiven(trials, rates) if verdict == "higher" else ())],
     )
 
 
-def _redundancy(agents: list[str], evidence: str, extra: Sequence[Step], trials: int) -> Redundancy:
+def _redundancy(agents: list[str], evidence: str, extra: Sequence[AgentTry], trials: int) -> Redundancy:
     tokens, usd = total(step.tokens for step in extra), total(step.usd for step in extra)
     return Redundancy(agents, evidence, len(extra) / trials, tokens and tokens / trials, usd and usd / trials)
 
 
-def _repeats(trials: Sequence[Trial], topology: Node) -> list[Redundancy]:
+def _repeats(trials: Sequence[Trial], topology: Topology) -> list[Redundancy]:
     """Steps that do a job again: voters, retries, and whoever takes over the input of a step that failed."""
     groups = {agent: tuple(p.agents) for p in topology.walk() if p.kind in ("vote", "retry") for agent in p.agents}
-    extra: defaultdict[tuple[str, ...], list[Step]] = defaultdict(list)
+    extra: defaultdict[tuple[str, ...], list[AgentTry]] = defaultdict(list)
     used: defaultdict[tuple[str, ...], set[int]] = defaultdict(set)
     for index, trial in enumerate(trials):
-        firsts: dict[object, Step] = {}
+        firsts: dict[object, AgentTry] = {}
         for step in trial.steps:
             first = firsts.setdefault(groups.get(step.agent) or step.given or id(step), step)
             if first is not step and (

@@ -9,7 +9,7 @@ from typing import Final, Literal
 
 from msgspec import Struct
 
-from whobroke.evals.topology import Node
+from whobroke.evals.topology import Topology
 
 VERSION: Final = 1
 
@@ -79,7 +79,7 @@ class Loss(Struct, frozen=True, array_like=True):
     what: str
 
 
-class Step(Work, omit_defaults=True, kw_only=True):
+class AgentTry(Work, omit_defaults=True, kw_only=True):
     """One try by one agent, with its verdicts in place."""
 
     agent: str
@@ -94,7 +94,7 @@ class Step(Work, omit_defaults=True, kw_only=True):
     """In a replay, each value in its input as `path#digest`."""
 
 
-class Skipped(Work, omit_defaults=True, kw_only=True):
+class AuditOutcome(Work, omit_defaults=True, kw_only=True):
     """How a trial came out when an audit ran an agent that it had skipped."""
 
     agent: str
@@ -111,12 +111,12 @@ class Trial(Work, tag="trial", omit_defaults=True, kw_only=True):
     output: str = ""
     confidence: float | None = None
     run: str | None = None
-    steps: list[Step] = []
+    steps: list[AgentTry] = []
     models: list[str] = []
     shape: list[str] = []
     size: int = 0
     labels: dict[str, str] = {}
-    audit: list[Skipped] | None = None
+    audit: list[AuditOutcome] | None = None
     judge_usd: float = 0.0
     unpriced: list[str] = []
     """The models, judges too, whose cost is not known."""
@@ -125,9 +125,9 @@ class Trial(Work, tag="trial", omit_defaults=True, kw_only=True):
     def spent(self) -> float:
         return (self.usd or 0) + self.judge_usd + sum(each.usd or 0 for each in self.audit or ())
 
-    def first_steps(self) -> list[Step]:
+    def first_steps(self) -> list[AgentTry]:
         """An agent's first try is what compares with a trial of it alone."""
-        first: dict[str, Step] = {}
+        first: dict[str, AgentTry] = {}
         for step in self.steps:
             first.setdefault(step.agent, step)
         return list(first.values())
@@ -165,7 +165,7 @@ class Header(Struct, tag="header", kw_only=True):
     checks: list[CheckInfo] = []
     agents: list[str] = []
     """All that the suite names."""
-    topology: Node | None = None
+    topology: Topology | None = None
     code: str = ""
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TextIO, TypeVar
 
 from msgspec.structs import replace
 
+from whobroke.evals.budget import SpendingLimit
 from whobroke.evals.calling import call, described
 from whobroke.evals.capture import capture_from
 from whobroke.evals.cases import Case
@@ -18,8 +19,7 @@ from whobroke.evals.checks.base import Attempt
 from whobroke.evals.data import as_text, digest
 from whobroke.evals.grading import Grader
 from whobroke.evals.journal import Journal
-from whobroke.evals.purse import Purse
-from whobroke.evals.results import Ending, Skipped, Trial, total
+from whobroke.evals.results import AuditOutcome, Ending, Trial, total
 from whobroke.evals.steps import bill, steps_of
 from whobroke.evals.suite import Part, Suite
 from whobroke.ingest.assemble import assemble
@@ -68,9 +68,9 @@ class Runner:
 
     async def run(self, parts: list[tuple[Part, list[Case]]]) -> Ending:
         suite, done = self.suite, self.journal.results.trials
-        self._capture, self._purse = (
+        self._capture, self._limit = (
             capture_from(suite.tracer_provider),
-            Purse(suite.max_usd, sum(t.spent for t in done.values())),
+            SpendingLimit(suite.max_usd, sum(t.spent for t in done.values())),
         )
         self._capture.alone, self._capture.strays = suite.concurrency == 1, 0
         self._done, self._total = 0, suite.trials * sum(len(own) for _, own in parts)
@@ -83,7 +83,7 @@ class Runner:
             )
         if suite.max_usd and not any(trial.models for trial in done.values()):
             warnings.append("The spans show no model call, so the spending cap could not see what the target costs.")
-        return Ending(self._purse.stopped if self._done < self._total else None, warnings)
+        return Ending(self._limit.stopped if self._done < self._total else None, warnings)
 
     def _jobs(self, parts: list[tuple[Part, list[Case]]]) -> Iterator[Job]:
         """Round by round and all parts in step, so that a run that stops early has some of everything."""
@@ -95,13 +95,13 @@ class Runner:
         trial = self.journal.results.trials.get((job.part.agent, job.case.id, job.number))
         if trial is None or any(trial.for_judges()):
             kind, before = f"{job.part.agent} {'judges' * bool(trial)}", trial.spent if trial else 0.0
-            if not await self._purse.admit(kind):
+            if not await self._limit.admit(kind):
                 return False
             trial = trial or await self._trial(job)
             if any(trial.for_judges()):
                 await self.grader.ask_judges(trial)
                 self.journal.add(trial)
-            self._purse.settle(kind, trial, before)
+            self._limit.settle(kind, trial, before)
         self._done += 1
         self.progress("Running", self._done, self._total)
         return True
@@ -150,7 +150,7 @@ class Runner:
             return assemble(items, replace(self.settings, agents=agents))
         return run
 
-    async def _audit(self, case: Case, run: Run) -> list[Skipped]:
+    async def _audit(self, case: Case, run: Run) -> list[AuditOutcome]:
         """With no target of its own, a skipped agent gets what the chosen one got, and its answer is the system's."""
         audit, found = self.suite.audit, []
         assert audit
@@ -164,7 +164,7 @@ class Runner:
                 target = self.suite.components[agent].target
                 assert target
                 attempt, error = await self.attempt(case, target, given)
-            found.append(skipped := Skipped(agent=agent, error=error and self.grader.kept(error)))
+            found.append(skipped := AuditOutcome(agent=agent, error=error and self.grader.kept(error)))
             skipped.verdicts = [] if error else await self.grader.verdicts(self.suite, attempt, "outcome")
             if attempt.run:
                 bill(skipped, attempt.run, self.settings.prices)

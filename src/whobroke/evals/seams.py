@@ -14,8 +14,8 @@ from typing import Final, Literal, NamedTuple
 from msgspec import Struct
 
 from whobroke.evals.drift import feature_words
-from whobroke.evals.results import Step, Trial
-from whobroke.evals.topology import Node
+from whobroke.evals.results import AgentTry, Trial
+from whobroke.evals.topology import Topology
 from whobroke.model.text import listing
 from whobroke.stats.intervals import rate_in_words
 from whobroke.stats.rates import apart, bounds, rate_of, shares
@@ -43,12 +43,12 @@ class Mark(NamedTuple):
 
 
 @dataclass
-class Search:
+class SeamSearch:
     trials: Sequence[Trial]
     alone: Mapping[str, Sequence[Trial]]
     rates: Mapping[str, float]
     """Of the agents alone."""
-    topology: Node
+    topology: Topology
     routing_checks: set[str]
 
     def __post_init__(self) -> None:
@@ -190,7 +190,7 @@ class Search:
                     yield from self._failing_together(members, tries)
                     yield from self._not_retried(members, tries) if part.kind == "retry" else ()
 
-    def _failing_together(self, members: list[str], tries: list[tuple[Trial, list[Step]]]) -> Iterator[Seam]:
+    def _failing_together(self, members: list[str], tries: list[tuple[Trial, list[AgentTry]]]) -> Iterator[Seam]:
         """By their verdicts in place, or else by one and the same answer in a trial that failed."""
         others = {agent: rate for agent, rate in self.rates.items() if agent not in members}
         judged = [(t, steps) for t, steps in tries if all(step.passed is not None for step in steps)]
@@ -219,7 +219,7 @@ class Search:
             cost = ((rate.value or 0) - chance) * len(tries) / len(self.trials)
             yield Seam("correlated_errors", None, None, names, cost, evidence)
 
-    def _not_retried(self, members: list[str], tries: list[tuple[Trial, list[Step]]]) -> Iterator[Seam]:
+    def _not_retried(self, members: list[str], tries: list[tuple[Trial, list[AgentTry]]]) -> Iterator[Seam]:
         rate = rate_of(
             (t.case, len(steps) < len(members) and steps[-1].passed is False and not t.outcome) for t, steps in tries
         )

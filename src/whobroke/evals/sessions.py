@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Final, TextIO
 
+from whobroke.evals.budget import SpendingLimit
 from whobroke.evals.calibration import VERDICTS, calibrate
 from whobroke.evals.calling import wait_for
 from whobroke.evals.cases import Case, beside
@@ -15,7 +16,6 @@ from whobroke.evals.grading import Grader
 from whobroke.evals.journal import Journal, journal_at
 from whobroke.evals.judge import Judge
 from whobroke.evals.loading import code_digest
-from whobroke.evals.purse import Purse
 from whobroke.evals.results import CheckInfo, Ending, Header, Results, Trial
 from whobroke.evals.runner import Runner, side_by_side
 from whobroke.evals.suite import Part, Suite
@@ -84,17 +84,19 @@ class Session:
             trial.output, trial.verdicts = "", []
         return trials
 
-    def score(self, runs: Iterable[Run], purse: Purse, keep: Callable[[Run, Trial], None] = lambda *_: None) -> Results:
+    def score(
+        self, runs: Iterable[Run], limit: SpendingLimit, keep: Callable[[Run, Trial], None] = lambda *_: None
+    ) -> Results:
         """Past the cap, the judges are not asked, and the code checks go on."""
         header = self._header(Header(suite=self.suite.name, source="traces", trials=1, cases={}, cases_digest=""))
         with journal_at(self.out, header, False, self.tell) as journal:
 
             async def work(run: Run) -> bool:
                 trial = await self.grader.recorded(run)
-                if any(trial.for_judges()) and await purse.admit(""):
+                if any(trial.for_judges()) and await limit.admit(""):
                     usd, unpriced, trial.usd, trial.unpriced = trial.usd, trial.unpriced, None, []  # Long paid for.
                     await self.grader.ask_judges(trial)
-                    purse.settle("", trial)
+                    limit.settle("", trial)
                     trial.usd, trial.unpriced = usd, [*unpriced, *trial.unpriced]
                 header.cases[run.id] = ""
                 journal.add(trial)
@@ -105,7 +107,7 @@ class Session:
             header.cases = dict.fromkeys(sorted(header.cases), "")
             header.cases_digest = digest(header.cases)
             journal.restate()
-            return journal.end(Ending(purse.stopped))
+            return journal.end(Ending(limit.stopped))
 
     def _header(self, header: Header) -> Header:
         suite = self.suite

@@ -7,11 +7,11 @@ from typing import Any, Final
 from msgspec.structs import replace
 
 from whobroke.evals.data import as_text, digest
-from whobroke.evals.results import Loss, Step, Work
-from whobroke.measure.cost import totals
+from whobroke.evals.results import AgentTry, Loss, Work
 from whobroke.model.run import Call, Run, Turn
 from whobroke.model.settings import Price
 from whobroke.signals import payloads
+from whobroke.signals.cost import totals
 
 MAX_STEPS: Final = 500
 _MAX_LOSSES: Final = 40
@@ -33,7 +33,7 @@ def bill(work: Work, run: Run, prices: dict[str, Price], ways: int = 1) -> None:
         work.tokens = None if read is None or written is None else (read + written) // ways
 
 
-def steps_of(run: Run, prices: dict[str, Price]) -> Iterator[tuple[Step, Any, Any]]:
+def steps_of(run: Run, prices: dict[str, Price]) -> Iterator[tuple[AgentTry, Any, Any]]:
     """Each with its input and output. Tries that are recorded as one turn share its cost equally."""
     calls: defaultdict[int, list[Call]] = defaultdict(list)
     for call in run.calls:
@@ -41,7 +41,7 @@ def steps_of(run: Run, prices: dict[str, Price]) -> Iterator[tuple[Step, Any, An
     senders = {handoff.receiver: handoff for handoff in run.handoffs if handoff.kind != "return"}
     siblings: dict[int, Turn] = {}
     for index, turn in enumerate(run.turns[:MAX_STEPS]):
-        step = Step(agent=turn.agent, shape=shape_of(turn.input))
+        step = AgentTry(agent=turn.agent, shape=shape_of(turn.input))
         if turn.input is not None:
             step.given, step.size = digest(turn.input), len(as_text(turn.input))
         bill(step, replace(run, calls=calls[index]), prices, 1 + len(turn.earlier))

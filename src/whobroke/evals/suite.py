@@ -11,7 +11,7 @@ from whobroke.evals.cases import Case, Cases, read_cases
 from whobroke.evals.checks import exact, function
 from whobroke.evals.checks.base import Check
 from whobroke.evals.judge import Judge
-from whobroke.evals.topology import Node, node
+from whobroke.evals.topology import Topology, node
 from whobroke.model.errors import InputError
 
 MAX_TRIALS: Final = 10_000
@@ -83,7 +83,7 @@ class Suite(Part):
         checks: Checks | None = None,
         trials: int = 1,
         components: Sequence[Component] = (),
-        topology: Node | str | None = None,
+        topology: Topology | str | None = None,
         audit: Audit | None = None,
         confidence: str | Callable[[Any], Any] | None = "confidence",
         concurrency: int = 4,

@@ -37,7 +37,7 @@ class ComponentRates(Struct):
     unscored: dict[str, int]
 
 
-class Failure(Struct):
+class FailedCase(Struct):
     case: str
     failed: int
     trials: int
@@ -83,7 +83,7 @@ class Summary(Struct, kw_only=True):
     judges: list[JudgeSummary]
     unscored_reasons: dict[str, int]
     failing_cases: int
-    failures: list[Failure]
+    failures: list[FailedCase]
     warnings: list[str]
     gate: Gate | None
 
@@ -171,13 +171,13 @@ def _component(results: Results, trials: Sequence[Trial], agent: str) -> Compone
     return ComponentRates(agent, alone, placed(trials), placed(live), unscored)
 
 
-def _failures(trials: Sequence[Trial]) -> list[Failure]:
+def _failures(trials: Sequence[Trial]) -> list[FailedCase]:
     """Those that fail most often first."""
     by_case: defaultdict[str, list[Trial]] = defaultdict(list)
     for trial in trials:
         by_case[trial.case].append(trial)
     found = [
-        Failure(case, len(failed), len(own), failed[0].reason, failed[0].run)
+        FailedCase(case, len(failed), len(own), failed[0].reason, failed[0].run)
         for case, own in by_case.items()
         if (failed := [trial for trial in own if trial.passed is False])
     ]

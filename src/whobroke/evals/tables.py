@@ -9,7 +9,7 @@ from whobroke.evals.data import digest
 from whobroke.evals.journal import is_results, read_results
 from whobroke.evals.results import Ending, Header, Results, Trial, Verdict
 from whobroke.ingest.cells import read_truth
-from whobroke.ingest.sheets import Sheet, plain_name, read_sheet
+from whobroke.ingest.sheets import Spreadsheet, plain_name, read_sheet
 from whobroke.model.errors import InputError
 from whobroke.model.text import listing
 
@@ -24,7 +24,7 @@ def load_results(path: Path) -> Results:
     return read_results(path) if is_results(path) else _read_table(path)
 
 
-def find_column(sheet: Sheet, spellings: tuple[str, ...], remedy: str) -> int:
+def find_column(sheet: Spreadsheet, spellings: tuple[str, ...], remedy: str) -> int:
     if (index := sheet.find(spellings)) is None:
         found = listing([repr(name[:30]) for name in sheet.header.cells if name])
         raise InputError(sheet.place, f"there is no column {spellings[0]!r}, only {found}", remedy)
@@ -33,7 +33,7 @@ def find_column(sheet: Sheet, spellings: tuple[str, ...], remedy: str) -> int:
     return index
 
 
-def without_footer(sheet: Sheet) -> tuple[Sheet, list[str]]:
+def without_footer(sheet: Spreadsheet) -> tuple[Spreadsheet, list[str]]:
     """Less the totals and notes under the table, with a warning for each. Refuses rows that overflow the header."""
     rows, warnings = list(sheet.rows), []
     while rows:

@@ -9,16 +9,16 @@ from msgspec import Struct
 from whobroke.model.errors import InputError
 
 
-class Node(Struct, frozen=True, omit_defaults=True):
+class Topology(Struct, frozen=True, omit_defaults=True):
     kind: Literal["agent", "chain", "branches", "vote", "retry"]
     agent: str = ""
     """The agent, or for branches the one that chooses among them."""
-    parts: tuple["Node", ...] = ()
+    parts: tuple["Topology", ...] = ()
     count: int = 0
     """The votes needed, or the attempts allowed."""
     shares: tuple[float, ...] = ()
 
-    def walk(self) -> Iterator["Node"]:
+    def walk(self) -> Iterator["Topology"]:
         yield self
         for part in self.parts:
             yield from part.walk()
@@ -59,34 +59,34 @@ class Node(Struct, frozen=True, omit_defaults=True):
         return f"vote({', '.join(parts)}; {self.count} needed)"
 
 
-def node(part: str | Node) -> Node:
-    if not isinstance(part, str | Node):
+def node(part: str | Topology) -> Topology:
+    if not isinstance(part, str | Topology):
         raise InputError("topology", f"{part!r} is not an agent's name", "Use names, chain, router, vote and retry.")
-    return Node("agent", part) if isinstance(part, str) else part
+    return Topology("agent", part) if isinstance(part, str) else part
 
 
-def chain(*parts: str | Node) -> Node:
+def chain(*parts: str | Topology) -> Topology:
     """All must be right, whether they work in turn or side by side."""
-    return Node("chain", parts=tuple(map(node, parts)))
+    return Topology("chain", parts=tuple(map(node, parts)))
 
 
-def router(agent: str, *branches: str | Node, shares: Sequence[float] = ()) -> Node:
+def router(agent: str, *branches: str | Topology, shares: Sequence[float] = ()) -> Topology:
     """The agent and one branch must be right. Without `shares`, the traces show how often each is taken."""
     if not branches or (shares and (len(shares) != len(branches) or min(shares) < 0 or not sum(shares))):
         raise InputError("router()", "it needs branches, and no shares or one for each", 'As in router("a", "b", "c").')
-    ways = Node("branches", agent, tuple(map(node, branches)), shares=tuple(each / sum(shares) for each in shares))
+    ways = Topology("branches", agent, tuple(map(node, branches)), shares=tuple(each / sum(shares) for each in shares))
     return chain(agent, ways)
 
 
-def vote(*parts: str | Node, needs: int | None = None) -> Node:
+def vote(*parts: str | Topology, needs: int | None = None) -> Topology:
     """More than half must be right, or `needs` of them."""
     if not 1 <= (count := len(parts) // 2 + 1 if needs is None else needs) <= len(parts):
         raise InputError("vote()", f"{len(parts)} voters cannot give {count} votes", "Name each voter.")
-    return Node("vote", parts=tuple(map(node, parts)), count=count)
+    return Topology("vote", parts=tuple(map(node, parts)), count=count)
 
 
-def retry(part: str | Node, *, attempts: int) -> Node:
+def retry(part: str | Topology, *, attempts: int) -> Topology:
     """One attempt must be right."""
     if attempts < 1:
         raise InputError("retry()", "it needs at least one attempt", "Count the first try too.")
-    return Node("retry", parts=(node(part),), count=attempts)
+    return Topology("retry", parts=(node(part),), count=attempts)

@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from whobroke.debug.agent_fault import AgentFault
-from whobroke.debug.plausible import Structure
+from whobroke.debug.priors import Structure
 from whobroke.model.change import FixRecord
 from whobroke.model.clock import HOUR, parse_time
 from whobroke.model.component import Component

@@ -11,10 +11,10 @@ from whobroke.measure.table import Floats, Ints, Mask
 from whobroke.model.clock import next_hour
 from whobroke.model.component import Component
 from whobroke.monitor.baseline import Segment
-from whobroke.monitor.hiccups import without_hiccups
-from whobroke.monitor.rules import MIN_WINDOW_RUNS
-from whobroke.monitor.scan import Reference, Scanner
+from whobroke.monitor.detectors.shift import Reference, ShiftDetector
 from whobroke.monitor.summaries import RESIDUAL, VALUE, N
+from whobroke.monitor.threshold_methods import MIN_WINDOW_RUNS
+from whobroke.monitor.transients import without_transients
 from whobroke.signals.declaration import EXPENSE
 from whobroke.signals.metric import Metric
 from whobroke.stats.shift import Comparison, z_score
@@ -58,9 +58,9 @@ class _Line(NamedTuple):
 
 
 class Proof:
-    def __init__(self, scanner: Scanner, breaches: Sequence[Breach], since: int, now: int) -> None:
+    def __init__(self, detector: ShiftDetector, breaches: Sequence[Breach], since: int, now: int) -> None:
         """`since` is a time, and `now` an hour. The breaches are those that the fix is meant to end."""
-        self._scanner, self._rollup, self._watch, self._now = scanner, scanner.rollup, scanner.watch, now
+        self._detector, self._rollup, self._watch, self._now = detector, detector.rollup, detector.watch, now
         timeline = self._watch.timeline
         self._fixed = min(max(0, timeline.hour(since)), now)
         self.start = min(max(0, timeline.hour(next_hour(since))), now)
@@ -95,11 +95,11 @@ class Proof:
 
     def worse(self, references: Mapping[Metric, Reference]) -> list[Metric]:
         """Than normal, and than just before the fix. Or else what the fix was for, and still harmed in a segment."""
-        scanner, start = self._scanner, max(self._onset, self._fixed - _BEFORE)
+        detector, start = self._detector, max(self._onset, self._fixed - _BEFORE)
         since = self._rollup.since(np.array([start, self._fixed, self.start]), self._now)
         before, after = since[:, 0] - since[:, 1], since[:, 2]
         lines, bar = self._all_lines(references), _WORSE if self.runs < _PATIENCE else _SURELY_WORSE
-        harm, least = self._harm(lines, after), scanner.least
+        harm, least = self._harm(lines, after), detector.least
         found = np.flatnonzero((after[N] >= MIN_WINDOW_RUNS) & (harm > least))
         meant, metrics = {each.finding.metric for each in self.breaches}, dict[Metric, None]()
         for index in found[self._over(_picked(lines, found), after[:, found], self.hours, 0) > bar]:
@@ -219,11 +219,11 @@ class Proof:
             if self.runs < _PATIENCE or self.hours < _LATE_SCORES
             if self._rollup.baseline_n[index] >= 0.1 * runs and recent[index] >= MIN_WINDOW_RUNS
         ]
-        serious = [_serious(self._rollup.lines[index][0], self._scanner.least[index]) for index in chosen]
+        serious = [_serious(self._rollup.lines[index][0], self._detector.least[index]) for index in chosen]
         return _picked(lines, np.array(chosen, np.int64)), np.array(serious)
 
     def _all_lines(self, references: Mapping[Metric, Reference]) -> _Line:
-        levels = self._scanner.levels(references, self._now)
+        levels = self._detector.levels(references, self._now)
         return _Line(np.arange(len(levels.offset)), levels.offset, levels.n, levels.hours)
 
     def _line(self, breach: Breach) -> _Line:
@@ -255,20 +255,20 @@ class Proof:
         """The sums since the fix, less a provider's hiccup."""
         hourly = self._hourly(line, self.start, self._now)
         if self.hours >= 2 * _SHORTEST and metric.family in ("failure", *EXPENSE):
-            worse, noise = self._scanner.worse[line.at], self._rollup.noise.pick(line.at)
-            kept = without_hiccups(hourly, float(worse), noise, False)
+            worse, noise = self._detector.worse[line.at], self._rollup.noise.pick(line.at)
+            kept = without_transients(hourly, float(worse), noise, False)
             hourly = hourly[:, kept] if np.count_nonzero(~kept) <= 2 + self.hours // 48 else hourly
         sums: Floats = hourly.sum(axis=1)
         return sums
 
     def _harm(self, line: _Line, sums: Floats) -> Floats:
         shift = (sums[RESIDUAL] / np.maximum(sums[N], 1e-9) - line.offset) * (sums[N] > 0.5)
-        harm: Floats = self._scanner.worse[line.at] * shift
+        harm: Floats = self._detector.worse[line.at] * shift
         return harm
 
     def _over(self, line: _Line, sums: Floats, hours: Ints | int, margin: Floats | float) -> Floats:
         """How surely the harm is more than `margin`. Negative if it is less."""
-        worse, n = self._scanner.worse[line.at], np.maximum(sums[N], 1e-9)
+        worse, n = self._detector.worse[line.at], np.maximum(sums[N], 1e-9)
         edge = line.offset + worse * margin
         seen = Comparison(
             (sums[VALUE] - sums[RESIDUAL]) / n + edge,

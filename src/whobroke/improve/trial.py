@@ -11,20 +11,20 @@ from whobroke.improve.proof import Proof, Standing
 from whobroke.model.clock import HOUR
 from whobroke.model.text import listing, plural
 from whobroke.model.verdict import FixState
-from whobroke.monitor.rules import covers
-from whobroke.monitor.scan import Reference, Scanner
+from whobroke.monitor.detectors.shift import Reference, ShiftDetector
+from whobroke.monitor.threshold_methods import covers
 from whobroke.signals.declaration import EXPENSE
 from whobroke.signals.metric import Metric
 
 
 @dataclass
-class Trial:
+class FixTrial:
     fix: Fix
     incident: Incident
     others: Sequence[Incident]
     waiting: Sequence[Breach]
     references: Mapping[Metric, Reference]
-    scanner: Scanner
+    detector: ShiftDetector
     debugger: Debugger
     now: int
     """An hour."""
@@ -33,7 +33,7 @@ class Trial:
         fix, breaches = self.fix, self.incident.breaches
         ongoing = [each for each in breaches if (each.recovered or fix.at) >= fix.at - 12 * HOUR] or breaches
         ongoing = [each for each in ongoing if each.opened <= fix.since or not self._was_announced(each.finding.metric)]
-        self.proof = Proof(self.scanner, ongoing or breaches, fix.since, self.now)
+        self.proof = Proof(self.detector, ongoing or breaches, fix.since, self.now)
         self._pairs = list(zip(self.proof.breaches, self.proof.standings(), strict=True))
         self.shared = {s.metric: other.id for _, s in self._pairs if s.state != "back" and (other := self._harmer(s))}
         """Metrics that are not back, and that another incident's fault may be harming, with its id."""

@@ -14,13 +14,13 @@ from whobroke.debug.one_run.explanation import looks_healthy
 from whobroke.guard import Guard, GuardedRun
 from whobroke.guard.adapting import begin, think
 from whobroke.guard.budget import exact
-from whobroke.measure.cost import totals
 from whobroke.model.limits import BOARD
 from whobroke.model.path import Path, Step, path_of
 from whobroke.model.run import Call, Run
 from whobroke.model.settings import Settings
 from whobroke.model.verdict import Estimate
 from whobroke.pricing import call_cost
+from whobroke.signals.cost import totals
 from whobroke.stats.intervals import wilson
 
 _EXAMPLES: Final = 3
@@ -32,7 +32,7 @@ class Example(Struct):
     message: str
 
 
-class Effect(Struct):
+class LimitEffect(Struct):
     reason: str
     ends_run: bool
     runs: Estimate
@@ -52,11 +52,11 @@ class Usual(Struct):
     most: float
 
 
-class Trial(Struct, kw_only=True):
+class LimitsTried(Struct, kw_only=True):
     schema_version: int = 1
     runs: int
     stopped: Estimate | None
-    effects: list[Effect]
+    effects: list[LimitEffect]
     spent_usd: float | None
     saved_usd: float | None
     saved_tokens: int | None
@@ -74,7 +74,7 @@ class _Tally:
     examples: list[Example] = field(default_factory=list)
 
 
-def try_limits(runs: Iterable[Run], guard: Guard, settings: Settings) -> Trial:
+def try_limits(runs: Iterable[Run], guard: Guard, settings: Settings) -> LimitsTried:
     """The guard must be one that only watches, since the recording goes on whatever it says."""
     tallies: defaultdict[tuple[str, bool], _Tally] = defaultdict(_Tally)
     usual = {what: array("d") for what in ("hops", "usd", "tokens", "seconds")}
@@ -104,10 +104,10 @@ def try_limits(runs: Iterable[Run], guard: Guard, settings: Settings) -> Trial:
         return Estimate(count / total, total, wilson(count / total, total))
 
     ranked = sorted(tallies.items(), key=lambda each: (not each[0][1], -each[1].count))
-    return Trial(
+    return LimitsTried(
         runs=total,
         stopped=share(stopped) if total else None,
-        effects=[Effect(*key, share(each.count), each.count, each.healthy, each.examples) for key, each in ranked],
+        effects=[LimitEffect(*key, share(each.count), each.count, each.healthy, each.examples) for key, each in ranked],
         spent_usd=round(spent, 10) if priced else None,
         saved_usd=round(saved, 10) if priced else None,
         saved_tokens=saved_tokens if counted else None,

@@ -12,7 +12,7 @@ from whobroke.ingest.dialects.tables import AGENT_IN_REPR
 from whobroke.ingest.dialects.usage import TOKEN_FIELDS
 from whobroke.ingest.jsontext import as_name
 from whobroke.ingest.kinds import overlap, tool_name
-from whobroke.model.names import component_name, is_generic, is_plumbing, letters
+from whobroke.model.names import component_name, due, is_generic, is_plumbing
 from whobroke.model.settings import AgentSettings
 
 TARGET_ARGUMENTS: Final = ("coworker", "agent_name", "to_agent", "agent", "subagent_type", "target_agent", "member_id")
@@ -128,7 +128,7 @@ def _move_delegates(nodes: list[Node], ways: dict[Node, str]) -> None:
         for agent in agents[first : min(first + _MOST_AT_ONCE, bisect_left(starts, span.end))]:
             if agent.span.end > span.end + _ROUNDING or not _may_call(tool, agent):
                 continue
-            named = letters(agent.agent) in letters(tool_name(tool)) + letters(_target(tool) or "")
+            named = due(agent.agent) in due(tool_name(tool)) + due(_target(tool) or "")
             spare = (span.end - span.start) - (agent.span.end - agent.span.start)
             if named or 5 * spare <= span.end - span.start:
                 found.append((not named, spare, tool, agent))
@@ -169,9 +169,9 @@ def _rename_generic(nodes: list[Node], ways: dict[Node, str], settings: AgentSet
             holder = tool
         if not holder or not (is_generic(name) or (holder.kind == "tool" and name == tool_name(holder))):
             continue
-        alone, keeper = held[holder] == {name}, holder
+        alone, scheduler = held[holder] == {name}, holder
         if holder.kind == "tool" and not holder.agent:
-            better, keeper = _target(holder) or (tool_name(holder) if is_generic(name) else name), node
+            better, scheduler = _target(holder) or (tool_name(holder) if is_generic(name) else name), node
         elif holder.agent:
             better = holder.agent if alone or (way != "marked" and is_plumbing(name)) else name
         else:
@@ -179,12 +179,14 @@ def _rename_generic(nodes: list[Node], ways: dict[Node, str], settings: AgentSet
             better = holder.span.name if alone and (in_graph or is_plumbing(name) or len(places[name]) > 1) else name
         if better != name and (holder.agent or not is_generic(better)):
             found = (
-                (better, ways[holder]) if holder.agent else _overridden(keeper, (component_name(better), way), settings)
+                (better, ways[holder])
+                if holder.agent
+                else _overridden(scheduler, (component_name(better), way), settings)
             )
             node.agent = None
             del ways[node]
             if found:
-                keeper.agent, ways[keeper] = found
+                scheduler.agent, ways[scheduler] = found
     _inherit(nodes)
 
 
@@ -193,19 +195,19 @@ def _drop_idle(nodes: list[Node], ways: dict[Node, str]) -> None:
 
     Instrumentations mark a span by its name, as they do `ToolsAgentOutputParser`. The user's own marks stay.
     """
-    if _BY_SPAN not in ways.values() and len({letters(n.agent) for n in ways}) == len({n.agent for n in ways}):
+    if _BY_SPAN not in ways.values() and len({due(n.agent) for n in ways}) == len({n.agent for n in ways}):
         return
     _adopt_strays(nodes, list(ways))
     busy: set[Node | None] = set()
     for node in reversed(nodes):
         if node.kind in ("model", "tool") or node in busy or not TOKEN_FIELDS.isdisjoint(node.fields):
             busy.update((node, node.parent, node.owner))
-    spellings = {letters(node.agent): node.agent for node in ways if node in busy}
+    spellings = {due(node.agent): node.agent for node in ways if node in busy}
     for node, way in list(ways.items()):
         name, by_library = node.agent or "", "instrument" in node.span.scope
         guessed = way == _BY_SPAN and (by_library or is_plumbing(name) or "node" in node.fields)
         if node not in busy and (
-            (guessed and (busy or (by_library and not node.error))) or spellings.get(letters(name), name) != name
+            (guessed and (busy or (by_library and not node.error))) or spellings.get(due(name), name) != name
         ):
             node.agent = None
             del ways[node]

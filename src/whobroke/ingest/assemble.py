@@ -10,7 +10,7 @@ from whobroke.ingest.board import read_board
 from whobroke.ingest.dialects import context
 from whobroke.ingest.dialects.content import is_dump, reply, span_input, span_output
 from whobroke.ingest.dialects.guards import read_intervention
-from whobroke.ingest.dialects.node import Node, Plan
+from whobroke.ingest.dialects.node import Node, ReadingPlan
 from whobroke.ingest.dialects.scores import read_score
 from whobroke.ingest.handoffs import credit_fields, link_turns, read_transfers
 from whobroke.ingest.kinds import settle_kinds, tool_name
@@ -109,9 +109,11 @@ def _is_job(run: Run, nodes: list[Node]) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _recognised(seen: frozenset[Plan | str]) -> frozenset[tuple[str, str]]:
+def _recognised(seen: frozenset[ReadingPlan | str]) -> frozenset[tuple[str, str]]:
     """From the plans by which the spans were read, and the ways in which agents were found."""
-    return frozenset().union(*(each.recognised if isinstance(each, Plan) else [("agents", each)] for each in seen))
+    return frozenset().union(
+        *(each.recognised if isinstance(each, ReadingPlan) else [("agents", each)] for each in seen)
+    )
 
 
 def _early_failure(nodes: list[Node]) -> Node | None:

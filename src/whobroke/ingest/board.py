@@ -3,7 +3,7 @@
 from whobroke.ingest.dialects.content import span_input
 from whobroke.ingest.dialects.node import Node
 from whobroke.ingest.kinds import tool_name
-from whobroke.ingest.turns import Work
+from whobroke.ingest.turns import TurnNodes
 from whobroke.model.limits import BOARD
 from whobroke.model.run import Turn
 
@@ -14,7 +14,7 @@ def _is_write(node: Node) -> bool:
     return node.kind == "tool" and tool_name(node) == BOARD
 
 
-def read_board(turns: list[Turn], works: list[Work]) -> None:
+def read_board(turns: list[Turn], works: list[TurnNodes]) -> None:
     """What an agent's own span says comes first."""
     writes = sorted(
         ((n.span.start, n.turn, n) for w in works for n in w.tools if _is_write(n)), key=lambda each: each[0]

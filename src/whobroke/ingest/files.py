@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from whobroke.ingest.assemble import Detail, assemble, assemble_anyway
+from whobroke.ingest.chunks import Chunk
 from whobroke.ingest.entries import decoded_size, entries_in, fetched, opened
 from whobroke.ingest.formats.reader import decode, read_stream
 from whobroke.ingest.formats.source import NotTracesError, Source
 from whobroke.ingest.grouping import Grouper
-from whobroke.ingest.pieces import Piece
 from whobroke.ingest.privacy import cleaned
 from whobroke.model.errors import InputError, Skipped
 from whobroke.model.places import Entry, Place
@@ -132,7 +132,7 @@ def read_entries(
         reading.merge(Reading(source.skipped, source.formats, 1))
 
 
-def read_piece(piece: Piece, reading: Reading) -> Iterator[tuple[list[Telemetry], int]]:
+def read_chunk(piece: Chunk, reading: Reading) -> Iterator[tuple[list[Telemetry], int]]:
     for items in decode(io.BufferedReader(io.BytesIO(piece.data), 2**16), piece.source):
         yield items, 0
     reading.merge(Reading(piece.source.skipped, piece.source.formats))

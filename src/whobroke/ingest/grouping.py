@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import IO, Final, Self
 
-from whobroke.ingest.parcels import Parcels, Ties, Unpacker, packed, sort_into
+from whobroke.ingest.packed_traces import PackedTraces, Ties, Unpacker, packed, sort_into
 from whobroke.model.errors import InputError
 from whobroke.model.telemetry import Telemetry
 
@@ -28,7 +28,7 @@ class Grouper(ExitStack):
         self._size = 0
         self._spool: IO[bytes] | None = None
         self._spooled: defaultdict[str, list[tuple[int, int]]] = defaultdict(list)
-        self._index = Parcels()
+        self._index = PackedTraces()
         self._unpacker = Unpacker(self.ties.by_response)
 
     def __enter__(self) -> Self:
@@ -50,7 +50,7 @@ class Grouper(ExitStack):
         self._held.clear()
         self._size = 0
 
-    def merge(self, parcels: Parcels) -> None:
+    def merge(self, parcels: PackedTraces) -> None:
         self._write(parcels.packed)
         self.ties.merge(parcels.ties)
         starts = self._index.starts

@@ -8,9 +8,9 @@ from whobroke.ingest.agents import TARGET_ARGUMENTS, delegating_tool
 from whobroke.ingest.dialects.content import reply, span_input, span_output
 from whobroke.ingest.dialects.node import Node
 from whobroke.ingest.kinds import tool_name
-from whobroke.ingest.turns import Work, ended_before
+from whobroke.ingest.turns import TurnNodes, ended_before
 from whobroke.model.names import TRANSFER
-from whobroke.model.names import letters as letters
+from whobroke.model.names import due as due
 from whobroke.model.run import Handoff, Turn
 
 _MAX_FAN_IN: Final = 32
@@ -46,7 +46,7 @@ def link_turns(turns: list[Turn]) -> list[Handoff]:
     return handoffs
 
 
-def read_transfers(handoffs: list[Handoff], turns: list[Turn], works: list[Work]) -> set[Node]:
+def read_transfers(handoffs: list[Handoff], turns: list[Turn], works: list[TurnNodes]) -> set[Node]:
     """Take payloads from the tool calls that hand work over. Returns those calls, which are no real tools."""
     transfers: set[Node] = set()
     for handoff in handoffs:
@@ -71,7 +71,7 @@ def read_transfers(handoffs: list[Handoff], turns: list[Turn], works: list[Work]
 
 def _names(agent: str, tool: str, arguments: Any) -> bool:
     targets = [arguments.get(key) for key in TARGET_ARGUMENTS] if isinstance(arguments, dict) else []
-    return letters(tool).endswith(letters(agent)) or letters(agent) in map(letters, map(str, targets))
+    return due(tool).endswith(due(agent)) or due(agent) in map(due, map(str, targets))
 
 
 def target_of(tool: str, arguments: Any) -> str | None:
@@ -83,7 +83,7 @@ def target_of(tool: str, arguments: Any) -> str | None:
     return next((name for name in named if isinstance(name, str)), after[1] if after else None)
 
 
-def _note(sender: Work, tool: Node, receiver: str) -> Any:
+def _note(sender: TurnNodes, tool: Node, receiver: str) -> Any:
     """What the sender's model put in its request to hand over, or said beside it."""
     for call in reversed(sender.models[-3:]):
         answer = reply(call)

@@ -7,9 +7,9 @@ from pathlib import Path
 from whobroke.ingest.assemble import Detail
 from whobroke.ingest.entries import entries_in
 from whobroke.ingest.files import Progress, Reading, read_runs
+from whobroke.ingest.filters import FilterCounts, RunFilter
 from whobroke.ingest.formats.ids import normal_id
 from whobroke.ingest.scorefile import ScoreFile
-from whobroke.ingest.sieve import Sieve, Sifted
 from whobroke.model.clock import LATEST
 from whobroke.model.errors import InputError
 from whobroke.model.places import Entry, Place
@@ -85,20 +85,20 @@ class Selection:
 
     def sides(
         self, before: Sequence[Place], also: Sequence[tuple[str, str]]
-    ) -> Iterator[tuple[Sequence[Place], Sieve]]:
+    ) -> Iterator[tuple[Sequence[Place], RunFilter]]:
         """What to read and how to sift it: `before` first. Finish each sieve before taking the next."""
         scores = [ScoreFile(path) for path in self.score_files]
         if before:
-            yield before, Sieve(self.since, self.until, self.where, also, scores, earlier=True)
-        yield self.files, Sieve(self.since, self.until, self.where, also, scores)
+            yield before, RunFilter(self.since, self.until, self.where, also, scores, earlier=True)
+        yield self.files, RunFilter(self.since, self.until, self.where, also, scores)
         for each in scores:
             each.finish(self.reading.skipped)
 
     def runs(self, *, before: Sequence[Place] = (), also: Sequence[tuple[str, str]] = ()) -> Iterator[tuple[Run, bool]]:
         """Each run, and whether it is one to compare with: those in `before` first, or those that match `also`."""
-        for places, sieve in self.sides(before, also):
-            sifted = Sifted()
-            for run in self._read(places, earlier=True) if sieve.earlier else self.source():
-                if (reference := sieve.sift(run, sifted)) is not None:
+        for places, run_filter in self.sides(before, also):
+            counts_seen = FilterCounts()
+            for run in self._read(places, earlier=True) if run_filter.earlier else self.source():
+                if (reference := run_filter.sift(run, counts_seen)) is not None:
                     yield run, reference
-            sieve.finish(sifted, places[0] if sieve.earlier else self.place)
+            run_filter.finish(counts_seen, places[0] if run_filter.earlier else self.place)

@@ -27,7 +27,7 @@ class Row(NamedTuple):
         return sum(map(bool, self.cells))
 
 
-class Sheet(NamedTuple):
+class Spreadsheet(NamedTuple):
     path: Path
     header: Row
     rows: list[Row]
@@ -70,7 +70,7 @@ def read_text(path: Path) -> str:
     return str(found)
 
 
-def read_sheet(path: Path, known: Collection[str], remedy: str) -> Sheet:
+def read_sheet(path: Path, known: Collection[str], remedy: str) -> Spreadsheet:
     """The header is the early row with the most `known` names, or else the widest. It also settles the separator."""
     text = read_text(path)
     csv.field_size_limit(MAX_BYTES)
@@ -92,7 +92,7 @@ def read_sheet(path: Path, known: Collection[str], remedy: str) -> Sheet:
     if not rows:
         raise InputError(f"{path}:1", "no header row was found: the file is empty", remedy)
     header = max(rows[:_HEADER_WITHIN], key=as_header)
-    return Sheet(path, header, [row for row in rows if row.line > header.line and row.cells != header.cells])
+    return Spreadsheet(path, header, [row for row in rows if row.line > header.line and row.cells != header.cells])
 
 
 def _split(text: str, separator: str, *, strict: bool = False) -> Iterator[Row]:

@@ -19,7 +19,7 @@ _MOST_TRIES: Final = 50
 _MOST_READS: Final = 200
 
 
-class Work(Struct, gc=False):
+class TurnNodes(Struct, gc=False):
     """The nodes behind one turn."""
 
     first: Node
@@ -29,13 +29,13 @@ class Work(Struct, gc=False):
     earlier: tuple[Node, ...] = ()
 
 
-def build_turns(nodes: list[Node], call_nodes: list[Node]) -> tuple[list[Turn], list[Work]]:
+def build_turns(nodes: list[Node], call_nodes: list[Node]) -> tuple[list[Turn], list[TurnNodes]]:
     """Turns in order of start. Sets each node's `turn`.
 
     Some frameworks open an agent's span for every model call; such a series is one turn.
     """
     turns: list[Turn] = []
-    works: list[Work] = []
+    works: list[TurnNodes] = []
     latest: dict[Node | None, int] = {}  # The last turn at the top, and the last within each delegating tool call.
     for node in sorted([node for node in nodes if node.agent], key=by_start):
         span, agent = node.span, node.agent or ""
@@ -51,7 +51,7 @@ def build_turns(nodes: list[Node], call_nodes: list[Node]) -> tuple[list[Turn], 
             before.end, before.error, work.last = span.end, node.error, node
         else:
             turns.append(Turn(agent, span.start, span.end, parent, node.error))
-            works.append(Work(node, node))
+            works.append(TurnNodes(node, node))
             index = len(turns) - 1
             if place or not above:
                 latest[place] = index
@@ -72,14 +72,14 @@ def build_turns(nodes: list[Node], call_nodes: list[Node]) -> tuple[list[Turn], 
     return turns, works
 
 
-def describe_turns(turns: list[Turn], works: list[Work]) -> None:
+def describe_turns(turns: list[Turn], works: list[TurnNodes]) -> None:
     for turn, work in zip(turns, works, strict=True):
         _describe(turn, work)
     if turns and turns[0].input == "" and works[0].models:  # Nobody handed it anything, so its prompt has the request.
         turns[0].input = span_input(works[0].models[0]) or ""
 
 
-def _describe(turn: Turn, work: Work) -> None:
+def _describe(turn: Turn, work: TurnNodes) -> None:
     """The agent's own span says what it was given and gave. Failing that, its model calls do."""
     models = work.models
     if len(models) > 1 and (is_embedding(models[0]) or is_embedding(models[-1])):

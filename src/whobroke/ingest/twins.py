@@ -26,7 +26,7 @@ _NEIGHBOURS: Final = 32
 _ISSUER: Final = re.compile(r"[a-z]*", re.IGNORECASE)
 
 
-class Recording(NamedTuple):
+class RecordedCall(NamedTuple):
     """What one span says of a model call."""
 
     end: int
@@ -42,10 +42,10 @@ class Recording(NamedTuple):
     failed: bool
 
 
-def recording(node: Node) -> Recording:
+def recording(node: Node) -> RecordedCall:
     span, usage = node.span, read_usage(node)
     names = {model_name(node), node.text("served_by") or UNKNOWN_MODEL} - {UNKNOWN_MODEL}
-    return Recording(
+    return RecordedCall(
         span.end,
         span.start,
         span.trace_id,
@@ -59,7 +59,7 @@ def recording(node: Node) -> Recording:
     )
 
 
-def _are_twins(one: Recording, other: Recording) -> bool:
+def _are_twins(one: RecordedCall, other: RecordedCall) -> bool:
     shared = min(one.end, other.end) - max(one.start, other.start)
     if shared <= 0 or (one.tokens and other.tokens and one.tokens[1] != other.tokens[1]):
         return False
@@ -79,7 +79,7 @@ def _are_twins(one: Recording, other: Recording) -> bool:
     return same_model and one.service == other.service and longer - shared < spare
 
 
-def pairs(some: Sequence[Recording], others: Sequence[Recording]) -> Iterator[tuple[int, int]]:
+def pairs(some: Sequence[RecordedCall], others: Sequence[RecordedCall]) -> Iterator[tuple[int, int]]:
     """Indexes of twins, the closest in time first, each at most once. `others` must be in order of their ends."""
     found = []
     for index, one in enumerate(some):
@@ -95,7 +95,7 @@ def pairs(some: Sequence[Recording], others: Sequence[Recording]) -> Iterator[tu
             yield index, place
 
 
-def recording_of(span: Span) -> Recording | None:
+def recording_of(span: Span) -> RecordedCall | None:
     """None if the span is no model call. The span is left as it is."""
     if not may_be_model_call(span):
         return None
@@ -103,7 +103,7 @@ def recording_of(span: Span) -> Recording | None:
     return recording(node) if node.kind == "model" else None
 
 
-def links_to_twins(lone: Sequence[Recording], items: Iterable[Telemetry]) -> list[tuple[str, str]]:
+def links_to_twins(lone: Sequence[RecordedCall], items: Iterable[Telemetry]) -> list[tuple[str, str]]:
     """For model calls that are a trace of their own, the trace among `items` that has the same call.
 
     `lone` must be in order of their ends.

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from whobroke.contracts.schemas import validator_of
-from whobroke.ingest.sieve import satisfies
+from whobroke.ingest.filters import satisfies
 from whobroke.measure.observe import Values
 from whobroke.model.errors import InputError
 from whobroke.model.live_settings import LiveRule

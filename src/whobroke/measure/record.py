@@ -38,7 +38,7 @@ class CallTally(Struct, array_like=True, gc=False):
     first_failed: bool
 
 
-class Pulse(Struct, array_like=True, gc=False):
+class RunBrief(Struct, array_like=True, gc=False):
     """The little of a run that the rules read each minute."""
 
     id: str
@@ -68,17 +68,6 @@ def record_of(run: Run, settings: Settings) -> Record:
         texts = [run.question] if run.question else [text for text in texts_in(run.input) if len(text) > 8]
         asked = tuple(text[:_OPENING_LENGTH] for text in texts[-_OPENING_TEXTS:])
     return Record(run, values, notes_of(whole, values), asked)
-
-
-def drop_payloads(run: Run) -> None:
-    """An output that was recorded stays known as such."""
-    run.input, run.output = None, None if run.output is None else ""
-    for turn in run.turns:
-        turn.input, turn.output, turn.earlier = None, None if turn.output is None else "", ()
-    for call in run.calls:
-        call.arguments = call.result = None
-    for handoff in run.handoffs:
-        handoff.payload = None
 
 
 def tallies_of(run: Run) -> list[CallTally]:

@@ -23,65 +23,65 @@ class Finding(Struct, frozen=True):
     control: str = ""
 
 
-class Entry(NamedTuple):
+class FindingKind(NamedTuple):
     words: str
     control: str
 
 
 CATALOGUE: Final = {
-    "loop": Entry(
+    "loop": FindingKind(
         "work passed back and forth without progress",
         "Cap the hand-offs in a run, and give work that no agent claims an owner.",
     ),
-    "thrash": Entry(
+    "thrash": FindingKind(
         "a tool call repeated with the same arguments",
         "Answer a repeated call from the first result, or refuse it and tell the agent why.",
     ),
-    "conflicting_writes": Entry(
+    "conflicting_writes": FindingKind(
         "two agents changing one record",
         "Let one agent own each record, and refuse a second writer in a run.",
     ),
-    "injection_spread": Entry(
+    "injection_spread": FindingKind(
         "instructions from a tool result passed on to another agent",
         "Hand over typed fields, keep tools' text marked as data, and check risky calls outside the model.",
     ),
-    "fan_out": Entry(
+    "fan_out": FindingKind(
         "very many agents started at once",
         "Price a fan-out before it starts, and cap it.",
     ),
-    "growing_context": Entry(
+    "growing_context": FindingKind(
         "a context that grows with every call",
         "Hand over a summary or shared state in place of the whole transcript, and set a token budget.",
     ),
-    "over_estimate": Entry(
+    "over_estimate": FindingKind(
         "a cost over its estimate",
         "Set a budget for the run, and stop when it is spent.",
     ),
-    "over_cap": Entry(
+    "over_cap": FindingKind(
         "a launch that went over its cap",
         "Price each child at what it really costs, and let the guard refuse and not only watch.",
     ),
-    "lost_context": Entry(
+    "lost_context": FindingKind(
         "context lost on the way",
         "Make the value a required field of the hand-off, under a contract.",
     ),
-    "changed_value": Entry(
+    "changed_value": FindingKind(
         "a value changed in transit",
         "Pass ids and amounts as fields that code copies, so that no model retypes them.",
     ),
-    "ignored_error": Entry(
+    "ignored_error": FindingKind(
         "a tool error that was ignored",
         "Retry, fall back or fail in code, and mark the result as degraded.",
     ),
-    "unbacked_claim": Entry(
+    "unbacked_claim": FindingKind(
         "a claim that no tool result backs",
         "Write confirmations from the tool's result, and refuse an answer that lacks one.",
     ),
-    "stopped_at_cap": Entry(
+    "stopped_at_cap": FindingKind(
         "a stop at a cap in place of a finish",
         "Treat the cap as a failure with a fallback, and find out why the work does not finish.",
     ),
-    "unusable_trace": Entry(
+    "unusable_trace": FindingKind(
         "a trace that does not show who called what",
         "Pass the trace context across threads, queues and services, and flush before exit.",
     ),

@@ -74,7 +74,7 @@ def is_generic(name: str) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def letters(name: str | None) -> str:
+def due(name: str | None) -> str:
     """For comparing names that differ only in case and separators."""
     return re.sub(r"[\W_]", "", str(name)).lower()
 

@@ -16,7 +16,7 @@ class Subject(NamedTuple):
     receiver: str = ""
 
 
-class Reading(Struct):
+class MetricReading(Struct):
     metric: str
     where: str
     what: str
@@ -46,9 +46,9 @@ class Histogram(Struct):
 class Profile(Struct, kw_only=True):
     runs: int
     has_baseline: bool
-    metrics: list[Reading]
-    fields: list[Reading]
-    routes: list[Reading]
+    metrics: list[MetricReading]
+    fields: list[MetricReading]
+    routes: list[MetricReading]
     latency: Histogram | None
     routing: Routing | None
     errors: list[ErrorCount]

@@ -20,7 +20,7 @@ class Window(Struct):
     cursor: str | None = None
 
 
-class Standing(Struct):
+class SourceState(Struct):
     title: str
     link: str = ""
     since: int = 0

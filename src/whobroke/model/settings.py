@@ -68,7 +68,7 @@ class Fact(Struct, frozen=True):
         _check_pattern(self.pattern or "")
 
 
-class Rule(Struct, frozen=True):
+class ThresholdMethod(Struct, frozen=True):
     """How the thresholds of some metrics are set."""
 
     method: Literal["budget", "sigma", "percentile", "fixed", "cost", "off"] = "budget"
@@ -133,7 +133,7 @@ class Settings(Struct, frozen=True):
     prices: dict[str, Price] = {}
     scores: dict[str, ScoreSettings] = {}
     facts: dict[str, Fact] = {}
-    thresholds: dict[str, Rule] = {}
+    thresholds: dict[str, ThresholdMethod] = {}
     rules: dict[str, LiveRule] = {}
     evals: dict[str, LiveEval] = {}
     alerts: AlertSettings = field(default_factory=AlertSettings)

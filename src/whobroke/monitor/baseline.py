@@ -5,7 +5,7 @@ from typing import Final, TypeAlias
 from msgspec import Struct
 from msgspec.structs import replace
 
-from whobroke.model.settings import Rule
+from whobroke.model.settings import ThresholdMethod
 from whobroke.signals.metric import Metric, current_name
 from whobroke.stats.shift import Noise
 
@@ -38,7 +38,7 @@ class Norm(Struct, kw_only=True, omit_defaults=True):
     """For a model's latency: seconds per call, per token read and per token written."""
     tail_from: float | None = None
     """The residual above which a run is unusually slow or costly."""
-    rule: Rule = Rule()
+    rule: ThresholdMethod = ThresholdMethod()
     limit: float | None = None
     """Under a rule other than the budget, the level that a window's mean may not pass."""
     since: int = 0

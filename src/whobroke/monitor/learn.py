@@ -16,7 +16,7 @@ from whobroke.model.clock import DAY, HOUR
 from whobroke.model.packing import pack
 from whobroke.model.settings import Settings
 from whobroke.monitor import covariates as traffic
-from whobroke.monitor import harms
+from whobroke.monitor import effect_size
 from whobroke.monitor.baseline import MIN_VALUES, VERSION, Baseline, Covariates, Norm, Order
 from whobroke.monitor.newcomers import model_of
 from whobroke.monitor.series import derived_columns, pace_terms
@@ -147,7 +147,7 @@ class _Learner:
         n = members.sum(axis=1)
         variance = float(residuals @ residuals) / max(len(at) - int(np.count_nonzero(weights)), len(at) / 2)
         mean = float(values.mean())
-        worse = harms.worse(metric, mean, self._settings)
+        worse = effect_size.worse(metric, mean, self._settings)
         norm = Norm(
             metric=metric,
             worse=worse,
@@ -156,7 +156,7 @@ class _Learner:
             mean=((members @ values + 1e-6 * mean) / (n + 1e-6)).tolist(),
             sd=np.sqrt((members @ residuals**2 + 30 * variance) / (n + 30)).tolist(),
             weights=weights.tolist(),
-            least=harms.least(metric, mean, sqrt(variance), span),
+            least=effect_size.least(metric, mean, sqrt(variance), span),
         )
         return norm, residuals
 

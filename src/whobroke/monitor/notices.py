@@ -7,8 +7,8 @@ from typing import Final
 import numpy as np
 
 from whobroke.model.text import listing, plural
-from whobroke.monitor.harms import is_critical
-from whobroke.monitor.scan import Scanner
+from whobroke.monitor.detectors.shift import ShiftDetector
+from whobroke.monitor.effect_size import is_critical
 from whobroke.monitor.summaries import RESIDUAL, VALUE, N
 from whobroke.monitor.timeline import IGNORED
 from whobroke.monitor.watch import Watch
@@ -82,26 +82,26 @@ def _shifted(metric: Metric, before: float, now: float) -> str | None:
     return None
 
 
-def large_shifts(scanner: Scanner, references: Collection[Metric] = ()) -> str:
+def large_shifts(detector: ShiftDetector, references: Collection[Metric] = ()) -> str:
     """A sentence on the metrics that were far worse on the last day, though that did not come to a breach.
 
     They are beyond what chance between runs explains, and within what one bad day might.
     """
-    watch, rollup = scanner.watch, scanner.rollup
+    watch, rollup = detector.watch, detector.rollup
     sums = rollup.since(np.array([max(0, watch.timeline.hours - 24)]), watch.timeline.hours)[:, 0]
     n = np.maximum(sums[N], 1e-9)
     shift, expected = sums[RESIDUAL] / n, (sums[VALUE] - sums[RESIDUAL]) / n
     seen = Comparison(expected, shift, sums[N], 24, rollup.baseline_n, 24, watch.cluster_size(watch.timeline.hours))
-    sure = scanner.worse * z_score(rollup.noise._replace(day_variance=0.0), seen) > _SURE
+    sure = detector.worse * z_score(rollup.noise._replace(day_variance=0.0), seen) > _SURE
     found = []
     for line in np.flatnonzero(sure & (sums[N] >= 30)):
         metric, segment = rollup.lines[line]
         large = (
             abs(shift[line]) >= log(1.5)
             if metric.logarithmic
-            else is_critical(metric, shift[line], scanner.least[line])
+            else is_critical(metric, shift[line], detector.least[line])
         )
-        if large and abs(shift[line]) > scanner.least[line] and not segment and metric not in references:
+        if large and abs(shift[line]) > detector.least[line] and not segment and metric not in references:
             levels = (f"{shown(metric, level):.3g}" for level in (expected[line], expected[line] + shift[line]))
             found.append(f"{metric.name} went from {' to '.join(levels)} over {sums[N, line]:,.0f} runs")
     return f"A large shift may be a fault or one unusual day: {listing(found, 3)}." if found else ""

@@ -3,31 +3,31 @@
 import numpy as np
 
 from whobroke.monitor.baseline import Segment
-from whobroke.monitor.scan import Scanner
+from whobroke.monitor.detectors.shift import ShiftDetector
 from whobroke.signals.metric import Metric
 from whobroke.stats.shift import Comparison, smallest_shift
 
 
-def firing_level(scanner: Scanner, metric: Metric, segment: Segment, hours: int) -> float | None:
+def firing_level(detector: ShiftDetector, metric: Metric, segment: Segment, hours: int) -> float | None:
     """The level that breaches if it holds for `hours` at the baseline's traffic, in the units of testing.
 
     None if no level would, for want of runs.
     """
-    watch, line = scanner.watch, scanner.rollup.index.get((metric, segment))
+    watch, line = detector.watch, detector.rollup.index.get((metric, segment))
     if line is None:
         return None
-    norm, baseline_hours = watch.norms[metric], max(float(scanner.rollup.baseline_hours[line]), 1)
+    norm, baseline_hours = watch.norms[metric], max(float(detector.rollup.baseline_hours[line]), 1)
     if norm.limit is not None:
         return norm.limit
-    normal, n = float(scanner.rollup.baseline_mean[line]), float(scanner.rollup.baseline_n[line])
-    window = min(int(np.searchsorted(scanner.windows, hours)), len(scanner.windows) - 1)
+    normal, n = float(detector.rollup.baseline_mean[line]), float(detector.rollup.baseline_n[line])
+    window = min(int(np.searchsorted(detector.windows, hours)), len(detector.windows) - 1)
     runs = (
         float(watch.runs(0, 1).sum()) * n / watch.baseline.runs
         if watch.timeline.batch_hours
         else n * hours / baseline_hours
     )
     seen = Comparison(
-        normal + scanner.allowance[line],
+        normal + detector.allowance[line],
         0.0,
         runs,
         watch.timeline.batch_hours or hours,
@@ -35,16 +35,18 @@ def firing_level(scanner: Scanner, metric: Metric, segment: Segment, hours: int)
         baseline_hours,
         watch.cluster_size(watch.timeline.hours),
     )
-    shift = smallest_shift(scanner.rollup.noise.pick(line), seen, norm.worse, scanner.bar(line, window))
-    return None if shift is None else normal + norm.worse * max(shift + abs(float(scanner.allowance[line])), norm.least)
+    shift = smallest_shift(detector.rollup.noise.pick(line), seen, norm.worse, detector.bar(line, window))
+    return (
+        None if shift is None else normal + norm.worse * max(shift + abs(float(detector.allowance[line])), norm.least)
+    )
 
 
-def alarms(scanner: Scanner) -> dict[Metric, int]:
+def alarms(detector: ShiftDetector) -> dict[Metric, int]:
     """How often each metric would have begun to breach. Breaches less than a window apart count once."""
     last: dict[Metric, int] = {}
     counts: dict[Metric, int] = {}
-    for now in range(1, scanner.watch.timeline.hours + 1):
-        for finding in scanner.scan(now, {}):
+    for now in range(1, detector.watch.timeline.hours + 1):
+        for finding in detector.scan(now, {}):
             metric = finding.metric
             counts[metric] = counts.get(metric, 0) + (metric not in last or now - last[metric] > finding.hours)
             last[metric] = now

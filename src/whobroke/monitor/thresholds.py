@@ -12,12 +12,12 @@ from msgspec import Struct
 
 from whobroke.model.clock import to_datetime
 from whobroke.model.errors import InputError
-from whobroke.model.settings import Rule
+from whobroke.model.settings import ThresholdMethod
 from whobroke.model.tomlfile import read_toml
 from whobroke.monitor.baseline import VERSION, Baseline, Norm, upgraded
-from whobroke.monitor.rules import unreachable
-from whobroke.monitor.scan import Scanner
+from whobroke.monitor.detectors.shift import ShiftDetector
 from whobroke.monitor.sensitivity import alarms, firing_level
+from whobroke.monitor.threshold_methods import unreachable
 from whobroke.signals.metric import current_name, shown, tested
 
 _REMEDY: Final = "Restore the file from version control, or write it again with `whobroke baseline`."
@@ -64,14 +64,14 @@ class Loosening(NamedTuple):
     new: float | None
 
 
-def describe(scanner: Scanner) -> tuple[WorkflowThresholds, list[str]]:
+def describe(detector: ShiftDetector) -> tuple[WorkflowThresholds, list[str]]:
     """`scanner` must be watching the baseline's own runs."""
-    baseline, fired = scanner.watch.baseline, alarms(scanner)
+    baseline, fired = detector.watch.baseline, alarms(detector)
     metrics = {}
     for norm in sorted((norm for norm in baseline.norms if norm.worse), key=lambda norm: norm.metric.name):
         metric, method = norm.metric, norm.rule.method
         limit = norm.mean[0] + norm.worse * norm.least if norm.limit is None else norm.limit
-        day, week = (firing_level(scanner, metric, None, hours) if method == "budget" else None for hours in (24, 168))
+        day, week = (firing_level(detector, metric, None, hours) if method == "budget" else None for hours in (24, 168))
         levels = {
             "normal": norm.mean[0],
             "threshold": None if method == "off" else limit,
@@ -139,7 +139,7 @@ def baselines(thresholds: Thresholds, path: Path) -> dict[str, Baseline]:
 
 
 def _refuse_unusable(entry: Threshold, norm: Norm, place: str) -> None:
-    methods = get_args(Rule.__annotations__["method"])
+    methods = get_args(ThresholdMethod.__annotations__["method"])
     if entry.method not in methods:
         raise InputError(place, f"there is no method {entry.method!r}", f"The methods are {', '.join(methods)}.")
     if entry.method not in ("off", norm.rule.method):

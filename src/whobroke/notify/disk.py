@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Final
 
-from whobroke.model.case import Alert, Happening, Sighting
 from whobroke.model.clock import MINUTE, SECOND, iso
+from whobroke.model.problem import Alert, Happening, Problem
 from whobroke.model.text import short_id
 from whobroke.notify.routes import Destination
 from whobroke.notify.sending import send
@@ -23,7 +23,7 @@ _RECOVERED_AFTER: Final = 2 * MINUTE
 _REMEDY: Final = "Make room on the disk, or run `whobroke store prune --days N`. To keep it so, set [retention]."
 
 
-def nearly_full(store: Path, *, already: bool) -> list[Sighting]:
+def nearly_full(store: Path, *, already: bool) -> list[Problem]:
     """Once it is `already` reported, half as much again must be free before it ends."""
     total, _, free = shutil.disk_usage(store.parent)
     rooms = [(free, total)]
@@ -34,7 +34,7 @@ def nearly_full(store: Path, *, already: bool) -> list[Sighting]:
             rooms.append((max(0, limit - store.stat().st_size), limit))
     low = [(free, total) for free, total in rooms if free < min(_LOW_SHARE * total, _PLENTY) * (1.5 if already else 1)]
     return [
-        Sighting(
+        Problem(
             kind="disk_nearly_full",
             key="disk",
             title="The disk that holds whobroke's store is nearly full",

@@ -6,7 +6,7 @@ from typing import Final
 
 from whobroke.notify.routes import check_url
 from whobroke.notify.sending import request
-from whobroke.store import ledger
+from whobroke.store import problems
 from whobroke.store.database import Store
 
 _VARIABLE: Final = "WHOBROKE_HEARTBEAT_URL"
@@ -20,6 +20,6 @@ class Heartbeat:
 
     def beat(self, store: Store, now: int) -> None:
         """Only while whobroke could tell someone of a fault."""
-        well = self._url and not ledger.open_cases(store, ["tick_failed", "undeliverable"])
+        well = self._url and not problems.open_cases(store, ["tick_failed", "undeliverable"])
         if well and (failure := request("GET", self._url, now)):
             logging.getLogger("whobroke").warning("the heartbeat failed: %s", failure.problem)

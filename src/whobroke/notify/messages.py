@@ -5,7 +5,7 @@ import binascii
 import hmac
 from typing import Any, Final
 
-from whobroke.model.case import CLOSING, Alert
+from whobroke.model.problem import CLOSING, Alert
 from whobroke.model.text import shorten
 
 _VERBS: Final = {"opened": "", "test": "", "revised": "Cause revised"}

@@ -7,9 +7,9 @@ from fnmatch import fnmatchcase
 from importlib.util import find_spec
 from typing import Final, get_args
 
-from whobroke.model.case import Alert
 from whobroke.model.errors import InputError
 from whobroke.model.live_settings import AlertSettings, Route, Service
+from whobroke.model.problem import Alert
 
 _PAGERDUTY: Final = "https://events.pagerduty.com/v2/enqueue"
 _URLS: Final = {kind: f"WHOBROKE_{kind.upper()}_URL" for kind in get_args(Service)}

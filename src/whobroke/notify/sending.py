@@ -7,8 +7,8 @@ import httpx2
 import msgspec
 
 from whobroke.ingest.privacy import outgoing_json
-from whobroke.model.case import Alert
 from whobroke.model.clock import SECOND, retry_pause
+from whobroke.model.problem import Alert
 from whobroke.notify import messages
 from whobroke.notify.routes import Destination
 
@@ -17,7 +17,7 @@ _TIMEOUT: Final = 10
 logging.getLogger("httpx2").disabled = logging.getLogger("apprise").disabled = True
 
 
-class Failure(NamedTuple):
+class SendFailure(NamedTuple):
     problem: str
     """It never quotes the address or the answer."""
     refused: bool = False
@@ -26,7 +26,7 @@ class Failure(NamedTuple):
     """How long the service asked to be left alone."""
 
 
-def send(alert: Alert, destination: Destination, now: int) -> Failure | None:
+def send(alert: Alert, destination: Destination, now: int) -> SendFailure | None:
     kind, alert = destination.route.to, _as_it_may_leave(alert)
     if kind == "apprise":
         return _by_apprise(alert, destination.url)
@@ -50,26 +50,26 @@ def _as_it_may_leave(alert: Alert) -> Alert:
 
 def request(
     method: str, url: str, now: int, body: bytes = b"", headers: dict[str, str] | None = None
-) -> Failure | None:
+) -> SendFailure | None:
     """A redirect is not followed: it would lead to a host that nobody configured."""
     try:
         with httpx2.stream(method, url, content=body, headers=headers, timeout=_TIMEOUT) as answer:
             status, asked = answer.status_code, answer.headers.get("retry-after", "")
     except (httpx2.InvalidURL, UnicodeError):
-        return Failure("the address is not a valid URL", refused=True)
+        return SendFailure("the address is not a valid URL", refused=True)
     except httpx2.HTTPError as error:
-        return Failure(f"no answer ({type(error).__name__})")
+        return SendFailure(f"no answer ({type(error).__name__})")
     if 200 <= status < 300:
         return None
-    return Failure(f"HTTP {status}", status < 500 and status not in (408, 429), retry_pause(asked, now))
+    return SendFailure(f"HTTP {status}", status < 500 and status not in (408, 429), retry_pause(asked, now))
 
 
-def _by_apprise(alert: Alert, urls: str) -> Failure | None:
+def _by_apprise(alert: Alert, urls: str) -> SendFailure | None:
     import apprise
 
     services = apprise.Apprise()
     if not services.add(urls):
-        return Failure("Apprise does not understand the address", refused=True)
+        return SendFailure("Apprise does not understand the address", refused=True)
     body = "\n".join([*map(messages.inert, messages.details(alert)), *dict(messages.links(alert))]).strip()
     sent = services.notify(body, messages.inert(messages.headline(alert)), body_format=apprise.NotifyFormat.TEXT)
-    return None if sent else Failure("Apprise could not deliver it")
+    return None if sent else SendFailure("Apprise could not deliver it")

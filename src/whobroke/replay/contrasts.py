@@ -7,7 +7,7 @@ from typing import Final, Literal
 
 from msgspec import Struct
 
-from whobroke.evals.results import Step, Trial, together, total
+from whobroke.evals.results import AgentTry, Trial, together, total
 from whobroke.model.verdict import Estimate
 from whobroke.stats.intervals import of_mean
 from whobroke.stats.paired import paired_interval
@@ -38,7 +38,7 @@ class Sum(Struct):
     verdict: Literal["add", "overlap", "reinforce", "unclear"]
 
 
-class Item(Struct):
+class HandedItem(Struct):
     """What a receiver was handed in this arm and not in the first, among the cases that failed there."""
 
     receiver: str
@@ -50,7 +50,7 @@ class Item(Struct):
     others: Rate
 
 
-class View:
+class ArmTrials:
     """The trials of one arm, as they went for the whole system or for one receiver."""
 
     def __init__(self, trials: Trials, receiver: str | None, checks_whole: bool) -> None:
@@ -58,7 +58,7 @@ class View:
         self.outcomes = [(case, self._passed(trial)) for case, trial in trials]
         self.rates = {str(case): passed / tried for case, (passed, tried) in tallies(self.outcomes).items()}
 
-    def steps(self, trial: Trial) -> list[Step]:
+    def steps(self, trial: Trial) -> list[AgentTry]:
         return [step for step in trial.steps if self._receiver in (None, step.agent)]
 
     def _passed(self, trial: Trial) -> bool | None:
@@ -70,7 +70,7 @@ class View:
             return trial.passed
         return together(verdict for step in last for verdict in step.verdicts) and all(not step.error for step in last)
 
-    def means(self, amount: Callable[[Trial | Step], float | None]) -> ByCase:
+    def means(self, amount: Callable[[Trial | AgentTry], float | None]) -> ByCase:
         found = defaultdict(list)
         for (case, trial), (_, passed) in zip(self.trials, self.outcomes, strict=True):
             value = total(map(amount, self.steps(trial))) if self._receiver else amount(trial)
@@ -89,12 +89,12 @@ def _less(one: ByCase, other: ByCase) -> dict[str, float]:
     return {case: one[case] - other[case] for case in one if case in other}
 
 
-def gain(view: View, first: View) -> Estimate | None:
+def gain(view: ArmTrials, first: ArmTrials) -> Estimate | None:
     gains = list(_less(view.rates, first.rates).values())
     return Estimate(fmean(gains), len(gains), paired_interval(gains)) if gains else None
 
 
-def contrast(view: View, first: View) -> Contrast:
+def contrast(view: ArmTrials, first: ArmTrials) -> Contrast:
     figures: list[Estimate | None] = []
     for amount in (lambda work: work.tokens, lambda work: work.usd):
         own = view.means(amount)
@@ -103,7 +103,7 @@ def contrast(view: View, first: View) -> Contrast:
     return Contrast(rate_of(view.outcomes), None if view is first else gain(view, first), *figures)
 
 
-def sum_of(names: tuple[str, str], first: View, one: View, other: View, both: View) -> Sum | None:
+def sum_of(names: tuple[str, str], first: ArmTrials, one: ArmTrials, other: ArmTrials, both: ArmTrials) -> Sum | None:
     halves = [each / 2 for each in _less(_less(both.rates, one.rates), _less(other.rates, first.rates)).values()]
     if not halves:
         return None
@@ -114,10 +114,10 @@ def sum_of(names: tuple[str, str], first: View, one: View, other: View, both: Vi
     return Sum(names, excess, "overlap" if high < 0 else "reinforce" if low > 0 else "unclear")
 
 
-def flipped_items(receiver: str, view: View, first: View) -> list[Item]:
+def flipped_items(receiver: str, view: ArmTrials, first: ArmTrials) -> list[HandedItem]:
     """Each path, with those of its items that most tell the cases that recovered from the rest."""
 
-    def handed(side: View) -> dict[str, set[str]]:
+    def handed(side: ArmTrials) -> dict[str, set[str]]:
         found = defaultdict[str, set[str]](set)
         for case, trial in side.trials:
             found[case] |= {item for step in side.steps(trial) if step.agent == receiver for item in step.items}
@@ -138,6 +138,6 @@ def flipped_items(receiver: str, view: View, first: View) -> list[Item]:
     telling = sorted((key for key, seen in counts.items() if seen[True] >= max(3, sizes[True] / 10)), key=rank)
     paths = [key for key in telling if key[1] is None][:6]
     return [
-        Item(receiver, *key, *(rate_of_count(counts[key][side], sizes[side]) for side in (True, False)))
+        HandedItem(receiver, *key, *(rate_of_count(counts[key][side], sizes[side]) for side in (True, False)))
         for key in (*paths, *[key for key in telling if key[1]][:6])
     ]

@@ -16,7 +16,7 @@ from whobroke.evals.results import Results
 from whobroke.evals.summary import judge_caveats
 from whobroke.model.errors import InputError
 from whobroke.model.verdict import Estimate
-from whobroke.replay.contrasts import Contrast, Item, Sum, View, contrast, flipped_items, gain, sum_of
+from whobroke.replay.contrasts import ArmTrials, Contrast, HandedItem, Sum, contrast, flipped_items, gain, sum_of
 from whobroke.replay.experiment import BOTH, Experiment
 from whobroke.replay.recordings import Drawn, Recording
 from whobroke.replay.trials import case_id
@@ -29,7 +29,7 @@ class Arm(Struct):
     name: str
     whole: Contrast
     receivers: dict[str, Contrast]
-    new_items: list[Item]
+    new_items: list[HandedItem]
     unscored: int
 
 
@@ -44,7 +44,7 @@ class Findings(Struct, kw_only=True):
     stopped: str | None
 
 
-class Record(Struct, kw_only=True):
+class ReplayRecord(Struct, kw_only=True):
     whobroke_replay: int = VERSION
     name: str
     experiment: str
@@ -58,7 +58,7 @@ class Record(Struct, kw_only=True):
     cases: list[Recording]
 
 
-def read_record(path: Path) -> Record:
+def read_record(path: Path) -> ReplayRecord:
     remedy = "Give a decision record that `whobroke replay` wrote, or the Python file of an experiment."
     try:
         if path.stat().st_size > MAX_BYTES:
@@ -67,7 +67,7 @@ def read_record(path: Path) -> Record:
         if isinstance(data, dict) and isinstance(version := data.get("whobroke_replay"), int) and version > VERSION:
             cause = f"has format version {version}, and this whobroke reads up to {VERSION}"
             raise InputError(path, cause, "Upgrade whobroke. The file was left as it is.")
-        return msgspec.convert(data, Record)
+        return msgspec.convert(data, ReplayRecord)
     except (ValueError, RecursionError) as error:
         raise InputError(path, f"is not a decision record ({error!s:.200})", remedy) from None
 
@@ -84,7 +84,7 @@ def findings_of(experiment: Experiment, recordings: Sequence[Recording], results
         for arm in names
     }
     views = {
-        receiver: {arm: View(trials[arm], receiver or None, experiment.checks_whole) for arm in names}
+        receiver: {arm: ArmTrials(trials[arm], receiver or None, experiment.checks_whole) for arm in names}
         for receiver in ("", *checked)
     }
     fed = checked or list(dict.fromkeys(s.agent for _, trial in trials[names[0]] for s in trial.steps if s.items))
@@ -117,7 +117,7 @@ def _surely_up(estimate: Estimate | None) -> bool:
     return bool(estimate and estimate.interval and estimate.interval[0] > 0)
 
 
-def _decide(arms: Sequence[Arm], views: Mapping[str, View]) -> tuple[str | None, str]:
+def _decide(arms: Sequence[Arm], views: Mapping[str, ArmTrials]) -> tuple[str | None, str]:
     """One change at a time, so two together are the answer only if neither helps alone."""
 
     def price(arm: Arm, base: Arm) -> str:
@@ -144,7 +144,7 @@ def _decide(arms: Sequence[Arm], views: Mapping[str, View]) -> tuple[str | None,
     return best.name, text
 
 
-def _warnings(views: Mapping[str, Mapping[str, View]]) -> list[str]:
+def _warnings(views: Mapping[str, Mapping[str, ArmTrials]]) -> list[str]:
     found = []
     for arm, view in views[""].items():
         pairs = list(zip(view.trials, view.outcomes, strict=True))

@@ -20,7 +20,7 @@ from whobroke.signals.score_names import better_low
 DAYS: Final = 14
 
 
-class Answer(Struct, omit_defaults=True):
+class ToolAnswer(Struct, omit_defaults=True):
     tool: str
     arguments: Any = None
     result: Any = None
@@ -31,7 +31,7 @@ class Recording(Struct, omit_defaults=True):
     id: str
     input: Any
     labels: dict[str, str] = {}
-    answers: list[Answer] = []
+    answers: list[ToolAnswer] = []
 
 
 class Drawn(Struct):
@@ -73,7 +73,7 @@ def draw(
         counts[day] = [a + b for a, b in zip(counts[day], (1, chosen, chosen and run.input is not None), strict=True)]
         if chosen and run.input is not None:
             workflows[day].add(run.workflow_key)
-            answers = [Answer(c.name, c.arguments, c.result, c.error) for c in run.calls if c.kind == "tool"]
+            answers = [ToolAnswer(c.name, c.arguments, c.result, c.error) for c in run.calls if c.kind == "tool"]
             heapq.heappush(kept[day], (digest(run.id) + run.id, Recording(run.id, run.input, run.labels, answers)))
             if len(kept[day]) > limit:
                 heapq.heappop(kept[day])
@@ -119,7 +119,7 @@ def _redacted(recordings: list[Recording], settings: Settings) -> list[Recording
             each.id,
             cleaned(each.input),
             cleaned(each.labels),
-            [Answer(a.tool, cleaned(a.arguments), cleaned(a.result), cleaned(a.error)) for a in each.answers],
+            [ToolAnswer(a.tool, cleaned(a.arguments), cleaned(a.result), cleaned(a.error)) for a in each.answers],
         )
         for each in recordings
     ]

@@ -14,7 +14,7 @@ import msgspec
 from whobroke import tracing
 from whobroke.evals.data import as_text, digest, quoted, typed
 from whobroke.replay.experiment import Experiment
-from whobroke.replay.recordings import Answer, Recording
+from whobroke.replay.recordings import Recording, ToolAnswer
 
 _playing: Final[ContextVar["Playback | None"]] = ContextVar("whobroke_playback", default=None)
 
@@ -32,12 +32,12 @@ class Playback:
 
     def __init__(self, recording: Recording) -> None:
         self.missed: list[str] = []
-        self._answers: defaultdict[tuple[str, str], deque[Answer]] = defaultdict(deque)
+        self._answers: defaultdict[tuple[str, str], deque[ToolAnswer]] = defaultdict(deque)
         for answer in recording.answers:
             if answer.arguments is not None and (answer.result is not None or answer.error):
                 self._answers[answer.tool, digest(answer.arguments)].append(answer)
 
-    def answer(self, tool: str, arguments: Any) -> Answer | None:
+    def answer(self, tool: str, arguments: Any) -> ToolAnswer | None:
         queue = self._answers.get((tool, digest(msgspec.json.decode(tracing.as_recorded([arguments]))[0])))
         return None if not queue else queue.popleft() if len(queue) > 1 else queue[0]
 
@@ -72,7 +72,7 @@ def shut_off_tools(experiment: Experiment) -> None:
     tracing.stand_in = stand_in
 
 
-def _given(answer: Answer, function: Callable[..., Any]) -> Any:
+def _given(answer: ToolAnswer, function: Callable[..., Any]) -> Any:
     """A trace holds only text and JSON, so the tool's annotation says what it was."""
     if answer.error:
         raise RecordedError(answer.error)

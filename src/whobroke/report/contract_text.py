@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from whobroke.contracts.tally import Verification
-from whobroke.contracts.usage import Sent, Usage
+from whobroke.contracts.usage import FieldUse, Sent
 from whobroke.model.text import listing, plural
 from whobroke.report.blocks import Block, Facts, Grid, Headline
 from whobroke.report.words import figure
@@ -37,7 +37,7 @@ def verification_blocks(found: Verification) -> list[Block]:
     ]
 
 
-def usage_blocks(boundaries: Sequence[Usage]) -> list[Block]:
+def usage_blocks(boundaries: Sequence[FieldUse]) -> list[Block]:
     def lines(fields: Sequence[Sent] | None) -> list[str]:
         return [] if fields is None else [f"{f.path}: sent in {figure(f.sent)}" for f in fields[:30]] or ["nothing"]
 

@@ -1,8 +1,8 @@
 """A comparison, a plan and a judge's calibration in words."""
 
 from whobroke.evals.calibration import Calibration
-from whobroke.evals.comparison import Comparison
-from whobroke.evals.planning import Plan
+from whobroke.evals.comparison import EvalComparison
+from whobroke.evals.planning import EvalPlan
 from whobroke.model.text import plural
 from whobroke.report.blocks import Block, Facts, Grid, Headline
 from whobroke.report.eval_text import corrected, points, shift
@@ -16,12 +16,12 @@ def _sees(cases: int, drop: float | None) -> str:
     return f"On {plural(cases, 'case')}, a drop of {points(drop)} points shows at least four times in five."
 
 
-def comparison_lines(found: Comparison) -> list[str]:
+def comparison_lines(found: EvalComparison) -> list[str]:
     moved = "" if found.difference is None else f"The difference is {shift(found.difference, found.interval)}."
     return [found.gate.reason, moved, _sees(found.cases, found.detectable_drop), *found.gate.caveats]
 
 
-def comparison_blocks(found: Comparison) -> list[Block]:
+def comparison_blocks(found: EvalComparison) -> list[Block]:
     style = {"better": "bold green", "same": "bold green", "worse": "bold red"}.get(found.verdict, "bold")
     text = (
         found.gate.reason
@@ -56,7 +56,7 @@ def comparison_blocks(found: Comparison) -> list[Block]:
     ]
 
 
-def plan_blocks(plan: Plan) -> list[Block]:
+def plan_blocks(plan: EvalPlan) -> list[Block]:
     size = f"{plural(plan.cases, 'case')} \u00d7 {plural(plan.trials, 'trial')} on each side: {plan.runs:,} runs"
     rate = f"{percent(plan.rate)}{', the hardest, since none was given' * plan.rate_assumed}"
     alike = "unknown, so the worst is assumed" if plan.correlation is None else f"{plan.correlation:.2f}"

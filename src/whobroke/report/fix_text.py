@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Final
 
 from whobroke.debug.agent_fault import AgentFault
-from whobroke.debug.boundary import CLEAR, Group
+from whobroke.debug.boundary import CLEAR, FailureRate
 from whobroke.improve.gate import Refusal
 from whobroke.improve.pricing import MonthlyCost
 from whobroke.model.change import FixRecord
@@ -80,7 +80,7 @@ def ruling_blocks(
 
 
 def fault_blocks(fault: AgentFault) -> list[Block]:
-    def rows(groups: Sequence[Group], name: str = "{}") -> list[tuple[str, str, str]]:
+    def rows(groups: Sequence[FailureRate], name: str = "{}") -> list[tuple[str, str, str]]:
         return [(name.format(each.name), figure(each.before), figure(each.since)) for each in groups]
 
     headline = {

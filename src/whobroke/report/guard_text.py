@@ -1,6 +1,6 @@
 """What a set of limits would have done."""
 
-from whobroke.improve.trying_limits import Trial
+from whobroke.improve.trying_limits import LimitsTried
 from whobroke.model.text import plural
 from whobroke.report.blocks import Block, Facts, Grid, Headline
 from whobroke.report.words import amount, figure
@@ -13,7 +13,7 @@ _USUAL = {
 }
 
 
-def trial_blocks(trial: Trial, *, has_limits: bool) -> list[Block]:
+def trial_blocks(trial: LimitsTried, *, has_limits: bool) -> list[Block]:
     stopped = sum(each.count for each in trial.effects if each.ends_run)
     if not has_limits:
         headline = Headline("NO LIMITS", "Give some as options, or under [guard] in the settings.")

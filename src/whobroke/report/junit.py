@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-from whobroke.evals.comparison import Comparison
+from whobroke.evals.comparison import EvalComparison
 from whobroke.evals.gate import Gate
 from whobroke.evals.results import Results, Trial
 from whobroke.ingest.privacy import outgoing
@@ -38,7 +38,7 @@ def of_results(results: Results, gate: Gate | None, lines: Iterable[str]) -> byt
     return _document(results.header.suite, tests)
 
 
-def of_comparison(name: str, found: Comparison, lines: Iterable[str]) -> bytes:
+def of_comparison(name: str, found: EvalComparison, lines: Iterable[str]) -> bytes:
     """Single cases move by chance, so only the verdict is a test."""
     test = _gate(found.gate, lines)
     return _document(

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from whobroke.model.case import Entry
 from whobroke.model.clock import iso
+from whobroke.model.problem import HistoryEntry
 from whobroke.model.verdict import FixReport, IncidentReport
 from whobroke.report import words
 from whobroke.report.blocks import Block, Facts, Grid, escaped, markdown
@@ -13,7 +13,7 @@ from whobroke.report.words import figure
 _PEOPLE = ("acknowledged", "silenced", "escalated", "rollback_hook", "withdrawn", "reopened")
 
 
-def postmortem(incident: IncidentReport, history: Sequence[Entry]) -> str:
+def postmortem(incident: IncidentReport, history: Sequence[HistoryEntry]) -> str:
     cause = incident.causes[0]
     times = [
         (f"Time to {name}", [f"{hours:,.1f} h from the onset" if hours is not None else "not reached"])
@@ -46,7 +46,7 @@ def postmortem(incident: IncidentReport, history: Sequence[Entry]) -> str:
     return f"# Post-mortem: incident {incident.id} in {escaped(incident.workflow)}\n\n{''.join(parts)}".rstrip()
 
 
-def _timeline(incident: IncidentReport, history: Sequence[Entry]) -> list[tuple[str, str]]:
+def _timeline(incident: IncidentReport, history: Sequence[HistoryEntry]) -> list[tuple[str, str]]:
     closed = f"Accepted: {incident.accepted_because}" if incident.accepted_because else "The harm has ended."
     events = [
         *(

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from whobroke.model.text import plural
 from whobroke.replay.contrasts import Contrast, Sum
-from whobroke.replay.record import Record, points
+from whobroke.replay.record import ReplayRecord, points
 from whobroke.report import words
 from whobroke.report.blocks import Block, Facts, Grid, Headline
 from whobroke.stats.intervals import rate_in_words
@@ -17,7 +17,7 @@ _SUMS = {
 }
 
 
-def replay_blocks(record: Record) -> list[Block]:
+def replay_blocks(record: ReplayRecord) -> list[Block]:
     found, drawn = record.findings, record.drawn
     rate, kind = ("Recovery rate", "failing runs") if drawn.from_failures else ("Pass rate", "runs")
     cases = f"{len(record.cases):,} of the {drawn.eligible:,} {kind} of {drawn.workflow}"

@@ -8,7 +8,7 @@ from whobroke.model.text import listing, plural, printable
 from whobroke.model.verdict import Estimate
 from whobroke.report.blocks import Block, Facts, Grid, Headline, markdown
 from whobroke.report.words import amount, figure, level
-from whobroke.review.result import Comparison, Footing, Review, Step, WorkflowReview
+from whobroke.review.result import DesignComparison, Footing, ProposedStep, Review, WorkflowReview
 from whobroke.review.reviewing import FIGURES
 
 MOST_WORKFLOWS = 8
@@ -46,7 +46,7 @@ def _said(title: str, *lines: str) -> Facts:
     return Facts([(title, lines)])
 
 
-def _step(step: Step) -> tuple[str, list[str]]:
+def _step(step: ProposedStep) -> tuple[str, list[str]]:
     first, heir = (*step.agents, "", "")[:2]
     what = {"drop": first, "merge": f"{first} into {heir}", "parallel": listing(step.agents), "cache": "whole answers"}
     return {"parallel": "In parallel"}.get(step.action, step.action.capitalize()), [f"{what[step.action]}: {step.why}"]
@@ -184,7 +184,7 @@ def _handling(review: WorkflowReview) -> list[Block]:
     return [Grid(["Failure", "Runs", "What happened then", "Missing"], rows) if rows else _said("Seen", "No failure.")]
 
 
-def comparison_blocks(found: Comparison) -> list[Block]:
+def comparison_blocks(found: DesignComparison) -> list[Block]:
     def moved(change: Estimate | None, unit: str) -> str:
         if change is None:
             return ""

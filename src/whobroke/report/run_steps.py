@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from whobroke.measure.cost import Totals, totals
 from whobroke.model.clock import iso
 from whobroke.model.findings import Finding
 from whobroke.model.limits import Intervention
@@ -14,6 +13,7 @@ from whobroke.model.settings import Price
 from whobroke.model.text import shorten
 from whobroke.pricing import call_cost
 from whobroke.report import words
+from whobroke.signals.cost import Totals, totals
 
 _VERBS = {"pass": "hands to", "delegate": "delegates to", "return": "returns to"}
 

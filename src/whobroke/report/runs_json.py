@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from whobroke.measure.cost import totals
-from whobroke.measure.findings import findings_of
 from whobroke.model.clock import iso
 from whobroke.model.run import Run
 from whobroke.model.settings import Settings
+from whobroke.signals.cost import totals
+from whobroke.signals.findings import findings_of
 
 
 def run_json(run: Run, settings: Settings) -> dict[str, Any]:

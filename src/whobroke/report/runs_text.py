@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 from rich.console import RenderableType
 
-from whobroke.measure.cost import totals
 from whobroke.model.clock import iso
 from whobroke.model.path import path_of
 from whobroke.model.run import Run
@@ -13,6 +12,7 @@ from whobroke.model.text import plural, shorten
 from whobroke.report import words
 from whobroke.report.run_steps import facts_of, steps_of, tokens
 from whobroke.report.terminal import fields, safe, table
+from whobroke.signals.cost import totals
 
 
 def run_table(runs: Sequence[Run], prices: dict[str, Price]) -> RenderableType:

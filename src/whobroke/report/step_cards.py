@@ -16,7 +16,7 @@ Exchange = Callable[[Call], tuple[list[Message], Message | None]]
 _ONE_LINE: Final = 100
 
 
-class Part(NamedTuple):
+class CardPart(NamedTuple):
     title: str
     fields: list[tuple[str, str]]
     """An object's fields, or else one with no name."""
@@ -31,7 +31,7 @@ class Card(NamedTuple):
     action: str
     facts: str
     error: str
-    parts: list[Part]
+    parts: list[CardPart]
     hidden: str
     """What it leaves out, if anything."""
     size: int
@@ -54,7 +54,7 @@ def card(path: Path, step: Step, prices: dict[str, Price], exchange: Exchange | 
             fields += [(shorten(name, 60), kept)] * (width > 10)
             spent, cut = (len(kept) + 60) * (width > 10), cut + len(text) - len(kept) + (kept != text)
             share, left = share - spent, left - spent
-        parts += [Part(shorten(title, 80), fields, not isinstance(content, str))] * bool(fields)
+        parts += [CardPart(shorten(title, 80), fields, not isinstance(content, str))] * bool(fields)
     hidden += [plural(cut, "more character")] * bool(cut)
     error = shorten(step.error or "", room)
     return Card(

@@ -9,12 +9,12 @@ from statistics import fmean, stdev
 from typing import Any, Final
 
 from whobroke.debug.one_run.explanation import looks_healthy
-from whobroke.measure.cost import totals
 from whobroke.model.limits import BOARD
 from whobroke.model.run import Call, Run, Turn
 from whobroke.model.settings import Settings
 from whobroke.model.verdict import Estimate
 from whobroke.pricing import call_cost
+from whobroke.signals.cost import totals
 from whobroke.signals.views import own_seconds
 from whobroke.stats.intervals import of_mean, wilson
 
@@ -26,17 +26,17 @@ _MOST_TEXT: Final = 50_000
 
 
 @dataclass(eq=False)
-class Work:
+class ReviewedTurn:
     """One turn."""
 
-    job: "Job"
+    job: "ReviewedRun"
     index: int
     turn: Turn
     seconds: float
     """Its own, without the wait for delegates."""
     calls: list[Call] = field(default_factory=list)
-    senders: list["Work"] = field(default_factory=list)
-    receivers: list["Work"] = field(default_factory=list)
+    senders: list["ReviewedTurn"] = field(default_factory=list)
+    receivers: list["ReviewedTurn"] = field(default_factory=list)
     cost: float | None = 0.0
     tokens: int | None = 0
 
@@ -72,7 +72,7 @@ class Work:
         return found
 
 
-class Job:
+class ReviewedRun:
     """One run."""
 
     def __init__(self, run: Run, served: list[str], settings: Settings) -> None:
@@ -80,7 +80,9 @@ class Job:
         self.seconds, used = (run.end - run.start) / 1e9, totals(run, settings.prices)
         self.cost = used.cost_usd
         self.tokens = None if None in (used.input_tokens, used.output_tokens) else sum(filter(None, used[1:3]))
-        self.works = [Work(self, n, *pair) for n, pair in enumerate(zip(run.turns, own_seconds(run), strict=True))]
+        self.works = [
+            ReviewedTurn(self, n, *pair) for n, pair in enumerate(zip(run.turns, own_seconds(run), strict=True))
+        ]
         for call in (each for each in run.calls if each.turn >= 0):
             (work := self.works[call.turn]).calls.append(call)
             if call.kind == "model" and (call.usage or not call.error):
@@ -96,9 +98,9 @@ class Job:
             receiver.senders.append(sender)
 
     @cached_property
-    def critical(self) -> list[Work]:
+    def critical(self) -> list[ReviewedTurn]:
         """The turns that the end had to wait for: the last to end, its delegates likewise, and so on backwards."""
-        children = defaultdict[int, list[Work]](list)
+        children = defaultdict[int, list[ReviewedTurn]](list)
         for work in sorted(self.works, key=lambda each: each.turn.end):
             children[work.turn.parent].append(work)
         found, pending = [], [-1]
@@ -112,16 +114,16 @@ class Job:
                     start = turn.start
         return sorted(found, key=lambda each: each.index)
 
-    def wait_before(self, work: Work) -> float:
+    def wait_before(self, work: ReviewedTurn) -> float:
         """From the end of its last sender, if the work was passed on."""
         ended = [each.turn.end for each in work.senders if work.turn.parent < 0]
         return max(0.0, (work.turn.start - max(ended)) / 1e9) if ended else 0.0
 
 
 class Anatomy:
-    def __init__(self, jobs: Sequence[Job], settings: Settings) -> None:
+    def __init__(self, jobs: Sequence[ReviewedRun], settings: Settings) -> None:
         self.jobs, self.settings = jobs, settings
-        self.works: dict[str, list[Work]] = {}
+        self.works: dict[str, list[ReviewedTurn]] = {}
         for work in (work for job in jobs for work in job.works):
             self.works.setdefault(work.agent, []).append(work)
         self.firsts = {name: list({id(w.job): w for w in own[::-1]}.values())[::-1] for name, own in self.works.items()}
@@ -155,7 +157,7 @@ class Anatomy:
         return None
 
 
-def _choices(works: Sequence[Work]) -> Iterator[tuple[str, Counter[str]]]:
+def _choices(works: Sequence[ReviewedTurn]) -> Iterator[tuple[str, Counter[str]]]:
     """Those with a few values, of which more than one is common. A failure that ends the work is no choice."""
     values = defaultdict[str, Counter[str]](Counter)
     for work in (sound := [each for each in works if not each.turn.error]):

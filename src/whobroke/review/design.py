@@ -5,20 +5,20 @@ from statistics import fmean
 from typing import Final, NamedTuple
 
 from whobroke.debug.one_run.ranking import rank
-from whobroke.measure.findings.language import EMPTY_WORDS
 from whobroke.model.path import path_of
 from whobroke.model.text import listing
-from whobroke.review.anatomy import Anatomy, Job, Work, mean, share, words_of
+from whobroke.review.anatomy import Anatomy, ReviewedRun, ReviewedTurn, mean, share, words_of
 from whobroke.review.redundancy import Redundant
 from whobroke.review.repetition import Sequential
-from whobroke.review.result import Design, Figures, Role, Step, Waste
+from whobroke.review.result import Design, Figures, ProposedStep, Role, Waste
+from whobroke.signals.findings.language import EMPTY_WORDS
 from whobroke.stats.intervals import percent
 
 _RESTATED: Final = 0.6
 CACHED_FOR: Final = "1 hour"
 
 
-class Outcome(NamedTuple):
+class Projection(NamedTuple):
     seconds: float
     handoffs: float
     tokens: float | None
@@ -26,13 +26,13 @@ class Outcome(NamedTuple):
     healthy: bool
 
 
-def figures(outcomes: Sequence[Outcome]) -> Figures:
+def figures(outcomes: Sequence[Projection]) -> Figures:
     seconds, handoffs, tokens, cost, healthy = zip(*outcomes, strict=True)
     return Figures(mean(seconds), mean(handoffs), mean(tokens), mean(cost), share(sum(healthy), len(healthy)))
 
 
-def as_recorded(job: Job) -> Outcome:
-    return Outcome(job.seconds, len(job.links), job.tokens, job.cost, job.healthy)
+def as_recorded(job: ReviewedRun) -> Projection:
+    return Projection(job.seconds, len(job.links), job.tokens, job.cost, job.healthy)
 
 
 class Planner:
@@ -40,7 +40,9 @@ class Planner:
         self, anatomy: Anatomy, spare: Sequence[Redundant], in_a_row: Sequence[Sequential], repeats: Sequence[Waste]
     ) -> None:
         self._anatomy, self._caught = anatomy, {work.job for each in spare for work in each.caught}
-        self._steps = [Step("drop", list(filter(None, (each.agent, each.heir))), each.waste.text) for each in spare]
+        self._steps = [
+            ProposedStep("drop", list(filter(None, (each.agent, each.heir))), each.waste.text) for each in spare
+        ]
         self._home: dict[str, str | None] = {each.agent: each.heir for each in spare}
         self._silenced = set(self._home)
         """Those whose model calls are no longer made."""
@@ -49,7 +51,7 @@ class Planner:
             self._steps.append(step)
             self._home[step.agents[0]] = step.agents[1]
         self._parallel = [each for each in in_a_row if self._silenced.isdisjoint(each.waste.agents)]
-        self._steps += [Step("parallel", each.waste.agents, each.waste.text) for each in self._parallel]
+        self._steps += [ProposedStep("parallel", each.waste.agents, each.waste.text) for each in self._parallel]
         served = [
             job
             for job in anatomy.jobs
@@ -58,14 +60,14 @@ class Planner:
         self._cached = set(served) if len(served) >= 3 and any(not each.agents for each in repeats) else set()
         if self._cached:
             why = f"Kept for {CACHED_FOR}, it would spare the model {len(served):,} of {len(anatomy.jobs):,} runs."
-            self._steps.append(Step("cache", [], why))
+            self._steps.append(ProposedStep("cache", [], why))
 
     def _final(self, agent: str | None) -> str | None:
         while agent in self._home:
             agent = self._home[agent]
         return agent
 
-    def _merges(self) -> Iterator[Step]:
+    def _merges(self) -> Iterator[ProposedStep]:
         """Each is decided with those before it in place."""
         anatomy = self._anatomy
         candidates = [name for name in anatomy.works if anatomy.is_known(name) and name not in self._home]
@@ -76,11 +78,15 @@ class Planner:
                 why = (
                     f"{agent} calls no tool and chooses nothing, and {percent(drawn)} of its words are from its input. "
                 )
-                yield Step("merge", [agent, heir], why + f"{heir} could read that input itself, in one model call.")
+                yield ProposedStep(
+                    "merge", [agent, heir], why + f"{heir} could read that input itself, in one model call."
+                )
         for agent in candidates if anatomy.sees_models else ():
             heir = self._keeper(agent)
             if heir and agent not in self._home and not (anatomy.uses_model(agent) or anatomy.routes(agent)):
-                yield Step("merge", [agent, heir], f"{agent} asks no model, so it can be a function that {heir} calls.")
+                yield ProposedStep(
+                    "merge", [agent, heir], f"{agent} asks no model, so it can be a function that {heir} calls."
+                )
 
     def _keeper(self, agent: str) -> str | None:
         """The nearest agent before it that stays. One that has moved on into a later agent is passed over."""
@@ -98,7 +104,7 @@ class Planner:
             after = anatomy.usual_neighbour(after, "receivers")
         return after if after and after not in seen and after not in self._home and self._texts(after) else None
 
-    def _texts(self, agent: str) -> list[Work]:
+    def _texts(self, agent: str) -> list[ReviewedTurn]:
         """The turns in which it writes prose, if it does so in half of them."""
         works = self._anatomy.works[agent]
         found = [work for work in works if work.turn.input is not None and len(words_of(work.adds)) > 8]
@@ -139,10 +145,10 @@ class Planner:
         )
         return Role(agent, taken, "; ".join(parts) or "writes its answer")
 
-    def _projected(self, job: Job) -> Outcome:
+    def _projected(self, job: ReviewedRun) -> Projection:
         """Only time on the critical path is saved. A reader pays for the longer text that it now reads itself."""
         if job in self._cached:
-            return Outcome(0.0, 0, job.tokens and 0, job.cost and 0, job.healthy)
+            return Projection(0.0, 0, job.tokens and 0, job.cost and 0, job.healthy)
         seconds, tokens, cost = job.seconds, job.tokens, job.cost
         for work in (each for each in job.works if each.agent in self._home):
             silent, critical = work.agent in self._silenced, work in job.critical
@@ -152,17 +158,17 @@ class Planner:
                 tokens = tokens and tokens - work.tokens + kept
                 cost = cost and cost - (work.cost or 0) * (1 - kept / (work.tokens or 1))
         seconds -= sum(each.saves.get(job, 0) for each in self._parallel)
-        return Outcome(max(0.0, seconds), self._handoffs(job), tokens, cost and max(0.0, cost), self._healthy(job))
+        return Projection(max(0.0, seconds), self._handoffs(job), tokens, cost and max(0.0, cost), self._healthy(job))
 
-    def _handoffs(self, job: Job) -> int:
+    def _handoffs(self, job: ReviewedRun) -> int:
         """Each turn that stays is handed its work once from each other agent that stays."""
-        sources: dict[Work, set[str]] = {}
+        sources: dict[ReviewedTurn, set[str]] = {}
         for work in job.works:
             stay = (sources.get(each, set()) if each.agent in self._home else {each.agent} for each in work.senders)
             sources[work] = set[str]().union(*stay)
         return sum(len(sources[work] - {work.agent}) for work in job.works if work.agent not in self._home)
 
-    def _healthy(self, job: Job) -> bool:
+    def _healthy(self, job: ReviewedRun) -> bool:
         """What a dropped validator caught now fails, and what failed only by a dropped agent's error does not."""
         if job.healthy or job in self._caught:
             return job not in self._caught
@@ -171,7 +177,7 @@ class Planner:
         return bool(raised) and raised <= self._silenced and all(each.component in raised for each in causes)
 
 
-def _reread(work: Work) -> int:
+def _reread(work: ReviewedTurn) -> int:
     """A rewriter's input in place of its output, unless its reader is given that input already."""
     usage = next((call.usage for call in work.models if call.usage), None)
     given = work.turn.input

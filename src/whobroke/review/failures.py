@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from typing import Final
 
 from whobroke.debug.one_run.ranking import rank
-from whobroke.measure.findings.claims import error_of
 from whobroke.model.path import Path, Step, path_of
-from whobroke.review.anatomy import Anatomy, Work, share
+from whobroke.review.anatomy import Anatomy, ReviewedTurn, share
 from whobroke.review.result import Fragile, Handling
+from whobroke.signals.findings.claims import error_of
 from whobroke.signals.payloads import is_empty, results_in
 
 _TIMEOUT: Final = re.compile(r"timed? ?out|deadline", re.IGNORECASE)
@@ -52,7 +52,9 @@ def fragility(anatomy: Anatomy) -> tuple[list[Fragile], int]:
             passed = in_transit and step.handoff and step.handoff.kind != "return"
             charged[step.agent, step.name if passed else None] += step.agent in anatomy.works
 
-    def row(agent: str, receiver: str | None, works: list[Work], seconds: float, costs: list[float | None]) -> Fragile:
+    def row(
+        agent: str, receiver: str | None, works: list[ReviewedTurn], seconds: float, costs: list[float | None]
+    ) -> Fragile:
         runs, known = len({id(work.job) for work in works}), None not in costs
         part = share(charged[agent, receiver], len(failed)) if failed else None
         return Fragile(
@@ -67,7 +69,7 @@ def fragility(anatomy: Anatomy) -> tuple[list[Fragile], int]:
     rows = [
         row(name, None, own, sum(w.seconds for w in own), [w.cost for w in own]) for name, own in anatomy.works.items()
     ]
-    links = defaultdict[tuple[str, str], list[Work]](list)
+    links = defaultdict[tuple[str, str], list[ReviewedTurn]](list)
     for sender, receiver in (link for job in anatomy.jobs for link in job.links):
         links[sender.agent, receiver.agent].append(receiver)
     rows += [
@@ -77,7 +79,7 @@ def fragility(anatomy: Anatomy) -> tuple[list[Fragile], int]:
     return sorted(rows, key=lambda each: -(each.failures.value if each.failures else 0)), len(failed) - charged.total()
 
 
-def _cost_of_reading(work: Work) -> float | None:
+def _cost_of_reading(work: ReviewedTurn) -> float | None:
     """The part of the receiver's cost that is its first prompt, by tokens."""
     first = next((call.usage.input for call in work.models if call.usage and call.usage.input), 0)
     return work.cost * first / work.tokens / len(work.senders) if work.cost and work.tokens else work.cost

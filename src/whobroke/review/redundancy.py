@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import combinations, pairwise
 from typing import Final, NamedTuple
 
-from whobroke.review.anatomy import ENOUGH, Anatomy, Work, share, words_of
+from whobroke.review.anatomy import ENOUGH, Anatomy, ReviewedTurn, share, words_of
 from whobroke.review.result import Waste
 from whobroke.signals.payloads import unfavourable
 from whobroke.stats.intervals import share_in_words
@@ -23,7 +23,7 @@ class Redundant(NamedTuple):
     agent: str
     heir: str | None
     """Who does its job already."""
-    caught: Sequence[Work] = ()
+    caught: Sequence[ReviewedTurn] = ()
     """For a validator, the turns in which it turned something down."""
 
 
@@ -38,7 +38,7 @@ def redundant(anatomy: Anatomy) -> list[Redundant]:
     return list(found.values())
 
 
-def _examples(works: Sequence[Work]) -> list[str]:
+def _examples(works: Sequence[ReviewedTurn]) -> list[str]:
     return [work.job.run.id for work in works[:3]]
 
 
@@ -48,7 +48,7 @@ def _only_thinks(anatomy: Anatomy, agent: str) -> bool:
     return not (anatomy.tools_of(agent) or anatomy.routes(agent) or delegates)
 
 
-def _verdict(work: Work) -> bool | None:
+def _verdict(work: ReviewedTurn) -> bool | None:
     """Whether it passed what it was given, if a verdict is all that it adds."""
     fields = work.adds if type(work.adds) is dict else {"": work.adds}
     said = (
@@ -97,7 +97,7 @@ def overlap(part: Sequence[str], whole: Sequence[str]) -> float:
     return len(pairs & set(pairwise(["", *whole, ""]))) / len(pairs)
 
 
-def _passes_on(work: Work) -> bool:
+def _passes_on(work: ReviewedTurn) -> bool:
     """What it gives is all that it got, or under shared state one of the fields, with hardly a word changed."""
     given, said = work.turn.input, words_of(work.adds)
     if not said:
@@ -143,7 +143,9 @@ def _duplicate(anatomy: Anatomy, one: str, other: str) -> Redundant | None:
     return None
 
 
-def _same_choice(anatomy: Anatomy, pairs: Sequence[tuple[Work, Work]]) -> tuple[list[Work], str] | None:
+def _same_choice(
+    anatomy: Anatomy, pairs: Sequence[tuple[ReviewedTurn, ReviewedTurn]]
+) -> tuple[list[ReviewedTurn], str] | None:
     """Under whatever names. Each of the spare agent's choices must be the other's, far more often than by chance."""
     spare, kept = (anatomy.choices[work.agent] for work in pairs[0])
     if not spare or sum(_adds_more(work, spare) for work, _ in pairs) > len(pairs) / 2:
@@ -160,14 +162,14 @@ def _same_choice(anatomy: Anatomy, pairs: Sequence[tuple[Work, Work]]) -> tuple[
     return worst and (worst[0], f"make the same choice ({worst[1]} and {worst[2]})")
 
 
-def _adds_more(work: Work, choices: Sequence[str] | dict[str, Counter[str]]) -> bool:
+def _adds_more(work: ReviewedTurn, choices: Sequence[str] | dict[str, Counter[str]]) -> bool:
     fields = work.adds if type(work.adds) is dict else {"": work.adds}
     rest = (value for name, value in fields.items() if f"`{name}`" not in choices and not _explains(str(name)))
     return any(type(value) in (list, dict) or len(words_of(value)) > 3 for value in rest)
 
 
-def _agreeing(pairs: Sequence[tuple[Work, Work]], own: str, theirs: str) -> list[Work]:
-    table = defaultdict[tuple[str | None, str | None], list[Work]](list)
+def _agreeing(pairs: Sequence[tuple[ReviewedTurn, ReviewedTurn]], own: str, theirs: str) -> list[ReviewedTurn]:
+    table = defaultdict[tuple[str | None, str | None], list[ReviewedTurn]](list)
     for one, other in pairs:
         table[one.choices.get(own), other.choices.get(theirs)].append(one)
     matched: dict[str | None, str | None] = {}
@@ -180,7 +182,7 @@ def _agreeing(pairs: Sequence[tuple[Work, Work]], own: str, theirs: str) -> list
     return agreeing if len(agreeing) / len(pairs) - chance >= 0.7 * (1 - chance) else []
 
 
-def _same_words(pairs: Sequence[tuple[Work, Work]]) -> tuple[list[Work], str]:
+def _same_words(pairs: Sequence[tuple[ReviewedTurn, ReviewedTurn]]) -> tuple[list[ReviewedTurn], str]:
     """Only if both work from the same start, and what they say follows the request."""
     said = [
         (one, words_of(one.adds), words_of(other.adds))

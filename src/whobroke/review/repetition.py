@@ -6,14 +6,14 @@ from itertools import pairwise
 from statistics import fmean
 from typing import Final, NamedTuple
 
-from whobroke.measure.findings.writes import effect
 from whobroke.model.path import Step
 from whobroke.model.run import Call
 from whobroke.model.text import same_data
-from whobroke.review.anatomy import ENOUGH, Anatomy, Job, Work, share, words_of
+from whobroke.review.anatomy import ENOUGH, Anatomy, ReviewedRun, ReviewedTurn, share, words_of
 from whobroke.review.redundancy import overlap
 from whobroke.review.result import Waste
-from whobroke.review.sample import Cache, Sample
+from whobroke.review.sample import Cache, WorkflowSample
+from whobroke.signals.findings.writes import effect
 from whobroke.stats.intervals import percent, share_in_words
 
 _NEARLY_ALWAYS: Final = 0.9
@@ -28,13 +28,13 @@ _FEW_TIMES: Final = 10
 
 class Sequential(NamedTuple):
     waste: Waste
-    saves: dict[Job, float]
+    saves: dict[ReviewedRun, float]
     are_agents: bool
 
 
 def sequential(anatomy: Anatomy) -> Iterator[Sequential]:
     """The later must nearly never use what the earlier gave. Where that was not recorded, nothing is said."""
-    seen = defaultdict[tuple[str, str, str], list[tuple[Work, float, bool]]](list)
+    seen = defaultdict[tuple[str, str, str], list[tuple[ReviewedTurn, float, bool]]](list)
     for job in anatomy.jobs:
         for work in job.works:
             for one, two in pairwise(work.calls):
@@ -56,7 +56,7 @@ def sequential(anatomy: Anatomy) -> Iterator[Sequential]:
             not agent and anatomy.routes(first)
         ):
             continue
-        saves = defaultdict[Job, float](float)
+        saves = defaultdict[ReviewedRun, float](float)
         for work, seconds in free_times:
             saves[work.job] += seconds * (work in work.job.critical)
         text = f"{agent} calls {second} after {first}" if agent else f"{second} waits for {first}"
@@ -72,18 +72,18 @@ def sequential(anatomy: Anatomy) -> Iterator[Sequential]:
         yield Sequential(waste, saves, not agent)
 
 
-def _acts(work: Work, call: Call, anatomy: Anatomy) -> bool:
+def _acts(work: ReviewedTurn, call: Call, anatomy: Anatomy) -> bool:
     return bool(effect(Step("tool", work.agent, work.index, call.start, call.name, call=call), anatomy.settings))
 
 
-def _independent_calls(work: Work, one: Call, two: Call, anatomy: Anatomy) -> bool:
+def _independent_calls(work: ReviewedTurn, one: Call, two: Call, anatomy: Anatomy) -> bool:
     if one.result is None or two.arguments is None or _acts(work, one, anatomy) or _acts(work, two, anatomy):
         return False
     at_hand = {*words_of(work.turn.input), *words_of(one.arguments)}
     return at_hand.issuperset(set(words_of(two.arguments)) & set(words_of(one.result)))
 
 
-def _independent_turns(one: Work, two: Work, anatomy: Anatomy) -> bool:
+def _independent_turns(one: ReviewedTurn, two: ReviewedTurn, anatomy: Anatomy) -> bool:
     """The later got just what the earlier got, or is known to read none of the fields that the earlier wrote."""
     if None in (one.turn.input, one.turn.output, two.turn.input):
         return False
@@ -118,7 +118,7 @@ def resent_context(anatomy: Anatomy) -> Iterator[Waste]:
         yield Waste("resent_context", agents, text, advice, share(len(runs), len(anatomy.jobs)), runs[:3])
 
 
-def _inherited(work: Work) -> int:
+def _inherited(work: ReviewedTurn) -> int:
     """Tokens of its sender's first prompt that it is given too, at four characters to a token."""
     for sender in work.senders[:1]:
         first = next((call.usage.input for call in sender.models if call.usage and call.usage.input), 0)
@@ -128,7 +128,7 @@ def _inherited(work: Work) -> int:
     return 0
 
 
-def repeats(sample: Sample, anatomy: Anatomy) -> Iterator[Waste]:
+def repeats(sample: WorkflowSample, anatomy: Anatomy) -> Iterator[Waste]:
     """A tool is worth a cache only if it takes a fair part of a run's time."""
 
     def found(cache: Cache, what: str, noun: str, agents: list[str], examples: list[str]) -> Iterator[Waste]:

@@ -71,7 +71,7 @@ class Handling(Struct):
     example: str
 
 
-class Step(Struct):
+class ProposedStep(Struct):
     action: Literal["drop", "merge", "parallel", "cache"]
     agents: list[str]
     """The one that goes, and then the one that takes over."""
@@ -85,7 +85,7 @@ class Role(Struct):
 
 
 class Design(Struct):
-    steps: list[Step]
+    steps: list[ProposedStep]
     roles: list[Role]
     projected: Figures | None
 
@@ -113,7 +113,7 @@ class WorkflowReview(Struct, kw_only=True):
     footing: dict[str, Footing]
 
 
-class Difference(Struct):
+class DesignDifference(Struct):
     what: str
     unit: str
     before: Estimate | None
@@ -123,17 +123,17 @@ class Difference(Struct):
     verdict: Literal["better", "worse", "unclear", "unknown"]
 
 
-class Comparison(Struct):
+class DesignComparison(Struct):
     before: str
     after: str
     agents_gone: list[str]
     agents_new: list[str]
-    differences: list[Difference]
+    differences: list[DesignDifference]
 
 
 class Review(Struct, kw_only=True):
     schema_version: int = 1
     runs: int
     workflows: list[WorkflowReview]
-    comparisons: list[Comparison] = []
+    comparisons: list[DesignComparison] = []
     skipped: Skipped

@@ -10,12 +10,12 @@ from whobroke.model.settings import Settings
 from whobroke.model.text import listing, plural
 from whobroke.model.verdict import Edge, Estimate
 from whobroke.review import failures, repetition, rules
-from whobroke.review.anatomy import ENOUGH, Anatomy, Job, share
+from whobroke.review.anatomy import ENOUGH, Anatomy, ReviewedRun, share
+from whobroke.review.assumptions import footing, sees_payloads
 from whobroke.review.design import Planner, as_recorded, figures
-from whobroke.review.footing import footing, sees_payloads
 from whobroke.review.redundancy import redundant
-from whobroke.review.result import AgentFacts, Comparison, Design, Difference, WorkflowReview
-from whobroke.review.sample import Sample
+from whobroke.review.result import AgentFacts, Design, DesignComparison, DesignDifference, WorkflowReview
+from whobroke.review.sample import WorkflowSample
 
 FIGURES: Final = {
     "seconds": ("Latency", "seconds"),
@@ -26,8 +26,8 @@ FIGURES: Final = {
 }
 
 
-def review(sample: Sample, settings: Settings) -> WorkflowReview:
-    jobs = [Job(each.run, each.served, settings) for each in sample.kept]
+def review(sample: WorkflowSample, settings: Settings) -> WorkflowReview:
+    jobs = [ReviewedRun(each.run, each.served, settings) for each in sample.kept]
     anatomy = Anatomy(jobs, settings)
     spare, in_a_row = redundant(anatomy), list(repetition.sequential(anatomy))
     repeats = list(repetition.repeats(sample, anatomy))
@@ -106,7 +106,7 @@ def _agents(anatomy: Anatomy) -> Iterator[AgentFacts]:
         )
 
 
-def compare(before: Sequence[WorkflowReview], after: Sequence[WorkflowReview]) -> list[Comparison]:
+def compare(before: Sequence[WorkflowReview], after: Sequence[WorkflowReview]) -> list[DesignComparison]:
     """Workflows of one name. If no name is shared, the busiest of each side, since a new design may be renamed."""
     pairs = [(old, new) for new in after for old in before if old.name == new.name] or zip(
         before[:1], after[:1], strict=False
@@ -114,7 +114,7 @@ def compare(before: Sequence[WorkflowReview], after: Sequence[WorkflowReview]) -
     return [_compared(*pair) for pair in pairs]
 
 
-def _compared(old: WorkflowReview, new: WorkflowReview) -> Comparison:
+def _compared(old: WorkflowReview, new: WorkflowReview) -> DesignComparison:
     had, has = ([each.agent for each in side.agents] for side in (old, new))
     rows = []
     for name, (what, unit) in FIGURES.items():
@@ -124,8 +124,10 @@ def _compared(old: WorkflowReview, new: WorkflowReview) -> Comparison:
         better = low > 0 if name == "reliability" else high < 0
         verdict: Literal["better", "worse", "unclear", "unknown"]
         verdict = "unknown" if not moved else "unclear" if low <= 0 <= high else "better" if better else "worse"
-        rows.append(Difference(what, unit, one, getattr(old.design.projected, name, None), other, moved, verdict))
-    return Comparison(old.name, new.name, [a for a in had if a not in has], [a for a in has if a not in had], rows)
+        rows.append(DesignDifference(what, unit, one, getattr(old.design.projected, name, None), other, moved, verdict))
+    return DesignComparison(
+        old.name, new.name, [a for a in had if a not in has], [a for a in has if a not in had], rows
+    )
 
 
 def _difference(one: Estimate, other: Estimate) -> Estimate:

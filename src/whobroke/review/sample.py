@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 from hashlib import blake2b
 from typing import Final, Generic, NamedTuple, TypeVar
 
-from whobroke.measure.findings.writes import effect
 from whobroke.model.clock import DAY, HOUR, MINUTE
 from whobroke.model.path import path_of
 from whobroke.model.run import Run
 from whobroke.model.settings import Settings
 from whobroke.model.text import same_data, short_id
+from whobroke.signals.findings.writes import effect
 
 T = TypeVar("T")
 MOST_RUNS: Final = 2000
@@ -50,7 +50,7 @@ class Kept(NamedTuple):
 
 
 @dataclass
-class Sample:
+class WorkflowSample:
     name: str
     total: int = 0
     whole_runs: Cache = field(default_factory=Cache)
@@ -85,7 +85,7 @@ class Sampler(Generic[T]):
     """Runs must come in order of time. Which are kept depends on their ids alone."""
 
     def __init__(self) -> None:
-        self._samples: dict[str, Sample] = {}
+        self._samples: dict[str, WorkflowSample] = {}
         self._chosen: dict[str, list[_Chosen[T]]] = {}
         self._steps = 0
 
@@ -93,7 +93,7 @@ class Sampler(Generic[T]):
         """`held` is the run, or whatever will fetch it."""
         found, name = self._samples, seen.workflow
         name = name if name in found or len(found) < MOST_WORKFLOWS else "(all further workflows)"
-        own, chosen = found.get(name) or found.setdefault(name, Sample(name)), self._chosen.setdefault(name, [])
+        own, chosen = found.get(name) or found.setdefault(name, WorkflowSample(name)), self._chosen.setdefault(name, [])
         own.total += 1
         heapq.heappush(chosen, _Chosen(seen.rank, own.total, seen.steps, _cached(seen, turn, own), held))
         self._steps += seen.steps
@@ -105,14 +105,14 @@ class Sampler(Generic[T]):
     def held(self) -> list[T]:
         return [each.held for chosen in self._chosen.values() for each in chosen]
 
-    def samples(self, fetch: Callable[[T], Run]) -> Iterator[Sample]:
+    def samples(self, fetch: Callable[[T], Run]) -> Iterator[WorkflowSample]:
         """The busiest workflow first."""
         for own in sorted(self._samples.values(), key=lambda each: -each.total):
             chosen = sorted(self._chosen[own.name], key=lambda each: each.number)
             yield replace(own, kept=[Kept(fetch(each.held), each.served) for each in chosen])
 
 
-def sample(runs: Iterable[Run], settings: Settings, *, as_one: bool = False) -> Iterator[Sample]:
+def sample(runs: Iterable[Run], settings: Settings, *, as_one: bool = False) -> Iterator[WorkflowSample]:
     sampler = Sampler[Run]()
     for run in runs:
         if seen := glance_at(run, settings, as_one=as_one):
@@ -140,7 +140,7 @@ def _digest(data: object) -> bytes:
     return blake2b(same_data(data).encode(errors="surrogatepass"), digest_size=8).digest()
 
 
-def _cached(seen: Glance, turn: int, own: Sample) -> list[str]:
+def _cached(seen: Glance, turn: int, own: WorkflowSample) -> list[str]:
     """A run that changes something, failed or goes on from an earlier turn is no matter for a cache."""
     for tool, arguments, result, time in seen.lookups:
         if tool in own.tools or len(own.tools) < 100:

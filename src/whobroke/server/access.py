@@ -14,7 +14,7 @@ TOKEN: Final = "WHOBROKE_TOKEN"
 SEND_TOKEN: Final = "WHOBROKE_SEND_TOKEN"
 
 
-class Refusal(NamedTuple):
+class Denial(NamedTuple):
     status: int
     message: str
 
@@ -26,26 +26,26 @@ class Access:
     hosts: frozenset[str]
     any_host: bool
 
-    def foreign(self, headers: Mapping[str, str]) -> Refusal | None:
+    def foreign(self, headers: Mapping[str, str]) -> Denial | None:
         host = headers.get("host", "")
         if not (self.any_host or self._is_ours(_name(f"//{host}"))):
-            return Refusal(403, "This Host is not allowed. Start the service with --allow-host NAME.")
+            return Denial(403, "This Host is not allowed. Start the service with --allow-host NAME.")
         origin = headers.get("origin")
         if origin is not None and origin.partition("://")[2] != host and _name(origin) not in self.hosts:
-            return Refusal(403, "Requests from other web pages are not allowed.")
+            return Denial(403, "Requests from other web pages are not allowed.")
         return None
 
     def _is_ours(self, name: str) -> bool:
         """A page can point a name of its own at this machine, but not an address."""
         return name == "localhost" or name in self.hosts or _is_address(name)
 
-    def unauthorised(self, header: str, *, sending: bool) -> Refusal | None:
+    def unauthorised(self, header: str, *, sending: bool) -> Denial | None:
         given = _credential(header)
         if not self.token or hmac.compare_digest(given, self.token.encode()):
             return None
         if self.send_token and hmac.compare_digest(given, self.send_token.encode()):
-            return None if sending else Refusal(403, "This token may only send.")
-        return Refusal(401, "Give the token as `Authorization: Bearer TOKEN`, or in a browser sign in.")
+            return None if sending else Denial(403, "This token may only send.")
+        return Denial(401, "Give the token as `Authorization: Bearer TOKEN`, or in a browser sign in.")
 
 
 def access_for(

@@ -16,14 +16,14 @@ from whobroke.ingest.formats.ids import normal_id
 from whobroke.ingest.formats.logs import evaluation
 from whobroke.ingest.formats.source import Source
 from whobroke.ingest.privacy import without_secrets
-from whobroke.loop.answers import Answers, Json
-from whobroke.loop.desk import Desk
-from whobroke.loop.intake import Intake
-from whobroke.model.case import Gauge
+from whobroke.live.intake import Intake
+from whobroke.live.tracker import Tracker
 from whobroke.model.change import Announcement
 from whobroke.model.clock import time_argument, to_datetime
 from whobroke.model.errors import InputError
+from whobroke.model.problem import Gauge
 from whobroke.model.telemetry import Telemetry
+from whobroke.queries.api import Answers, Json
 from whobroke.report.jsonout import report_json, to_json
 from whobroke.report.runs_json import run_json
 from whobroke.server.bodies import Bodies
@@ -103,7 +103,7 @@ def _time(given: Time, place: str = "time", absent: int = 0) -> int:
 class Api:
     answers: Answers
     intake: Intake
-    desk: Desk
+    tracker: Tracker
     bodies: Bodies
 
     @property
@@ -177,4 +177,4 @@ class Api:
         if action not in ("ack", "silence", "accept"):
             raise RefusedError(404, "An incident takes ack, silence or accept.")
         reason = without_secrets(given[0].reason)
-        return self.answers.describe(self.desk.decide(name, action, reason, given[0].duration, time.time_ns()))
+        return self.answers.describe(self.tracker.decide(name, action, reason, given[0].duration, time.time_ns()))

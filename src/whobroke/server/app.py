@@ -13,8 +13,8 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from whobroke.loop.answers import NotFoundError
 from whobroke.model.errors import InputError
+from whobroke.queries.api import NotFoundError
 from whobroke.server import otlp_http, pages
 from whobroke.server.api import SENDING, Api, answer
 from whobroke.server.exposition import Exposition
@@ -55,7 +55,7 @@ def build(site: Site) -> Starlette:
         *otlp_http.OtlpRoutes(receiver, site.bodies).routes,
         Route("/healthz", health),
         Route("/metrics", metrics),
-        *Api(site.answers, receiver.intake, site.desk, site.bodies).routes,
+        *Api(site.answers, receiver.intake, site.tracker, site.bodies).routes,
         *pages.routes(site),
     ]
     return Starlette(

@@ -6,7 +6,7 @@ from typing import Final
 
 from whobroke.model.clock import DAY
 from whobroke.model.telemetry import Span, Telemetry
-from whobroke.monitor.clocks import AHEAD, BEHIND, Arrival
+from whobroke.monitor.detectors.clock import AHEAD, BEHIND, Arrival
 
 _MOST: Final = 20_000
 

@@ -12,12 +12,12 @@ from mcp.types import ToolAnnotations
 from msgspec.structs import asdict
 
 from whobroke.ingest.privacy import outgoing
-from whobroke.loop.answers import Answers, Json, NotFoundError
-from whobroke.loop.rounds import verdict_without_writing
+from whobroke.live.tick import verdict_without_writing
 from whobroke.model.clock import LATEST, time_argument
 from whobroke.model.errors import InputError
 from whobroke.model.text import shorten
 from whobroke.model.verdict import Report
+from whobroke.queries.api import Answers, Json, NotFoundError
 from whobroke.report.jsonout import to_json
 from whobroke.report.runs_json import run_json
 

@@ -8,12 +8,12 @@ from typing import get_args
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from whobroke.loop.answers import Answers
-from whobroke.loop.watching import rule_states
-from whobroke.model.case import CaseKind
+from whobroke.live.watching import rule_states
 from whobroke.model.clock import SECOND
+from whobroke.model.problem import ProblemKind
+from whobroke.queries.api import Answers
 from whobroke.server.receiver import Receiver
-from whobroke.store import ledger
+from whobroke.store import problems
 
 
 @dataclass(eq=False)
@@ -34,8 +34,8 @@ class Exposition(Collector):
         refused = {status: tally.get(f"refused {status}", 0) for status in ("400", "401", "403", "413", "415", "503")}
         yield _by(CounterMetricFamily("whobroke_refused_requests", "Refused requests.", labels=["status"]), refused)
         yield _by(GaugeMetricFamily("whobroke_alerts", "Alerts by their delivery.", labels=["state"]), stats["alerts"])
-        kinds: Counter[str] = Counter(case.seen.kind for case in ledger.open_cases(store))
-        by_kind = {kind: kinds[kind] for kind in get_args(CaseKind)}
+        kinds: Counter[str] = Counter(case.seen.kind for case in problems.open_cases(store))
+        by_kind = {kind: kinds[kind] for kind in get_args(ProblemKind)}
         yield _by(GaugeMetricFamily("whobroke_open_cases", "Open incidents and notices.", labels=["kind"]), by_kind)
         rules = GaugeMetricFamily("whobroke_rule_state", "1 for each rule's state.", labels=["rule", "state"])
         for rule in rule_states(store):

@@ -4,8 +4,8 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 
-from whobroke.loop.following import Followed, follow_once
-from whobroke.loop.sources import open_source, source_named
+from whobroke.live.following import Followed, follow_once
+from whobroke.live.sources import open_source, source_named
 from whobroke.model.live_settings import SourceSettings
 from whobroke.model.settings import Settings
 from whobroke.model.text import printable

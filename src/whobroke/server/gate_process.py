@@ -8,8 +8,8 @@ from pathlib import Path
 
 import msgspec
 
-from whobroke.loop.intake import Intake
-from whobroke.loop.rounds import verdict_without_writing
+from whobroke.live.intake import Intake
+from whobroke.live.tick import verdict_without_writing
 from whobroke.model.errors import InputError
 from whobroke.model.packing import pack
 from whobroke.model.settings import Settings

@@ -16,7 +16,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 from whobroke.ingest.formats.otlp_request import Signal, read_body
 from whobroke.ingest.formats.otlp_splitting import TooLargeError
 from whobroke.ingest.formats.source import Source
-from whobroke.loop.intake import Intake
+from whobroke.live.intake import Intake
 from whobroke.model.errors import InputError
 from whobroke.model.text import printable
 from whobroke.server.arrivals import Arrivals

@@ -48,7 +48,7 @@ class Scorer:
 def _score(path: Path, settings: Settings, name: str) -> None:
     from whobroke.evals.loading import load_suite
     from whobroke.evals.sessions import Session
-    from whobroke.loop.scoring import score_latest
+    from whobroke.live.scoring import score_latest
     from whobroke.store.database import Store
 
     live, store = settings.evals[name], Store(path)

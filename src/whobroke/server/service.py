@@ -12,26 +12,26 @@ from typing import Final
 
 import uvicorn
 
+from whobroke.batch.decisions import DECISIONS_FILE
 from whobroke.evals.loading import split
 from whobroke.evals.recorded import refuse_digests
-from whobroke.loop.answers import Answers
-from whobroke.loop.decisions import DECISIONS_FILE
-from whobroke.loop.desk import Desk
-from whobroke.loop.intake import Intake
-from whobroke.loop.ownership import claim
+from whobroke.live.intake import Intake
+from whobroke.live.ownership import claim
+from whobroke.live.tracker import Tracker
 from whobroke.model.errors import InputError
 from whobroke.model.settings import Settings
 from whobroke.model.text import listing
 from whobroke.notify.heartbeat import Heartbeat
 from whobroke.notify.routes import destinations
+from whobroke.queries.api import Answers
 from whobroke.server.access import access_for
 from whobroke.server.app import build
 from whobroke.server.bodies import Bodies
 from whobroke.server.followers import Followers
-from whobroke.server.keeper import Keeper
 from whobroke.server.log import log, start_log
 from whobroke.server.pages.site import Site
 from whobroke.server.receiver import Receiver
+from whobroke.server.scheduler import Scheduler
 from whobroke.store.database import Store
 
 EVAL_FOLDERS: Final = Path(".whobroke/evals"), Path("whobroke-replays")
@@ -82,14 +82,14 @@ def serve(options: Options, settings: Settings) -> None:
                 store.note("address", link)
         claim(store, settings, options.decisions, alerts=bool(routes), insist=True)
         receiver = Receiver(Intake(store, settings.privacy, settings.file))
-        desk = Desk(store, settings.alerts, routes, settings.trace_url)
-        keeper = Keeper(desk, settings, options.decisions, heartbeat, receiver, live=not options.files)
+        tracker = Tracker(store, settings.alerts, routes, settings.trace_url)
+        scheduler = Scheduler(tracker, settings, options.decisions, heartbeat, receiver, live=not options.files)
 
         def problems() -> list[str]:
-            return keeper.problems() + ["the store cannot be written to"] * bool(receiver.problem)
+            return scheduler.problems() + ["the store cannot be written to"] * bool(receiver.problem)
 
         places = options.decisions, options.evals, options.files
-        app = build(Site(Answers(store, settings), receiver, desk, access, Bodies(), problems, *places))
+        app = build(Site(Answers(store, settings), receiver, tracker, access, Bodies(), problems, *places))
         if options.grpc_port is not None:
             from whobroke.server import otlp_grpc
 
@@ -105,8 +105,8 @@ def serve(options: Options, settings: Settings) -> None:
         log.info("alerts go to %s", listing(list(routes)) or ("no one" + ": see docs/alerts.md" * (not options.files)))
         gc.freeze()
         gc.set_threshold(200_000)
-        keeper.start()
-        stack.callback(keeper.stop)
+        scheduler.start()
+        stack.callback(scheduler.stop)
         followers.start(store)
         stack.callback(followers.stop)
         config = uvicorn.Config(

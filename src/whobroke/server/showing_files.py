@@ -8,9 +8,9 @@ from tempfile import TemporaryDirectory
 from msgspec.structs import replace
 
 from whobroke.ingest.files import Progress, Reading
-from whobroke.loop.desk import Desk
-from whobroke.loop.importing import import_files
-from whobroke.loop.rounds import tick
+from whobroke.live.importing import import_files
+from whobroke.live.tick import tick
+from whobroke.live.tracker import Tracker
 from whobroke.model.errors import Skipped
 from whobroke.model.live_settings import Retention
 from whobroke.model.settings import Settings
@@ -32,7 +32,7 @@ def show_files(
         import_files(store, options.files, (), settings, reading, progress)
         with store.writing():
             store.note("baseline_until", baseline_until)
-        tick(Desk(store, settings.alerts, {}), settings, options.decisions, progress)
+        tick(Tracker(store, settings.alerts, {}), settings, options.decisions, progress)
         progress("", 0, 0)
         store.close()
         warn(reading.skipped)

@@ -30,7 +30,7 @@ class Tick:
 
 def _main() -> None:
     from whobroke.ingest.privacy import use
-    from whobroke.loop.rounds import desk_of, tick
+    from whobroke.live.tick import tick, tracker_of
     from whobroke.server.log import log_fault
     from whobroke.store.database import Store
 
@@ -38,7 +38,7 @@ def _main() -> None:
     use(settings)
     gc.set_threshold(2_000_000)
     try:
-        tick(desk_of(Store(path), settings), settings, decisions)
+        tick(tracker_of(Store(path), settings), settings, decisions)
     except InputError as error:
         print(f"{error.place}: {error.cause}. {error.remedy}"[:1000])
         sys.exit(2)

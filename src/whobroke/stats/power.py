@@ -13,7 +13,7 @@ _POWER: Final = NormalDist().inv_cdf(0.84)
 """More than the 80% that is promised, since the variance is only estimated."""
 
 
-class Noise(NamedTuple):
+class TrialNoise(NamedTuple):
     rate: float
     trials: float
     """To a case, on each side."""
@@ -35,13 +35,13 @@ def cases_to_show(difference: float, variance: float) -> int:
     return ceil(((spread + sqrt(spread**2 + 4 * difference)) / (2 * difference)) ** 2)
 
 
-def cases_for_change(noise: Noise, difference: float) -> int:
+def cases_for_change(noise: TrialNoise, difference: float) -> int:
     """Enough for a drop or a rise, whichever is possible and needs more."""
     sides = (noise, noise._replace(rate=1 - noise.rate))
     return max(cases_to_show(difference, side.of_drop(difference)) for side in sides if difference <= side.rate + 1e-9)
 
 
-def visible_drop(noise: Noise, cases: int) -> float | None:
+def visible_drop(noise: TrialNoise, cases: int) -> float | None:
     """None if not even a drop to zero would be sure to show."""
     return _least(lambda drop: cases_to_show(drop, noise.of_drop(drop)) <= cases, noise.rate)
 

@@ -12,7 +12,7 @@ _SUMMARY_DAYS: Final = 125
 """The longest window is 30 days, and a diagnosis looks back over three of them and a little more."""
 
 
-class Kept(NamedTuple):
+class StoredEngine(NamedTuple):
     method: str
     """Stands for how runs were measured and baselines learnt."""
     choice: str
@@ -20,7 +20,7 @@ class Kept(NamedTuple):
     progress: bytes
 
 
-class Change(NamedTuple):
+class ChangedHour(NamedTuple):
     """To the runs of one hour."""
 
     workflow: str
@@ -30,13 +30,13 @@ class Change(NamedTuple):
     touched: int
 
 
-def find(store: Store, workflow: str) -> Kept | None:
+def find(store: Store, workflow: str) -> StoredEngine | None:
     for method, choice, body in store.rows("SELECT method, choice, progress FROM engines WHERE workflow = ?", workflow):
-        return Kept(method, choice, zstandard.decompress(body))
+        return StoredEngine(method, choice, zstandard.decompress(body))
     return None
 
 
-def save(store: Store, workflow: str, kept: Kept) -> None:
+def save(store: Store, workflow: str, kept: StoredEngine) -> None:
     store.rows("INSERT OR REPLACE INTO engines VALUES (?, ?, ?, ?)", workflow, *kept[:2], compress(kept.progress))
 
 
@@ -80,11 +80,11 @@ def save_summaries(store: Store, workflow: str, parts: Mapping[tuple[int, int], 
     )
 
 
-def changes(store: Store) -> list[Change]:
-    return [Change(*row) for row in store.rows("SELECT workflow, hour, added, touched FROM changed_hours")]
+def changes(store: Store) -> list[ChangedHour]:
+    return [ChangedHour(*row) for row in store.rows("SELECT workflow, hour, added, touched FROM changed_hours")]
 
 
-def take_in(store: Store, seen: list[Change]) -> None:
+def take_in(store: Store, seen: list[ChangedHour]) -> None:
     """What has happened since they were read stays."""
     for each in seen:
         asked = "UPDATE changed_hours SET added = added - ?3, touched = touched - ?4 WHERE workflow = ?1 AND hour = ?2"

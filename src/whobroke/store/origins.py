@@ -8,15 +8,15 @@ import msgspec
 
 from whobroke.model.clock import LATEST
 from whobroke.model.packing import pack
-from whobroke.model.pulling import Standing
+from whobroke.model.pulling import SourceState
 from whobroke.store.database import Store
 
-_standing: Final = msgspec.msgpack.Decoder(Standing).decode
+_standing: Final = msgspec.msgpack.Decoder(SourceState).decode
 _AMONG: Final = "(SELECT value FROM json_each(?))"
 _OURS: Final = "FROM traces INDEXED BY traces_by_start CROSS JOIN origins ON trace = number WHERE source = ?"
 
 
-def standings(store: Store) -> list[Standing]:
+def standings(store: Store) -> list[SourceState]:
     return [_standing(body) for (body,) in store.rows("SELECT body FROM sources ORDER BY number")]
 
 
@@ -42,13 +42,13 @@ class Origin:
     @classmethod
     def named(cls, store: Store, key: str, title: str) -> "Origin":
         with store.writing():
-            store.rows("INSERT OR IGNORE INTO sources (key, body) VALUES (?, ?)", key, pack(Standing(title)))
+            store.rows("INSERT OR IGNORE INTO sources (key, body) VALUES (?, ?)", key, pack(SourceState(title)))
             return cls(store, store.value("SELECT number FROM sources WHERE key = ?", key))
 
-    def standing(self) -> Standing:
+    def standing(self) -> SourceState:
         return _standing(self.store.value("SELECT body FROM sources WHERE number = ?", self.number))
 
-    def save(self, standing: Standing, ids: Mapping[str, str] | None = None) -> None:
+    def save(self, standing: SourceState, ids: Mapping[str, str] | None = None) -> None:
         """`ids` has the tool's id for traces that have just been stored."""
         with self.store.writing():
             self.store.rows("UPDATE sources SET body = ? WHERE number = ?", pack(standing), self.number)

@@ -4,14 +4,14 @@ from typing import Final, Literal, NamedTuple
 
 import msgspec
 
-from whobroke.model.case import Alert
 from whobroke.model.packing import pack
+from whobroke.model.problem import Alert
 from whobroke.store.database import Store
 
 _alert: Final = msgspec.msgpack.Decoder(Alert).decode
 
 
-class Letter(NamedTuple):
+class QueuedAlert(NamedTuple):
     number: int
     route: str
     queued: int
@@ -36,7 +36,7 @@ def routes_waiting(store: Store) -> list[str]:
     return [route for (route,) in store.rows("SELECT DISTINCT route FROM outbox WHERE state = 'waiting'")]
 
 
-def ready(store: Store, route: str, now: int) -> list[Letter]:
+def ready(store: Store, route: str, now: int) -> list[QueuedAlert]:
     """Those that are due. A case's alerts reach each route in order, so that no end overtakes its beginning."""
     rows = store.rows(
         """SELECT number, route, queued, tries, alert FROM outbox WHERE due <= ? AND number IN
@@ -44,20 +44,20 @@ def ready(store: Store, route: str, now: int) -> list[Letter]:
         now,
         route,
     )
-    return [Letter._make((*row[:4], _alert(row[4]))) for row in rows]
+    return [QueuedAlert._make((*row[:4], _alert(row[4]))) for row in rows]
 
 
-def is_followed(store: Store, letter: Letter) -> bool:
+def is_followed(store: Store, entry: QueuedAlert) -> bool:
     """Whether a later alert about the same case waits behind it."""
     asked = "SELECT 1 FROM outbox WHERE state = 'waiting' AND route = ? AND case_id = ? AND number > ?"
-    return bool(store.value(asked, letter.route, letter.alert.incident, letter.number))
+    return bool(store.value(asked, entry.route, entry.alert.incident, entry.number))
 
 
-def close(store: Store, letter: Letter, state: Literal["sent", "failed", "skipped"], problem: str | None) -> None:
+def close(store: Store, entry: QueuedAlert, state: Literal["sent", "failed", "skipped"], problem: str | None) -> None:
     asked = "UPDATE outbox SET state = ?, problem = ?, tries = tries + 1 WHERE number = ?"
-    store.rows(asked, state, problem, letter.number)
+    store.rows(asked, state, problem, entry.number)
     if state == "sent":
-        route_works(store, letter.route)
+        route_works(store, entry.route)
 
 
 def route_works(store: Store, route: str) -> None:
@@ -66,12 +66,10 @@ def route_works(store: Store, route: str) -> None:
     store.rows("UPDATE outbox SET state = 'lost' WHERE state = 'failed' AND route = ?", route)
 
 
-def postpone(store: Store, letter: Letter, due: int, problem: str, *, whole_route: bool) -> None:
-    store.rows(
-        "UPDATE outbox SET due = ?, problem = ?, tries = tries + 1 WHERE number = ?", due, problem, letter.number
-    )
+def postpone(store: Store, entry: QueuedAlert, due: int, problem: str, *, whole_route: bool) -> None:
+    store.rows("UPDATE outbox SET due = ?, problem = ?, tries = tries + 1 WHERE number = ?", due, problem, entry.number)
     if whole_route:
-        store.rows("UPDATE outbox SET due = max(due, ?) WHERE state = 'waiting' AND route = ?", due, letter.route)
+        store.rows("UPDATE outbox SET due = max(due, ?) WHERE state = 'waiting' AND route = ?", due, entry.route)
 
 
 def troubles(store: Store) -> list[Trouble]:

@@ -2,9 +2,9 @@
 
 import msgspec
 
-from whobroke.model.case import Gauge
 from whobroke.model.change import TABLES, Decision, Decisions
 from whobroke.model.packing import pack
+from whobroke.model.problem import Gauge
 from whobroke.store.database import Store
 
 

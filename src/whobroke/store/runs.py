@@ -7,7 +7,7 @@ import msgspec
 import zstandard
 
 from whobroke.measure.facets import terms_of
-from whobroke.measure.record import Pulse, Record, is_judged, lot_of
+from whobroke.measure.record import Record, RunBrief, is_judged, lot_of
 from whobroke.model.clock import HOUR, LATEST, MINUTE
 from whobroke.model.packing import pack
 from whobroke.store.blocks import compress
@@ -17,7 +17,7 @@ from whobroke.store.receiving import RESPONSE
 from whobroke.store.traces import Group, Trace
 
 _record: Final = msgspec.msgpack.Decoder(Record).decode
-_pulse: Final = msgspec.msgpack.Decoder(Pulse).decode
+_brief: Final = msgspec.msgpack.Decoder(RunBrief).decode
 _AMONG: Final = "(SELECT value FROM json_each(?))"
 _NUMBERED: Final = "number IN (SELECT value FROM json_each(?7))"
 _NUMBER_BITS: Final = 35
@@ -35,13 +35,13 @@ class Measured(NamedTuple):
     """None if the traces are no run."""
 
 
-def measured(group: Group, record: Record, pulse: Pulse, now: int) -> Measured:
+def measured(group: Group, record: Record, brief: RunBrief, now: int) -> Measured:
     run, first = record.run, group.traces[0]
-    workflow, live = pulse.workflow.encode(errors="replace").decode(), abs(now - run.end) < HOUR
+    workflow, live = brief.workflow.encode(errors="replace").decode(), abs(now - run.end) < HOUR
     facts = first.start, first.id, run.end, workflow, run.status, run.conversation and ascii(run.conversation), live
     sampling = lot_of(run.id) if is_judged(run) else IDLE, None if record.asked is None else pack(record.asked)
     return Measured(
-        group.traces, group.responses, (*facts, pack(pulse), compress(pack(record)), terms_of(run), *sampling)
+        group.traces, group.responses, (*facts, pack(brief), compress(pack(record)), terms_of(run), *sampling)
     )
 
 
@@ -164,23 +164,23 @@ def earlier_turns(store: Store, conversation: str, first: Cursor) -> int:
     return int(store.value(asked, ascii(conversation), *first))
 
 
-def pulses(store: Store, since: int, until: int, most: int, workflow: str | None = None) -> list[Pulse]:
+def briefs(store: Store, since: int, until: int, most: int, workflow: str | None = None) -> list[RunBrief]:
     """The latest runs that ended in this time, the oldest first."""
     which = "?4 IS NULL" if workflow is None else "workflow = ?4"
     asked = f"SELECT pulse FROM runs WHERE end BETWEEN ?1 AND ?2 AND {which} ORDER BY end DESC LIMIT ?3"
-    return [_pulse(data) for (data,) in reversed(store.rows(asked, since, until, most, workflow))]
+    return [_brief(data) for (data,) in reversed(store.rows(asked, since, until, most, workflow))]
 
 
-def pulses_of(store: Store, traces: list[str]) -> list[Pulse]:
+def briefs_of(store: Store, traces: list[str]) -> list[RunBrief]:
     asked = f"SELECT pulse FROM runs WHERE number IN (SELECT run FROM traces WHERE id IN {_AMONG})"
-    return [_pulse(data) for (data,) in store.rows(asked, traces)]
+    return [_brief(data) for (data,) in store.rows(asked, traces)]
 
 
-def measured_after(store: Store, number: int, behind: int, most: int) -> list[tuple[int, Pulse]]:
+def measured_after(store: Store, number: int, behind: int, most: int) -> list[tuple[int, RunBrief]]:
     """In the order in which they were last measured, from no further back than `behind`."""
     asked = """SELECT number, pulse FROM runs WHERE number > max(?, (SELECT max(number) FROM runs) - ?)
         ORDER BY number LIMIT ?"""
-    return [(found, _pulse(data)) for found, data in store.rows(asked, number, behind, most)]
+    return [(found, _brief(data)) for found, data in store.rows(asked, number, behind, most)]
 
 
 def workflows(store: Store, most: int) -> list[str]:

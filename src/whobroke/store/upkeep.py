@@ -11,7 +11,7 @@ from typing import Final
 from whobroke.model.clock import DAY, LATEST
 from whobroke.model.errors import InputError
 from whobroke.model.live_settings import Retention
-from whobroke.store import ledger, runs, traces
+from whobroke.store import problems, runs, traces
 from whobroke.store.blocks import unpacked
 from whobroke.store.database import Store
 from whobroke.store.judged_runs import SPARED
@@ -48,7 +48,7 @@ def prune(store: Store, retention: Retention, now: int) -> int:
     """Delete the oldest runs until both limits hold, and return how many went."""
     oldest = 0 if retention.days is None else now - int(retention.days * DAY)
     room = LATEST if retention.megabytes is None else retention.megabytes * 1e6
-    evidence = ledger.evidence(store)
+    evidence = problems.evidence(store)
     gone, candidates = 0, traces.in_order(store, until=LATEST if retention.megabytes else oldest, bare=True)
     while part := list(islice(candidates, _AT_A_TIME)):
         if not (full := size(store) > room) and not (part := [trace for trace in part if trace.start < oldest]):

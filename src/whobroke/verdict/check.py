@@ -12,15 +12,15 @@ from whobroke.engine.workflow import Engine
 from whobroke.ingest.files import Progress
 from whobroke.measure.joining import MAX_LABEL_VALUES
 from whobroke.measure.table import Table
-from whobroke.model.case import Sighting
 from whobroke.model.clock import iso
 from whobroke.model.errors import InputError, Skipped
+from whobroke.model.problem import Problem
 from whobroke.model.settings import Settings
 from whobroke.model.text import listing, plural
 from whobroke.model.verdict import Notice, Report, Status
 from whobroke.monitor.covariates import MAX_LABELS, MAX_VALUES
-from whobroke.monitor.rules import covers, refuse_unmatched
-from whobroke.monitor.silence import RETIRED_AFTER
+from whobroke.monitor.detectors.silence import RETIRED_AFTER
+from whobroke.monitor.threshold_methods import covers, refuse_unmatched
 from whobroke.signals.declaration import playing
 from whobroke.signals.metric import Metric, metric_for
 from whobroke.verdict.incidents import Described, add_decisions, advance, undoing_notices
@@ -37,16 +37,16 @@ class Judgement:
     now: int | None
     described: dict[str, Described] = field(default_factory=dict)
     """The incidents that are new or may have changed, by their ids."""
-    outages: list[Sighting] = field(default_factory=list)
+    outages: list[Problem] = field(default_factory=list)
     decided: int = 0
     """A store's count of decisions, as it was read."""
 
 
-class Gate(NamedTuple):
+class FailOn(NamedTuple):
     only_critical: bool
     patterns: Sequence[str]
 
-    def catches(self, seen: Sighting) -> bool:
+    def catches(self, seen: Problem) -> bool:
         """For what is no incident. With patterns, only an outage counts, and only if they cover failures."""
         calls = playing("presence", "tool_call")
         failures = [Metric(calls, kind, name, "", "") for name in seen.components for kind in ("tool", "model")]
@@ -85,7 +85,12 @@ def judge(
 
 
 def verdict_on(
-    histories: Histories, settings: Settings, plan: Plan, gate: Gate, charts: bool, progress: Progress = lambda *_: None
+    histories: Histories,
+    settings: Settings,
+    plan: Plan,
+    gate: FailOn,
+    charts: bool,
+    progress: Progress = lambda *_: None,
 ) -> tuple[Report, bool]:
     """Also whether it fails the gate."""
     judged = judge(histories, settings, plan, progress, charts=charts)

@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from whobroke.debug import figures
-from whobroke.debug.dossier import Dossier
+from whobroke.debug.evidence import IncidentEvidence
 from whobroke.debug.incident import Incident
 from whobroke.engine import fixing
-from whobroke.engine.state import Data, State
+from whobroke.engine.state import State, TickData
 from whobroke.engine.workflow import Engine
 from whobroke.improve.fix import Fix
 from whobroke.model.change import Attachment, Decisions, FixRecord, Hypothesis, Rollback
@@ -61,11 +61,11 @@ def advance(engine: Engine, changed: Collection[int], *, charts: bool) -> dict[s
 
 def _describe(incident: Incident, state: State, engine: Engine, *, charts: bool) -> Described:
     assert engine.data
-    dossier = Dossier(incident, engine.data.debugger, engine.data.scanner)
-    report = dossier.report()
+    evidence_of = IncidentEvidence(incident, engine.data.debugger, engine.data.detector)
+    report = evidence_of.report()
     fixes = [_report(fix, incident, state, engine) for fix in state.fixes if fix.belongs_to(incident)]
     report.fixes = sorted(fixes, key=lambda fix: fix.at)
-    return Described(report, dict(dossier.charts()) if charts else {}, dossier.shape() if charts else [])
+    return Described(report, dict(evidence_of.charts()) if charts else {}, evidence_of.shape() if charts else [])
 
 
 def add_decisions(incidents: Sequence[IncidentReport], decisions: Decisions) -> list[FixReport]:
@@ -184,7 +184,7 @@ def _unrecorded(fix: Fix, incident: str, engine: Engine) -> FixReport:
     )
 
 
-def _evidence(fix: Fix, incident: Incident, data: Data, end: int) -> Iterator[FixEvidence]:
+def _evidence(fix: Fix, incident: Incident, data: TickData, end: int) -> Iterator[FixEvidence]:
     watch, fixed = data.watch, data.hour(fix.since - 1)
     rows: dict[Metric, tuple[Segment, Literal["back", "not back", "unclear", "worse", "expected"]]] = {
         **dict.fromkeys(fix.expected[:4], (None, "expected")),

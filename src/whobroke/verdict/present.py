@@ -7,12 +7,12 @@ from typing import Final
 import numpy as np
 
 from whobroke.engine.workflow import Engine
-from whobroke.measure.record import CallTally, Pulse
+from whobroke.measure.record import CallTally, RunBrief
 from whobroke.measure.table import Table
-from whobroke.model.case import Sighting
 from whobroke.model.clock import DAY, HOUR
-from whobroke.monitor.outages import outages
-from whobroke.monitor.silence import LOOK_BACK, RETIRED_AFTER, traffic_stopped
+from whobroke.model.problem import Problem
+from whobroke.monitor.detectors.outage import outages
+from whobroke.monitor.detectors.silence import LOOK_BACK, RETIRED_AFTER, traffic_stopped
 
 _LATEST_RUNS: Final = 2000
 _NORMALLY_FAILING: Final = 0.35
@@ -20,17 +20,17 @@ _EXPORT_AGE: Final = 2 * HOUR
 """A file may be this old before its end counts as silence."""
 
 
-def final_outages(engines: Sequence[Engine]) -> list[Sighting]:
+def final_outages(engines: Sequence[Engine]) -> list[Problem]:
     """Those that are going on where the runs end."""
-    pulses: list[Pulse] = []
+    briefs: list[RunBrief] = []
     for engine in (each for each in engines if each.settings.alerts.outages):
         table = engine.table
         rows = np.flatnonzero(~table.reference & (table.end > engine.low) & (table.end <= engine.now))
         rows = rows[np.argsort(table.end[rows], kind="stable")][-_LATEST_RUNS:]
         if len(rows) and table.end[rows[-1]] > engine.now - DAY:
-            pulses += _pulses(table, rows.tolist(), _expected_to_fail(engine))
-    pulses.sort(key=lambda pulse: pulse.end)
-    return outages(pulses, [], None)
+            briefs += _briefs(table, rows.tolist(), _expected_to_fail(engine))
+    briefs.sort(key=lambda brief: brief.end)
+    return outages(briefs, [], None)
 
 
 def _expected_to_fail(engine: Engine) -> set[str]:
@@ -41,7 +41,7 @@ def _expected_to_fail(engine: Engine) -> set[str]:
     return {each.owner for each in (*usual, *accepted) if each.is_presence}
 
 
-def _pulses(table: Table, rows: list[int], ignored: set[str]) -> list[Pulse]:
+def _briefs(table: Table, rows: list[int], ignored: set[str]) -> list[RunBrief]:
     messages = {(each.row, each.component): each.message for each in table.failures}
     messages |= {(each.row, None): each.message for each in table.failures}
     tallies: defaultdict[int, dict[tuple[str, str], CallTally]] = defaultdict(dict)
@@ -55,11 +55,12 @@ def _pulses(table: Table, rows: list[int], ignored: set[str]) -> list[Pulse]:
                     tally = CallTally(metric.owner_kind, metric.owner, 1, errors, bool(failed))
                     tallies[row][metric.owner_kind, metric.owner] = tally
     return [
-        Pulse(table.ids[row], table.workflow, int(table.end[row]), True, [*tallies[row].values()], {}) for row in rows
+        RunBrief(table.ids[row], table.workflow, int(table.end[row]), True, [*tallies[row].values()], {})
+        for row in rows
     ]
 
 
-def silence(engine: Engine, clock: int) -> Sighting | None:
+def silence(engine: Engine, clock: int) -> Problem | None:
     """Up to the end of the other workflows' runs, or up to `clock` if the runs are recent."""
     if engine.plan.comparing or engine.progress.batch or not (found := engine.history.bounds(engine.low, engine.now)):
         return None

@@ -16,11 +16,11 @@ from whobroke.model.clock import DAY, decision_time, iso, parse_time, to_datetim
 from whobroke.model.errors import InputError
 from whobroke.model.text import listing, short_id
 from whobroke.model.verdict import FixReport, IncidentReport
-from whobroke.monitor.rules import refuse_unmatched
+from whobroke.monitor.threshold_methods import refuse_unmatched
 from whobroke.verdict.check import Judgement, all_metrics
 
 
-class Found(NamedTuple):
+class FoundIncident(NamedTuple):
     report: IncidentReport
     engine: Engine
 
@@ -44,9 +44,9 @@ class Ruling(Struct, kw_only=True):
     monthly_cost: list[MonthlyCost]
 
 
-def find_incident(judged: Judgement, name: str) -> Found:
+def find_incident(judged: Judgement, name: str) -> FoundIncident:
     for report in (each for each in judged.report.incidents if each.id == name.strip().lower()):
-        return Found(report, next(each for each in judged.engines if each.workflow == report.workflow))
+        return FoundIncident(report, next(each for each in judged.engines if each.workflow == report.workflow))
     known = [f"{each.id} ({each.state})" for each in judged.report.incidents]
     remedy = (
         f"Here there are: {listing(known)}."
@@ -96,7 +96,7 @@ def rule(judged: Judgement, proposal: Proposal, clock: int) -> Ruling:
 
 
 def propose(
-    judged: Judgement, found: Found, component: str, kind: FixKind, at: int, model: str | None = None
+    judged: Judgement, found: FoundIncident, component: str, kind: FixKind, at: int, model: str | None = None
 ) -> Ruling:
     """The ruling's fix has yet to be kept."""
     incident, engine = found

@@ -12,8 +12,8 @@ from whobroke.model.clock import HOUR, next_hour
 from whobroke.model.errors import InputError
 from whobroke.model.settings import Settings
 from whobroke.monitor.baseline import MIN_RUNS, VERSION
+from whobroke.monitor.detectors.shift import ShiftDetector
 from whobroke.monitor.health import baseline_warnings
-from whobroke.monitor.scan import Scanner
 from whobroke.monitor.summaries import Summaries
 from whobroke.monitor.thresholds import Thresholds, describe
 from whobroke.monitor.timeline import REFERENCE, Timeline
@@ -40,8 +40,8 @@ def learn_thresholds(histories: Histories, settings: Settings, until: int | None
         timeline, earlier = Timeline(origin, (next_hour(baseline.end) - origin) // HOUR), np.full(len(table), REFERENCE)
         baseline.warnings = baseline_warnings(Watch(baseline, timeline, Summaries(), lambda: (table, earlier)))  # noqa: B023
         watch = Watch.of_table(table, baseline, timeline, (table.end - 1 - origin) // HOUR)
-        scanner = Scanner(watch, settings.monitor.false_alarms_per_month)
-        thresholds.workflows[engine.workflow], thresholds.model[engine.workflow] = describe(scanner)
+        detector = ShiftDetector(watch, settings.monitor.false_alarms_per_month)
+        thresholds.workflows[engine.workflow], thresholds.model[engine.workflow] = describe(detector)
     if not thresholds.workflows:
         cause = f"no workflow has the {MIN_RUNS} runs that a baseline needs"
         remedy = "Give more runs, or a later --baseline-until. `whobroke doctor` counts them."

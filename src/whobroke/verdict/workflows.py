@@ -8,7 +8,7 @@ import numpy as np
 from whobroke.debug import charts, figures
 from whobroke.engine.baselines import MAX_DAYS
 from whobroke.engine.history import COMPARED
-from whobroke.engine.state import Data
+from whobroke.engine.state import TickData
 from whobroke.engine.workflow import MIN_HOURS, Engine
 from whobroke.measure.observe import CRASHED
 from whobroke.measure.table import Table
@@ -32,8 +32,8 @@ from whobroke.monitor.baseline import MIN_RUNS
 from whobroke.monitor.health import baseline_warnings
 from whobroke.monitor.newcomers import model_of
 from whobroke.monitor.notices import large_shifts, notices
-from whobroke.monitor.rules import MIN_WINDOW_RUNS, rule_for
 from whobroke.monitor.sensitivity import firing_level
+from whobroke.monitor.threshold_methods import MIN_WINDOW_RUNS, rule_for
 from whobroke.monitor.timeline import REFERENCE
 from whobroke.signals.metric import Metric, metric_for, shown
 from whobroke.signals.score_names import better
@@ -100,7 +100,7 @@ def _lacking(engine: Engine, judged: int) -> str | None:
         return f"Only {plural(judged, 'run')} came after the baseline, and {MIN_JUDGED} are needed to judge."
     if not engine.progress.batch and (hours := engine.hours_with_runs(engine.progress.first_boundary)) < MIN_HOURS:
         return f"The runs after the baseline cover only {plural(hours, 'hour')}, and {MIN_HOURS} are needed to judge."
-    if engine.progress.batch and engine.data and (shifts := large_shifts(engine.data.scanner)):
+    if engine.progress.batch and engine.data and (shifts := large_shifts(engine.data.detector)):
         return f"{shifts} Compare with a baseline of several days to settle it."
     return None
 
@@ -112,7 +112,7 @@ def _learning(engine: Engine) -> list[Metric]:
     return [each for each in found if each.spec.worse and not each.within and each != model_of(each.signal)]
 
 
-def _metric_states(engine: Engine, data: Data, troubled: dict[str, Severity]) -> Iterator[MetricState]:
+def _metric_states(engine: Engine, data: TickData, troubled: dict[str, Severity]) -> Iterator[MetricState]:
     watch = data.watch
     recent = watch.hour >= max(0, watch.timeline.hours - RECENT_HOURS)
     for metric, series in watch.series.items():
@@ -128,8 +128,8 @@ def _metric_states(engine: Engine, data: Data, troubled: dict[str, Severity]) ->
         yield MetricState(metric.name, metric.level, "learning", figures.unit_of(metric, values), None, lately, None)
 
 
-def _threshold(data: Data, metric: Metric) -> float | None:
-    level = firing_level(data.scanner, metric, None, RECENT_HOURS)
+def _threshold(data: TickData, metric: Metric) -> float | None:
+    level = firing_level(data.detector, metric, None, RECENT_HOURS)
     return None if level is None else shown(metric, level)
 
 
@@ -196,7 +196,7 @@ def workflow_notices(engine: Engine) -> list[Notice]:
         found += notices(watch, engine.progress.unfamiliar)
         found += _learning_notices(engine)
         if not (engine.state.open or engine.state.waiting) and (
-            shifts := large_shifts(engine.data.scanner, engine.state.references)
+            shifts := large_shifts(engine.data.detector, engine.state.references)
         ):
             found.append(("large_shift", shifts))
         if any(

@@ -9,9 +9,9 @@ from typing import Final
 from msgspec import Struct
 
 from whobroke.debug.one_run.habits import filled_fields, place
-from whobroke.measure.findings.claims import error_of
 from whobroke.model.path import Path, Step
 from whobroke.model.text import listing
+from whobroke.signals.findings.claims import error_of
 
 _WINDOW: Final = 200
 """Steps that are aligned at a time, which keeps the whole linear."""

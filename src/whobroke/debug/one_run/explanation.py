@@ -8,12 +8,12 @@ from msgspec import Struct
 from whobroke.debug.one_run.beside import Pair, align
 from whobroke.debug.one_run.habits import MIN_HEALTHY, Departure, departure
 from whobroke.debug.one_run.ranking import RunCause, is_bad, rank
-from whobroke.measure.findings import find, findings_of
 from whobroke.model.findings import Finding
 from whobroke.model.path import Path, path_of
 from whobroke.model.run import Run
 from whobroke.model.settings import Settings
 from whobroke.model.verdict import HypothesisSeen
+from whobroke.signals.findings import find, findings_of
 
 
 class Surroundings(NamedTuple):

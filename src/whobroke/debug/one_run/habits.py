@@ -7,10 +7,10 @@ from typing import Final
 
 from msgspec import Struct
 
-from whobroke.measure.findings.claims import error_of
 from whobroke.model.path import Path, Step
 from whobroke.model.verdict import Estimate
 from whobroke.signals import payloads
+from whobroke.signals.findings.claims import error_of
 from whobroke.signals.payloads import Shape
 from whobroke.stats.intervals import wilson
 

@@ -10,11 +10,11 @@ from msgspec import Struct
 
 from whobroke.debug.one_run.habits import Departure
 from whobroke.debug.one_run.signs import WEIGHTS, Signs, read_signs
-from whobroke.measure.findings.claims import error_of
-from whobroke.measure.findings.language import quote
 from whobroke.model.path import Path, Step
 from whobroke.model.run import Score
 from whobroke.model.settings import Settings
+from whobroke.signals.findings.claims import error_of
+from whobroke.signals.findings.language import quote
 from whobroke.signals.score_names import better_low
 
 MOST_SURE: Final = 0.9

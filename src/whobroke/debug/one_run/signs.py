@@ -11,13 +11,13 @@ from math import log1p
 from operator import attrgetter
 from typing import Final
 
-from whobroke.measure.findings import language
-from whobroke.measure.findings.claims import error_of
-from whobroke.measure.findings.language import EMPTY_WORDS, quote
-from whobroke.measure.findings.writes import effect
 from whobroke.model.path import Step
 from whobroke.model.settings import Settings
 from whobroke.model.text import listing
+from whobroke.signals.findings import language
+from whobroke.signals.findings.claims import error_of
+from whobroke.signals.findings.language import EMPTY_WORDS, quote
+from whobroke.signals.findings.writes import effect
 
 WEIGHTS: Final = {
     "new_material": 0.7,

@@ -20,7 +20,7 @@ class Attempt(NamedTuple):
     """The input and output come from a trace, where None means that they were not recorded."""
 
 
-class Finding(NamedTuple):
+class CheckResult(NamedTuple):
     passed: bool | None
     """None is "not scored"."""
     reason: str = ""
@@ -35,7 +35,7 @@ class OwnCode(NamedTuple):
     asserts: bool
 
 
-PASSED = Finding(True)
+PASSED = CheckResult(True)
 
 
 @dataclass
@@ -43,11 +43,11 @@ class Check:
     name: str
     kind: str
     layer: Layer
-    test: Callable[[Attempt], Finding | OwnCode | None]
+    test: Callable[[Attempt], CheckResult | OwnCode | None]
     """Gives None if the check does not apply."""
     agents: tuple[str, ...] = ()
     """Those that it expects to find in the traces."""
 
 
-def verdict(passed: bool, otherwise: Callable[[], str]) -> Finding:
-    return PASSED if passed else Finding(False, otherwise())
+def verdict(passed: bool, otherwise: Callable[[], str]) -> CheckResult:
+    return PASSED if passed else CheckResult(False, otherwise())

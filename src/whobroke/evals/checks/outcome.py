@@ -10,7 +10,7 @@ from typing import Any, Final
 
 import msgspec
 
-from whobroke.evals.checks.base import PASSED, Attempt, Check, Finding, OwnCode, verdict
+from whobroke.evals.checks.base import PASSED, Attempt, Check, CheckResult, OwnCode, verdict
 from whobroke.evals.data import ABSENT, as_text, pick, plain, quoted, typed
 from whobroke.ingest.jsontext import parsed
 from whobroke.model.errors import InputError
@@ -23,16 +23,16 @@ _GIVEN: Final[Mapping[str, Callable[[Attempt], Any]]] = {
     "case": lambda attempt: attempt.case,
     "run": lambda attempt: attempt.run,
 }
-NO_SPANS: Final = Finding(None, "no spans were captured")
-_NOT_RECORDED: Final = Finding(None, "the trace does not hold the content")
+NO_SPANS: Final = CheckResult(None, "no spans were captured")
+_NOT_RECORDED: Final = CheckResult(None, "the trace does not hold the content")
 
 
 def _comparing(
-    kind: str, name: str | None, field: str | None, value: Any, test: Callable[[Any, Any], Finding]
+    kind: str, name: str | None, field: str | None, value: Any, test: Callable[[Any, Any], CheckResult]
 ) -> Check:
     """Against `value`, or else the case's `expected`, or that same field of it."""
 
-    def check(attempt: Attempt) -> Finding | None:
+    def check(attempt: Attempt) -> CheckResult | None:
         wanted = plain(attempt.case.expected) if value is None else value
         if value is None and field and type(wanted) is dict:
             wanted = None if (inner := pick(wanted, field)) is ABSENT else inner
@@ -41,7 +41,7 @@ def _comparing(
         if attempt.recorded and attempt.output is None:
             return _NOT_RECORDED
         got = pick(attempt.output, field)
-        return Finding(False, f"the output has no `{field}`") if got is ABSENT else test(got, wanted)
+        return CheckResult(False, f"the output has no `{field}`") if got is ABSENT else test(got, wanted)
 
     return Check(name or (f"{kind}_{field}" if field else kind), kind, "outcome", check)
 
@@ -49,7 +49,7 @@ def _comparing(
 def exact(value: Any = None, *, field: str | None = None, ignore_case: bool = False, name: str | None = None) -> Check:
     """Space around text does not count, and a number, a flag or JSON equals its own text."""
 
-    def test(got: Any, wanted: Any) -> Finding:
+    def test(got: Any, wanted: Any) -> CheckResult:
         return verdict(alike(got, plain(wanted), ignore_case), lambda: f"expected {quoted(wanted)}, got {quoted(got)}")
 
     return _comparing("exact", name, field, value, test)
@@ -76,10 +76,10 @@ def close(
 ) -> Check:
     """Within either tolerance of the expected number."""
 
-    def test(got: Any, wanted: Any) -> Finding:
+    def test(got: Any, wanted: Any) -> CheckResult:
         number, target = (typed(each.strip()) if type(each) is str else each for each in (got, wanted))
         if type(target) not in (int, float):
-            return Finding(None, f"the expected value {quoted(wanted)} is no number with a decimal point")
+            return CheckResult(None, f"the expected value {quoted(wanted)} is no number with a decimal point")
         near = type(number) in (int, float) and math.isfinite(number)
         near = near and abs(number - target) <= max(absolute, relative * abs(target)) * (1 + 1e-9)
         return verdict(near, lambda: f"expected about {target}, got {quoted(got)}")
@@ -100,7 +100,7 @@ def pattern(
     except re.error as error:
         raise InputError("pattern()", f"{regex!r} is no regular expression: {error}", "Correct it.") from None
 
-    def test(got: Any, wanted: Any) -> Finding:
+    def test(got: Any, wanted: Any) -> CheckResult:
         found = (compiled or re.compile(str(wanted))).search("" if got is None else as_text(got))
         shown = getattr(wanted, "pattern", wanted)
         return verdict(bool(found) != absent, lambda: f"/{shown}/ is {'' if absent else 'not '}in {quoted(got)}")
@@ -116,11 +116,11 @@ def schema(json_schema: Mapping[str, Any], *, field: str | None = None, name: st
 
     validator = validator_of(dict(json_schema), "schema()")
 
-    def test(got: Any, _: Any) -> Finding:
+    def test(got: Any, _: Any) -> CheckResult:
         if validator.is_valid(got):
             return PASSED
         error = best_match(validator.iter_errors(_strict_json(got)))
-        return PASSED if error is None else Finding(False, f"{error.json_path}: {error.message}")
+        return PASSED if error is None else CheckResult(False, f"{error.json_path}: {error.message}")
 
     return _comparing("schema", name, field, True, test)
 
@@ -146,7 +146,7 @@ def function(code: Callable[..., Any], *, name: str | None = None) -> Check:
         for each in dis.get_instructions(inner)
     )
 
-    def test(attempt: Attempt) -> Finding | OwnCode | None:
+    def test(attempt: Attempt) -> CheckResult | OwnCode | None:
         given = {each: _GIVEN[each](attempt) for each in asked}
         if "expected" in needed and given["expected"] is None:
             return None
@@ -159,13 +159,13 @@ def function(code: Callable[..., Any], *, name: str | None = None) -> Check:
     return Check(title, "function", "trajectory" if "run" in asked and "output" not in asked else "outcome", test)
 
 
-def finding_of(answer: Any, asserts: bool) -> Finding:
+def finding_of(answer: Any, asserts: bool) -> CheckResult:
     """What the user's function returned. None is a pass only from one that asserts: it is also a failed search."""
     if answer is None and asserts:
         return PASSED
     passed, reason = answer if isinstance(answer, tuple) and len(answer) == 2 else (answer, "")
     if passed is None:
-        return Finding(None, str(reason) or "the check returned None, and not True or False")
+        return CheckResult(None, str(reason) or "the check returned None, and not True or False")
     if type(passed := plain(passed)) in (bool, int, float) and passed in (0, 1):
-        return Finding(bool(passed), str(reason) or ("" if passed else "the check returned False"))
-    return Finding(None, f"the check returned {quoted(passed)}, and not True or False")
+        return CheckResult(bool(passed), str(reason) or ("" if passed else "the check returned False"))
+    return CheckResult(None, f"the check returned {quoted(passed)}, and not True or False")

@@ -3,26 +3,28 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Final, Literal
 
-from whobroke.evals.checks.base import PASSED, Attempt, Check, Finding, verdict
+from whobroke.evals.checks.base import PASSED, Attempt, Check, CheckResult, verdict
 from whobroke.evals.checks.outcome import NO_SPANS, alike
 from whobroke.evals.data import ABSENT, as_text, pick, plain, quoted
-from whobroke.ingest.handoffs import letters, target_of
-from whobroke.measure.cost import totals
-from whobroke.measure.findings import findings_of
+from whobroke.ingest.handoffs import due, target_of
 from whobroke.model.errors import InputError
 from whobroke.model.findings import known_kind
 from whobroke.model.limits import BOARD
 from whobroke.model.run import Call, Handoff, Run
 from whobroke.model.text import listing
+from whobroke.signals.cost import totals
+from whobroke.signals.findings import findings_of
 from whobroke.signals.payloads import filled
 
-_NO_AGENTS: Final = Finding(None, "the spans show no agent")
+_NO_AGENTS: Final = CheckResult(None, "the spans show no agent")
 _ENDINGS: Final = frozenset({"", "end", "finish", "done", "stop", "none"})
 Wanted = tuple[str, Mapping[str, Any]]
 
 
-def _on_run(kind: str, name: str | None, test: Callable[[Attempt, Run], Finding | None], *agents: str | None) -> Check:
-    def check(attempt: Attempt) -> Finding | None:
+def _on_run(
+    kind: str, name: str | None, test: Callable[[Attempt, Run], CheckResult | None], *agents: str | None
+) -> Check:
+    def check(attempt: Attempt) -> CheckResult | None:
         return test(attempt, attempt.run) if attempt.run else NO_SPANS
 
     return Check(name or kind, kind, "trajectory", check, tuple(filter(None, agents)))
@@ -32,7 +34,7 @@ def route(*agents: str, exact: bool = False, never: Sequence[str] = (), name: st
     """These agents, or else the case's `route`, worked in this order; with `exact`, they alone."""
     banned = [never] if isinstance(never, str) else never
 
-    def test(attempt: Attempt, run: Run) -> Finding | None:
+    def test(attempt: Attempt, run: Run) -> CheckResult | None:
         wanted, taken = list(agents or attempt.case.route or ()), run.agents
         if not (wanted or banned):
             return None
@@ -40,7 +42,7 @@ def route(*agents: str, exact: bool = False, never: Sequence[str] = (), name: st
             return _NO_AGENTS
         order = taken if exact else list(_with_callers(run))
         if wrong := [agent for agent in order if agent in banned]:
-            return Finding(False, f"{wrong[0]} must not run, and the route was {_path(taken)}")
+            return CheckResult(False, f"{wrong[0]} must not run, and the route was {_path(taken)}")
         rest = iter(order)
         right = (taken == wanted or not wanted) if exact else all(agent in rest for agent in wanted)
         return verdict(right, lambda: f"expected {_path(wanted)}, got {_path(taken)}")
@@ -60,21 +62,21 @@ def _path(agents: Sequence[str]) -> str:
 
 def known_agents(*agents: str, router: str | None = None, field: str | None = None, name: str | None = None) -> Check:
     """No other agent ran, or was named in a hand-off tool call, or in what `router` gave (in its `field`)."""
-    known = {letters(each) for each in (*agents, *filter(None, [router]))}
+    known = {due(each) for each in (*agents, *filter(None, [router]))}
 
-    def test(_: Attempt, run: Run) -> Finding:
+    def test(_: Attempt, run: Run) -> CheckResult:
         if not run.turns:
             return _NO_AGENTS
         named = [*run.agents, *filter(None, (target_of(call.name, call.arguments) for call in run.calls))]
         for turn in run.turns:
             if turn.agent == router and not turn.error:
                 if turn.output is None:
-                    return Finding(None, f"the trace does not hold what {router} gave")
+                    return CheckResult(None, f"the trace does not hold what {router} gave")
                 if (choice := pick(turn.output, field)) is ABSENT:
-                    return Finding(False, f"what {router} gave has no `{field}`")
+                    return CheckResult(False, f"what {router} gave has no `{field}`")
                 choices = map(as_text, choice if type(choice) is list else [choice or ""])
-                named += [each for each in choices if letters(each) not in _ENDINGS]
-        unknown = [each for each in named if letters(each) not in known]
+                named += [each for each in choices if due(each) not in _ENDINGS]
+        unknown = [each for each in named if due(each) not in known]
         return verdict(not unknown, lambda: f"there is no agent {quoted(unknown[0])}")
 
     return _on_run("known_agents", name, test, router)
@@ -92,20 +94,20 @@ def tools(
         raise InputError("tools()", f"there is no order {order!r}", "Give 'in_order', 'any' or 'exact'.")
     banned, fixed = [never] if isinstance(never, str) else never, list(map(_wanted, calls))
 
-    def test(attempt: Attempt, run: Run) -> Finding | None:
+    def test(attempt: Attempt, run: Run) -> CheckResult | None:
         listed = fixed or attempt.case.tools
         if listed is None and not banned:
             return None
         tried = [call for call in run.calls if call.kind == "tool" and agent in (None, run.agent_of(call))]
         if wrong := [call.name for call in tried if call.name in banned]:
-            return Finding(False, f"{wrong[0]} must not be called")
+            return CheckResult(False, f"{wrong[0]} must not be called")
         wanted, made = list(map(_wanted, listed or ())), [call for call in tried if not call.error]
         if listed is None or _matched(wanted, made, order):
             return PASSED
         if any(call.arguments is None and (call.name, True) in [(n, bool(a)) for n, a in wanted] for call in made):
-            return Finding(None, "the trace does not hold the tools' arguments")
+            return CheckResult(None, "the trace does not hold the tools' arguments")
         got = _calls([(call.name, call.arguments) for call in made])
-        return Finding(False, f"expected {_calls(wanted)}, got {got}")
+        return CheckResult(False, f"expected {_calls(wanted)}, got {got}")
 
     return _on_run("tools", name, test, agent)
 
@@ -161,7 +163,7 @@ def carries(*fields: str, sender: str | None = None, receiver: str | None = None
     if not fields:
         raise InputError("carries()", "no field is named", 'Write it as carries("order_id", receiver="billing").')
 
-    def test(attempt: Attempt, run: Run) -> Finding | None:
+    def test(attempt: Attempt, run: Run) -> CheckResult | None:
         unknown = found = None
         for handoff in run.handoffs:
             at = run.turns[handoff.sender].agent, run.turns[handoff.receiver].agent
@@ -172,7 +174,7 @@ def carries(*fields: str, sender: str | None = None, receiver: str | None = None
             ):
                 for field in fields:
                     carried, problem = _carried(attempt, run, handoff, field)
-                    found = Finding(carried, f"`{field}` {problem} from {at[0]} to {at[1]}", at)
+                    found = CheckResult(carried, f"`{field}` {problem} from {at[0]} to {at[1]}", at)
                     if carried is False:
                         return found
                     unknown = found if carried is None else unknown
@@ -206,18 +208,18 @@ def wrote(
 ) -> Check:
     """The key was written on the blackboard, only by `agent` and only after the key `after`; and last as `value`."""
 
-    def test(_: Attempt, run: Run) -> Finding:
+    def test(_: Attempt, run: Run) -> CheckResult:
         calls = [call for call in run.calls if call.name == BOARD]
         if any(type(call.arguments) is not dict for call in calls):
-            return Finding(None, "the trace does not hold what was written")
+            return CheckResult(None, "the trace does not hold what was written")
         keys = [call.arguments.get("key") for call in calls]
         if key not in keys:
-            return Finding(False, f"`{key}` was never written")
+            return CheckResult(False, f"`{key}` was never written")
         writes = [call for call, each in zip(calls, keys, strict=True) if each == key]
         if others := [run.agent_of(call) for call in writes if agent not in (None, run.agent_of(call))]:
-            return Finding(False, f"`{key}` was written by {others[0]}, and not by {agent} alone")
+            return CheckResult(False, f"`{key}` was written by {others[0]}, and not by {agent} alone")
         if after is not None and after not in keys[: keys.index(key)]:
-            return Finding(False, f"`{key}` was written before `{after}`")
+            return CheckResult(False, f"`{key}` was written before `{after}`")
         last = writes[-1].arguments.get("value")
         return verdict(
             value is ABSENT or alike(last, plain(value)), lambda: f"`{key}` is {quoted(last)}, and not {quoted(value)}"
@@ -239,7 +241,7 @@ def budget(
     if all(limit is None for limit in limits.values()):
         raise InputError("budget()", "no limit is given", f"Give any of {listing(list(limits))}.")
 
-    def test(attempt: Attempt, run: Run) -> Finding:
+    def test(attempt: Attempt, run: Run) -> CheckResult:
         total = totals(run, attempt.settings.prices)
         read, written = total.input_tokens, total.output_tokens
         used = {
@@ -250,9 +252,11 @@ def budget(
         }
         for what, limit in limits.items():
             if limit is not None and (amount := used[what]) is not None and amount > limit:
-                return Finding(False, f"{amount:,g} {what}, and the budget is {limit:,g}")
+                return CheckResult(False, f"{amount:,g} {what}, and the budget is {limit:,g}")
         unknown = [what for what, limit in limits.items() if limit is not None and used[what] is None]
-        return Finding(None, f"the spans do not give the {unknown[0].replace('usd', 'cost')}") if unknown else PASSED
+        return (
+            CheckResult(None, f"the spans do not give the {unknown[0].replace('usd', 'cost')}") if unknown else PASSED
+        )
 
     return _on_run("budget", name, test)
 
@@ -260,12 +264,12 @@ def budget(
 def no_findings(*kinds: str, name: str | None = None) -> Check:
     """The run has none of these findings, or else none at all."""
 
-    def test(attempt: Attempt, run: Run) -> Finding:
+    def test(attempt: Attempt, run: Run) -> CheckResult:
         known, found = attempt.settings.findings.kinds, findings_of(run, attempt.settings)
         banned = [known_kind(kind, known, "no_findings()") for kind in kinds] or known
         unusable = next((each for each in found if each.kind == "unusable_trace"), None)
         if first := next((each for each in found if each.kind in banned and (kinds or each is not unusable)), None):
-            return Finding(False, f"{first.kind}: {first.text}")
-        return Finding(None, unusable.text) if unusable else PASSED
+            return CheckResult(False, f"{first.kind}: {first.text}")
+        return CheckResult(None, unusable.text) if unusable else PASSED
 
     return _on_run("no_findings", name, test)

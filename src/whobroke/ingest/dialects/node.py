@@ -26,7 +26,7 @@ class Node(Struct, eq=False, gc=False):
     kind: Kind
     fields: dict[str, Any]
     """Raw values, under the names in `tables.FIELDS`."""
-    plan: "Plan"
+    plan: "ReadingPlan"
     parent: "Node | None" = None
     error: str | None = None
     paused: bool = False
@@ -45,7 +45,7 @@ class Node(Struct, eq=False, gc=False):
         return value if value is None or (type(value) is str and value and value[0] != '"') else as_name(value)
 
 
-class Plan(Struct, frozen=True, eq=False):
+class ReadingPlan(Struct, frozen=True, eq=False):
     """How to read spans that have one set of attribute names. Senders use only a few such sets."""
 
     kind_keys: tuple[str, ...]
@@ -95,7 +95,7 @@ def _is_single(value: Any) -> bool:
     return isinstance(value, list | tuple) and len(value) == 1
 
 
-def _marked_kind(attributes: Attributes, plan: Plan, fields: dict[str, Any]) -> Kind | None:
+def _marked_kind(attributes: Attributes, plan: ReadingPlan, fields: dict[str, Any]) -> Kind | None:
     guessed = None
     for key in plan.kind_keys:
         if type(value := attributes[key]) is str:
@@ -129,7 +129,7 @@ def _is_like_model_call(node: Node, marked: bool) -> bool:
 
 
 @lru_cache(maxsize=2048)
-def _plan(scope: str, *keys: str) -> Plan:
+def _plan(scope: str, *keys: str) -> ReadingPlan:
     present = set(keys)
     listed = {field: key for field, names in tables.FIELDS.items() for key in reversed(names) if key in present}
     fields = {field: key for key in sorted(present - _LISTED, key=_by_length) if (field := field_by_ending(key))}
@@ -138,7 +138,7 @@ def _plan(scope: str, *keys: str) -> Plan:
     cache_apart = "input_tokens" not in listed and fields.get("input_tokens", "").endswith("input_tokens")
     cache_apart &= "cache_read" in fields.get("cache_read", "") or "cache_creation" in fields.get("cache_write", "")
     words = " ".join((scope, *keys)).lower()
-    return Plan(
+    return ReadingPlan(
         tuple(
             key
             for key in (*tables.KINDS, *filter(tables.KIND_KEY.search, sorted(present - {*tables.KINDS})))

@@ -43,7 +43,7 @@ class Arrow(NamedTuple):
     label: tuple[float, float, str] | None
 
 
-class View(NamedTuple):
+class GraphView(NamedTuple):
     width: float
     height: float
     boxes: list[Box]
@@ -58,7 +58,7 @@ class View(NamedTuple):
         return max(0, self.width * LEGIBLE - _ROOM[self.screen])
 
 
-def views(workflow: WorkflowReport, incidents: Sequence[IncidentReport], *, path_only: bool = False) -> list[View]:
+def views(workflow: WorkflowReport, incidents: Sequence[IncidentReport], *, path_only: bool = False) -> list[GraphView]:
     """One for wide screens and one for narrow ones. A tool or model at fault stands before the agents that it harms.
 
     Of a large system only what the incidents involve is drawn: with `path_only`, and where a phone has no room.
@@ -73,7 +73,7 @@ def views(workflow: WorkflowReport, incidents: Sequence[IncidentReport], *, path
     return _views(health, traffic, path_only=path_only, thin_for_phones=bool(incidents))
 
 
-def of_review(review: WorkflowReview) -> list[View]:
+def of_review(review: WorkflowReview) -> list[GraphView]:
     health = dict.fromkeys((each.agent for each in review.agents), Health("", ""))
     for step in (each for each in review.design.steps if each.action in ("drop", "merge")):
         health[step.agents[0]] = Health("degraded", f"▲ {step.action}")
@@ -84,7 +84,7 @@ def of_review(review: WorkflowReview) -> list[View]:
 
 def _views(
     health: dict[str, Health], traffic: dict[Link, float], *, path_only: bool, thin_for_phones: bool
-) -> list[View]:
+) -> list[GraphView]:
     traffic = {link: per_run for link, per_run in traffic.items() if link[0] != link[1] and set(link) <= health.keys()}
     culprits, victims = ({name for name in health if health[name].role == role} for role in ("culprit", "victim"))
     between = _reached(culprits, traffic) & _reached(victims, [link[::-1] for link in traffic])
@@ -92,15 +92,15 @@ def _views(
     around = involved | {name for link in traffic if not victims and culprits & set(link) for name in link}
     hot = {link for link in traffic if set(link) <= between and link[1] not in culprits}
 
-    def drafts(chosen: Collection[str]) -> list[View]:
+    def drafts(chosen: Collection[str]) -> list[GraphView]:
         kept = set(sorted((name for name in health if name in chosen), key=lambda n: n not in involved)[:_MOST_AGENTS])
         links = sorted((link for link in traffic if set(link) <= kept), key=lambda link: -traffic[link])
         shown = set(sorted(links, key=lambda link: link not in hot)[:_MOST_EDGES])
         layers = Layers([name for name in health if name in kept], [link for link in links if link in shown])
         made = (_Drafter(layers, health, upright).view(traffic, hot) for upright in (False, True))
-        return [View(*each[:4], len(health) - len(kept), len(links) - len(shown)) for each in made]
+        return [GraphView(*each[:4], len(health) - len(kept), len(links) - len(shown)) for each in made]
 
-    def best(options: list[View], screen: str) -> View:
+    def best(options: list[GraphView], screen: str) -> GraphView:
         return min((each._replace(screen=screen) for each in options), key=lambda each: (each.overflow, each.height))
 
     if not health:
@@ -157,7 +157,7 @@ class _Drafter:
         self._across = layers.across(self._broad + 12, 16)
         self._taken: list[Point] = []
 
-    def view(self, traffic: dict[Link, float], hot: Collection[Link]) -> View:
+    def view(self, traffic: dict[Link, float], hot: Collection[Link]) -> GraphView:
         boxes = []
         for name, label in self._labels.items():
             depth = self._layers.depth[name]
@@ -168,7 +168,7 @@ class _Drafter:
         arrows = [self._arrow(link, traffic[link], link in hot) for link in self._layers.routes]
         reach = max(at + (self._broad / 2 if isinstance(stop, str) else 16) for stop, at in self._across.items())
         width, height = self._xy(self._starts[-2] + self._long[-1] + _MARGIN, reach + _MARGIN)
-        return View(width, height, boxes, sorted(arrows, key=lambda arrow: arrow.hot))
+        return GraphView(width, height, boxes, sorted(arrows, key=lambda arrow: arrow.hot))
 
     def _xy(self, along: float, across: float) -> Point:
         x, y = (across, along) if self._upright else (along, across)

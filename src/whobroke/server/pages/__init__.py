@@ -3,7 +3,7 @@
 from starlette.routing import BaseRoute, Mount
 from starlette.staticfiles import StaticFiles
 
-from whobroke.loop.opening import Opener
+from whobroke.queries.run_detail import Opener
 from whobroke.server.pages.components import ComponentPages
 from whobroke.server.pages.deciding import Deciding
 from whobroke.server.pages.evals import EvalPages

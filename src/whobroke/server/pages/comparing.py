@@ -3,10 +3,10 @@
 from typing import Final, NamedTuple
 
 from whobroke.debug.one_run.beside import difference, paired
-from whobroke.loop.opening import Opened
 from whobroke.model.path import Step
 from whobroke.model.run import Run
 from whobroke.model.settings import Settings
+from whobroke.queries.run_detail import Opened
 from whobroke.report.step_cards import Card, card
 
 PAGE: Final = 100
@@ -14,21 +14,21 @@ _IN_BRIEF: Final = 5
 _ROOM: Final = 1000
 
 
-class Row(NamedTuple):
+class StepPair(NamedTuple):
     one: Card | None
     other: Card | None
     difference: str | None
 
 
-class Comparison(NamedTuple):
+class RunComparison(NamedTuple):
     one: Run
     other: Run
-    rows: list[Row]
+    rows: list[StepPair]
     pairs: int
     differing: int
 
 
-def compare(one: Opened, other: Opened, settings: Settings, start: int | None) -> Comparison:
+def compare(one: Opened, other: Opened, settings: Settings, start: int | None) -> RunComparison:
     """A page of the pairs from `start`, or with none just the first few that differ, and else the messages."""
 
     def shown(opened: Opened, step: Step | None) -> Card | None:
@@ -40,5 +40,5 @@ def compare(one: Opened, other: Opened, settings: Settings, start: int | None) -
         chosen = [pair for _, pair in sorted(ranked[:_IN_BRIEF], key=lambda each: each[0])]
     else:
         chosen = pairs[start : start + PAGE]
-    rows = [Row(shown(one, a), shown(other, b), said) for a, b, said in chosen]
-    return Comparison(one.run, other.run, rows, len(pairs), sum(bool(said) for _, _, said in pairs))
+    rows = [StepPair(shown(one, a), shown(other, b), said) for a, b, said in chosen]
+    return RunComparison(one.run, other.run, rows, len(pairs), sum(bool(said) for _, _, said in pairs))

@@ -9,13 +9,13 @@ from starlette.routing import Route
 
 from whobroke.contracts.files import declared
 from whobroke.contracts.tally import Verification, verify_runs
-from whobroke.loop.answers import NotFoundError
-from whobroke.loop.profiling import MOST_SUBJECTS, Outline
-from whobroke.loop.searching import Search
-from whobroke.loop.stored import StoredSelection
+from whobroke.live.profiles import MOST_SUBJECTS, Outline
+from whobroke.live.selection import StoredSelection
 from whobroke.model.profile import Profile, Subject
 from whobroke.model.run import Run
 from whobroke.model.text import same_name
+from whobroke.queries.api import NotFoundError
+from whobroke.queries.search import Search
 from whobroke.review.reviewing import review
 from whobroke.review.sample import sample
 from whobroke.server.pages.fields import Fields
@@ -23,7 +23,7 @@ from whobroke.server.pages.links import address
 from whobroke.server.pages.overview import milestones
 from whobroke.server.pages.runs import rows_of
 from whobroke.server.pages.site import Site
-from whobroke.store import ledger, profiles, traces
+from whobroke.store import problems, profiles, traces
 
 _LATEST: Final = 5
 CONTRACT_RUNS: Final = 200
@@ -105,7 +105,7 @@ class ComponentPages:
             "report": report,
             "workflow": found,
             "incidents": ours,
-            "cases": [case for case in ledger.open_cases(store, ["incident"]) if case.seen.key in touched],
+            "cases": [case for case in problems.open_cases(store, ["incident"]) if case.seen.key in touched],
             "latest": rows_of(search.page(store, None, _LATEST).runs, self.site.settings),
             "all_runs": address("/runs", **filters),
         }

@@ -11,16 +11,16 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from whobroke.batch import decisions
 from whobroke.ingest.privacy import without_secrets
-from whobroke.loop import decisions
-from whobroke.loop.answers import NotFoundError
-from whobroke.loop.judging import all_decisions
-from whobroke.loop.rollbacks import rollback_of, run_hook
-from whobroke.loop.standing import standing
-from whobroke.model.case import Case
+from whobroke.live.evaluate import all_decisions
+from whobroke.live.rollbacks import rollback_of, run_hook
 from whobroke.model.change import FixKind, Opinion
 from whobroke.model.clock import to_datetime
 from whobroke.model.errors import InputError
+from whobroke.model.problem import Tracked
+from whobroke.queries.api import NotFoundError
+from whobroke.queries.incident import standing
 from whobroke.report.fix_text import monthly_cost_lines
 from whobroke.server.gate_process import start_fix
 from whobroke.server.pages.fields import Fields
@@ -41,10 +41,10 @@ class Deciding:
         acts = {"fix": self._fix, "rollback": self._roll_back, "opinion": self._opinion, "{action}": self._triage}
         return [self.site.post(f"/incidents/{{id}}/{name}", act) for name, act in acts.items()]
 
-    def _case(self, request: Request) -> Case:
+    def _case(self, request: Request) -> Tracked:
         return self.site.answers.case(request.path_params["id"])
 
-    def _done(self, case: Case, what: str) -> Response:
+    def _done(self, case: Tracked, what: str) -> Response:
         """Where the store is only a copy of some files, decisions go where `check` looks for them."""
         if self.site.files:
             with self.site.writing_files:
@@ -66,7 +66,7 @@ class Deciding:
         if action not in ("ack", "silence", "accept"):
             raise RefusedError(404, "An incident takes no such action.")
         reason = form.needed("reason") if action == "accept" else form.text("reason") or "no reason given"
-        site.desk.decide(case.id, action, without_secrets(reason), form.text("for"), time.time_ns())
+        site.tracker.decide(case.id, action, without_secrets(reason), form.text("for"), time.time_ns())
         return self._done(case, action)
 
     def _fix(self, request: Request, form: Fields) -> Response:

@@ -11,13 +11,13 @@ from whobroke.evals.calibration import ENOUGH_LABELS, calibrate
 from whobroke.evals.comparison import compare
 from whobroke.evals.labelling import Queue, key_of
 from whobroke.evals.results import CheckInfo
-from whobroke.loop.answers import NotFoundError
 from whobroke.model.errors import InputError
 from whobroke.model.text import short_id
+from whobroke.queries.api import NotFoundError
 from whobroke.report import eval_text
 from whobroke.report.eval_figures import calibration_blocks, comparison_blocks
 from whobroke.report.replay_text import replay_blocks
-from whobroke.server.pages import shelf
+from whobroke.server.pages import result_files
 from whobroke.server.pages.fields import Fields
 from whobroke.server.pages.site import Site, download, then
 from whobroke.store import traces
@@ -44,23 +44,23 @@ class EvalPages:
         ]
 
     def _news(self, _: Request) -> object:
-        return shelf.items(self.site.evals), self._saved().count(b"\n")
+        return result_files.items(self.site.evals), self._saved().count(b"\n")
 
     def _saved(self) -> bytes:
         return path.read_bytes() if (path := self.site.evals[0] / SAVED_CASES).is_file() else b""
 
     def _list(self, request: Request, _: Fields) -> Response:
         results, replays, unread = [], [], []
-        for item in shelf.items(self.site.evals):
+        for item in result_files.items(self.site.evals):
             try:
                 if item.is_replay:
-                    replays.append((item, shelf.record(item)))
+                    replays.append((item, result_files.record(item)))
                 else:
-                    results.append((item, shelf.summary(item)))
+                    results.append((item, result_files.summary(item)))
             except InputError as error:
                 unread.append(error)
         saved, places = self._saved().count(b"\n"), self.site.evals
-        values = {"results": results, "replays": replays, "unread": unread, "most": shelf.MOST_FILES}
+        values = {"results": results, "replays": replays, "unread": unread, "most": result_files.MOST_FILES}
         return self.site.show(
             request, "evals.html", saved=saved, places=places, saved_in=places[0] / SAVED_CASES, **values
         )
@@ -69,8 +69,8 @@ class EvalPages:
         return download(self._saved(), SAVED_CASES, "application/jsonl")
 
     def _results(self, request: Request, _: Fields) -> Response:
-        item = shelf.find(self.site.evals, request.path_params["id"])
-        summary = shelf.summary(item)
+        item = result_files.find(self.site.evals, request.path_params["id"])
+        summary = result_files.summary(item)
         stored = traces.named(self.site.store, [each.run for each in summary.failures if each.run])
         return self.site.show(
             request,
@@ -79,26 +79,26 @@ class EvalPages:
             summary=summary,
             eval_text=eval_text,
             stored={each.id for each in stored},
-            others=[each for each in shelf.items(self.site.evals) if each != item and not each.is_replay],
+            others=[each for each in result_files.items(self.site.evals) if each != item and not each.is_replay],
         )
 
     def _compare(self, request: Request, query: Fields) -> Response:
-        before, after = (shelf.find(self.site.evals, query.needed(side)) for side in ("before", "after"))
-        found = compare(shelf.results(before), shelf.results(after), None, shared=True, evidence=False)
+        before, after = (result_files.find(self.site.evals, query.needed(side)) for side in ("before", "after"))
+        found = compare(result_files.results(before), result_files.results(after), None, shared=True, evidence=False)
         blocks = comparison_blocks(found)
         return self.site.show(request, "comparison.html", before=before, after=after, found=found, blocks=blocks)
 
     def _replay(self, request: Request, _: Fields) -> Response:
-        item = shelf.find(self.site.evals, request.path_params["id"], replay=True)
-        record = shelf.record(item)
+        item = result_files.find(self.site.evals, request.path_params["id"], replay=True)
+        record = result_files.record(item)
         return self.site.show(request, "replay.html", item=item, record=record, blocks=replay_blocks(record))
 
-    def _judge(self, request: Request) -> tuple[shelf.Item, CheckInfo, Queue]:
+    def _judge(self, request: Request) -> tuple[result_files.ResultFile, CheckInfo, Queue]:
         """Labels lie beside the results, in a file for each rubric and model."""
-        item = shelf.find(self.site.evals, request.path_params["id"])
-        results = shelf.results(item)
+        item = result_files.find(self.site.evals, request.path_params["id"])
+        results = result_files.results(item)
         for check in [each for each in results.header.checks if each.judge][request.path_params["judge"] :][:1]:
-            name = f"{item.path.stem}-{short_id(check.judge, check.agent, check.name)}{shelf.LABELS}"
+            name = f"{item.path.stem}-{short_id(check.judge, check.agent, check.name)}{result_files.LABELS}"
             return item, check, Queue(results, check, item.path.with_name(name))
         raise NotFoundError("evals", "these results have no such judge", "Their page lists the judges.")
 

@@ -10,18 +10,18 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from whobroke.loop.answers import NotFoundError
-from whobroke.loop.linking import links_to
-from whobroke.loop.opening import Opener
-from whobroke.loop.standing import standing
+from whobroke.live.links import links_to
 from whobroke.model.change import FixKind
 from whobroke.model.clock import LATEST
 from whobroke.model.verdict import IncidentReport
-from whobroke.server.pages.comparing import Comparison, compare
+from whobroke.queries.api import NotFoundError
+from whobroke.queries.incident import standing
+from whobroke.queries.run_detail import Opener
+from whobroke.server.pages.comparing import RunComparison, compare
 from whobroke.server.pages.fields import Fields
 from whobroke.server.pages.run import LONG
 from whobroke.server.pages.site import Site
-from whobroke.store import ledger
+from whobroke.store import problems
 
 _PAGE: Final = 50
 _BY_COMMAND: Final = re.compile(
@@ -41,17 +41,17 @@ class IncidentPages:
         return [get("/incidents", self._list, self._news), get("/incidents/{id}", self._one, self._news)]
 
     def _news(self, request: Request) -> object:
-        return self.site.facts("judged_at", "decided")(request), ledger.length(self.site.store)
+        return self.site.facts("judged_at", "decided")(request), problems.length(self.site.store)
 
     def _list(self, request: Request, query: Fields) -> Response:
         store, before = self.site.store, query.number("before")
-        closed = ledger.page(store, None, False, before or LATEST, _PAGE + 1)
+        closed = problems.page(store, None, False, before or LATEST, _PAGE + 1)
         return self.site.show(
             request,
             "incidents.html",
             open=[]
             if before
-            else sorted(ledger.open_cases(store), key=lambda case: (case.seen.severity, -case.opened)),
+            else sorted(problems.open_cases(store), key=lambda case: (case.seen.severity, -case.opened)),
             closed=[case for _, case in closed[:_PAGE]],
             older=closed[_PAGE - 1][0] if len(closed) > _PAGE else None,
             later_page=bool(before),
@@ -62,7 +62,7 @@ class IncidentPages:
         case = site.answers.case(request.path_params["id"])
         values = {
             "case": case,
-            "history": ledger.history(site.store, case.id)[-200:],
+            "history": problems.history(site.store, case.id)[-200:],
             "silenced": case.silenced_until > time.time_ns(),
         }
         if (report := standing(site.store, case, site.decisions)) is None:
@@ -80,7 +80,7 @@ class IncidentPages:
             **values,
         )
 
-    def _beside(self, incident: IncidentReport) -> Comparison | None:
+    def _beside(self, incident: IncidentReport) -> RunComparison | None:
         """The first example of each side that is still stored, and short enough to rebuild at once."""
         sides = []
         for ids in (incident.examples["after"], incident.examples["before"]):

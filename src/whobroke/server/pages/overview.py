@@ -7,15 +7,15 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from whobroke.loop.profiling import Outline
-from whobroke.model.case import CaseKind
+from whobroke.live.profiles import Outline
 from whobroke.model.clock import DAY, parse_time
+from whobroke.model.problem import ProblemKind
 from whobroke.model.verdict import WorkflowReport
 from whobroke.monitor.baseline import FULL_DAYS, MIN_RUNS
 from whobroke.report.recipes import CONNECTING, EXPORTER
 from whobroke.server.pages.fields import Fields
 from whobroke.server.pages.site import Site
-from whobroke.store import ledger, profiles, runs
+from whobroke.store import problems, profiles, runs
 from whobroke.verdict.workflows import MIN_JUDGED
 
 _DRAWN: Final = 6
@@ -40,7 +40,7 @@ class OverviewPages:
 
     def _news(self, request: Request) -> object:
         stored = self.site.facts("spans", "revision", "judged_at", "gauged", "rule_states")(request)
-        return stored, ledger.length(self.site.store), self._refused()
+        return stored, problems.length(self.site.store), self._refused()
 
     def _refused(self) -> dict[str, int]:
         """Only what senders were told."""
@@ -49,7 +49,7 @@ class OverviewPages:
 
     def _overview(self, request: Request, query: Fields) -> Response:
         answers, store = self.site.answers, self.site.store
-        stats, report, cases = answers.stats(), answers.verdict(), ledger.open_cases(store)
+        stats, report, cases = answers.stats(), answers.verdict(), problems.open_cases(store)
         if not (report.workflows or stats["runs"] or cases or runs.rebuilding(store)):
             return self._connect(request, query)
         workflows = sorted(report.workflows, key=lambda each: _WORST_FIRST.index(each.status))
@@ -61,7 +61,7 @@ class OverviewPages:
             cases=sorted(cases, key=lambda case: (case.seen.severity, not case.seen.pages, -case.opened)),
             drawn=[(each, profiles.find(store, Outline, each.name), milestones(each)) for each in workflows[:_DRAWN]],
             listed=workflows[_DRAWN:],
-            notices=[n for n in report.notices if not n.workflow and n.kind not in ("gauge", *get_args(CaseKind))],
+            notices=[n for n in report.notices if not n.workflow and n.kind not in ("gauge", *get_args(ProblemKind))],
             **answers.rules(),
         )
 

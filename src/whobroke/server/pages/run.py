@@ -16,13 +16,12 @@ from whobroke.ingest.dialects.scores import label_value
 from whobroke.ingest.formats import otlp_writer
 from whobroke.ingest.formats.logs import evaluation
 from whobroke.ingest.formats.source import Source
-from whobroke.loop.answers import NotFoundError
-from whobroke.loop.linking import links_to
-from whobroke.loop.opening import Opened, Opener
-from whobroke.measure.cost import totals
+from whobroke.live.links import links_to
 from whobroke.model.errors import InputError
 from whobroke.model.run import Run
 from whobroke.model.text import short_id
+from whobroke.queries.api import NotFoundError
+from whobroke.queries.run_detail import Opened, Opener
 from whobroke.report.step_cards import Card, card
 from whobroke.server.pages import comparing
 from whobroke.server.pages.evals import SAVED_CASES
@@ -30,6 +29,7 @@ from whobroke.server.pages.fields import Fields
 from whobroke.server.pages.links import link
 from whobroke.server.pages.site import Site, download, then
 from whobroke.server.receiver import RefusedError
+from whobroke.signals.cost import totals
 from whobroke.store import runs, traces
 from whobroke.verdict.proposals import named
 

@@ -9,18 +9,18 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from whobroke.ingest.formats.ids import normal_id
-from whobroke.loop.answers import run_cursor
-from whobroke.loop.profiling import Outline
-from whobroke.loop.searching import STATUSES, Found, Search
-from whobroke.measure.cost import Totals, totals
+from whobroke.live.profiles import Outline
 from whobroke.model.clock import LATEST
 from whobroke.model.errors import InputError
 from whobroke.model.findings import known_kind
 from whobroke.model.run import Run
 from whobroke.model.settings import Settings
+from whobroke.queries.api import run_cursor
+from whobroke.queries.search import STATUSES, Found, Search
 from whobroke.server.pages.fields import Fields
 from whobroke.server.pages.links import address, link
 from whobroke.server.pages.site import Site, then
+from whobroke.signals.cost import Totals, totals
 from whobroke.store import profiles, runs, traces
 
 _PAGE: Final = 50
@@ -40,15 +40,15 @@ _FILTERS: Final = (
 _SUGGESTED: Final = 200
 
 
-class Row(NamedTuple):
+class ListedRun(NamedTuple):
     run: Run
     used: Totals
     findings: list[str]
 
 
-def rows_of(found: Iterable[Run], settings: Settings) -> list[Row]:
+def rows_of(found: Iterable[Run], settings: Settings) -> list[ListedRun]:
     return [
-        Row(run, totals(run, settings.prices), list(dict.fromkeys(each.kind for each in run.findings or ())))
+        ListedRun(run, totals(run, settings.prices), list(dict.fromkeys(each.kind for each in run.findings or ())))
         for run in found
     ]
 

@@ -14,12 +14,12 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import Route
 
 from whobroke.ingest.privacy import without_secrets
-from whobroke.loop.answers import Answers
-from whobroke.loop.desk import Desk
+from whobroke.live.tracker import Tracker
 from whobroke.model.clock import iso
 from whobroke.model.errors import InputError
 from whobroke.model.settings import Settings
 from whobroke.model.text import short_id
+from whobroke.queries.api import Answers
 from whobroke.report.drawing import timeline
 from whobroke.report.html import environment
 from whobroke.server.access import Access
@@ -50,7 +50,7 @@ _DONE: Final = {
 class Site:
     answers: Answers
     receiver: Receiver
-    desk: Desk
+    tracker: Tracker
     access: Access
     bodies: Bodies
     problems: Callable[[], list[str]]

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from typing import Final
 
-from whobroke.measure.findings import findings_of
 from whobroke.model.findings import CATALOGUE
 from whobroke.signals.declaration import About, signal
+from whobroke.signals.findings import findings_of
 from whobroke.signals.views import FollowUp, RunView
 from whobroke.text.words import words
 

@@ -1,0 +1,64 @@
+"""The histories of the runs that a command was asked about, from one process, every core or a cluster."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, TypeVar
+
+from whobroke.batch import parallel
+from whobroke.batch.histories import gather, join
+from whobroke.batch.worker import BatchJob
+from whobroke.engine.history import Histories
+from whobroke.ingest.selection import Selection
+from whobroke.measure.batch import Batch
+from whobroke.model.errors import InputError
+from whobroke.model.places import Place, Url
+
+if TYPE_CHECKING:
+    from whobroke.batch.cluster import Cluster
+
+T = TypeVar("T")
+
+
+def on_cluster(address: str, selection: Selection) -> "AbstractContextManager[Cluster]":
+    if not all(map(find_spec, ("distributed", "pandas", "pyarrow"))):
+        raise InputError("--cluster", "Dask is not installed", "Install the extra: pip install 'whobroke[cluster]'.")
+    if not selection.files:
+        raise InputError("--cluster", "workers cannot read a store", "Give a URL, or a path that they all share.")
+    from whobroke.batch.cluster import connected
+
+    return connected(address, selection)
+
+
+def concluded(
+    conclusion: Callable[[Histories], T],
+    selection: Selection,
+    before: Sequence[Place] = (),
+    also: Sequence[tuple[str, str]] = (),
+    cluster: str | None = None,
+    parquet: Url | None = None,
+) -> T:
+    """On a cluster, `conclusion` is pickled and runs on a worker."""
+    if not cluster:
+        return conclusion(histories_of(selection, before, also))
+    with on_cluster(cluster, selection) as workers:
+        return workers.conclude(conclusion, before, also, parquet)
+
+
+def histories_of(selection: Selection, before: Sequence[Place] = (), also: Sequence[tuple[str, str]] = ()) -> Histories:
+    """The runs in `before`, or those that match `also`, are to compare the others with."""
+    comparing, settings = bool(before or also), selection.settings
+    entries = [*selection.entries(before, earlier=True), *selection.entries(selection.files)]
+    if not selection.files or (count := parallel.cores_for(entries)) == 1:
+        return gather(selection.runs(before=before, also=also), settings, comparing=comparing)
+
+    def batches() -> Iterator[Batch | None]:
+        for places, run_filter in selection.sides(before, also):
+            job, found = (
+                BatchJob(settings, run_filter, comparing),
+                selection.entries(places, earlier=run_filter.earlier),
+            )
+            yield from parallel.batches(selection, places, found, job, count)
+            yield None
+
+    return join(batches())

@@ -1,0 +1,1 @@
+"""The jobs that keep a store: taking traces in, measuring and judging them, and tracking what is wrong."""

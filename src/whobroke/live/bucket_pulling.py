@@ -1,0 +1,118 @@
+"""A bucket's objects into a store, each once. An object is noted as read only when its spans are on disk."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Final
+
+from msgspec.structs import replace
+
+from whobroke.ingest import buckets
+from whobroke.ingest.entries import fetched, opened
+from whobroke.ingest.files import Progress
+from whobroke.ingest.formats.reader import read_stream
+from whobroke.ingest.formats.source import Source
+from whobroke.live.following import failed
+from whobroke.live.intake import Intake
+from whobroke.live.pulling import FIRST_TIME
+from whobroke.model.clock import DAY, HOUR
+from whobroke.model.errors import InputError
+from whobroke.model.places import Entry, Url
+from whobroke.model.pulling import Pulled, SourceState
+from whobroke.model.telemetry import Telemetry
+from whobroke.model.text import share_of_name
+from whobroke.sources.client import Waiting
+from whobroke.store.database import Store
+from whobroke.store.origins import Origin
+
+_LATE: Final = 14 * DAY
+"""How far back an object may be filed when it appears."""
+_FEW: Final = 10_000
+"""Up to so many objects, all those days are listed in every round. Past it, only once an hour."""
+_AT_A_TIME: Final = 2**20
+
+
+@dataclass
+class BucketPuller:
+    store: Store
+    intake: Intake
+    url: Url
+    share: float
+    following: bool
+    waiting: Waiting
+
+    def __post_init__(self) -> None:
+        self._origin = Origin.named(self.store, str(self.url).rstrip("/"), str(self.url))
+
+    def round(self, since: int | None, *, anew: bool = False, progress: Progress = lambda *_: None) -> Pulled:
+        """`anew` looks at every day since then. An object that is known is read again only if it has changed."""
+        origin, now = self._origin, time.time_ns()
+        standing, done = origin.standing(), Pulled(source=str(self.url))
+        since = since or standing.since or now - FIRST_TIME
+        filling = anew or not standing.reached or since < standing.since
+        thorough = filling or origin.objects_read() < _FEW or now - standing.looked.get("late", 0) > HOUR
+        if self.following:
+            standing.trying_since, standing.tried = standing.trying_since or now, now
+        origin.save(standing)
+        low = since if filling else max(since, standing.reached - _LATE * thorough)
+        listed = buckets.objects(self.url, max(1, low))
+        unread = origin.unread({self._name(each): each.version for each in listed})
+        entries = [each for each in listed if self._name(each) in unread]
+        items, size, read = list[Telemetry](), 0, list[Entry]()
+        for number, (entry, data) in enumerate(fetched(entries), 1):
+            self.waiting.sleep(0)
+            progress(f"Pulling ({done.spans:,} new spans)", number, len(entries))
+            source = Source(entry.name)
+            documents = read_stream(opened(entry, data), source)
+            while (more := _next(documents, done)) is not None:
+                items += more
+                if size + source.size > _AT_A_TIME:
+                    self._take(items, read, done)
+                    size = -source.size
+            done.skipped.merge(source.skipped)
+            size += source.size
+            read.append(entry)
+            if self.following and (latest := time.time_ns()) - standing.tried > HOUR // 60:
+                standing.tried, standing.trying_since = latest, latest if filling else standing.trying_since
+                origin.save(standing)
+        self._take(items, read, done)
+        standing.looked |= {"late": now} if thorough else {}
+        standing.since = min(since, standing.since or since)
+        origin.save(replace(standing, reached=now, trying_since=0, problem=None, refused=False))
+        origin.forget_objects(now - _LATE - DAY)
+        return done
+
+    def _name(self, entry: Entry) -> str:
+        return ascii(entry.name.removeprefix(str(self.url).rstrip("/")))
+
+    def _take(self, items: list[Telemetry], read: list[Entry], done: Pulled) -> None:
+        """Empties both lists."""
+        if self.share < 1:
+            items[:] = [item for item in items if not item.trace_id or share_of_name(item.trace_id) < self.share]
+        added = self.intake.take(items, Source(str(self.url), done.skipped), time.time_ns())
+        done.spans, done.records = done.spans + added.spans, done.records + added.remarks
+        done.already_there += added.repeated
+        self._origin.note_read((self._name(each), each.version, buckets.written_by(each.name)) for each in read)
+        items.clear()
+        read.clear()
+
+    def note_failure(self, error: InputError) -> SourceState:
+        return failed(self._origin, error, refused=False)
+
+    def leave(self) -> None:
+        if self.following:
+            self._origin.save(replace(self._origin.standing(), trying_since=0))
+
+    def held(self) -> int:
+        return self._origin.objects_read() or int(self.store.fact("spans") or 0)
+
+
+def _next(documents: Iterator[list[Telemetry]], done: Pulled) -> list[Telemetry] | None:
+    """One damaged object must not hold up all those behind it. One that cannot be fetched is tried again."""
+    try:
+        return next(documents, None)
+    except buckets.UnreachableError:
+        raise
+    except InputError as error:
+        done.skipped.add(error.place, error.cause)
+        return None

@@ -1,1 +1,0 @@
-"""The tick, and what feeds it."""

@@ -1,0 +1,1 @@
+"""Each finds one kind of trouble. A detector classifies, and never diagnoses."""

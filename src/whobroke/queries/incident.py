@@ -1,0 +1,38 @@
+"""An incident as last judged, with what people have decided since. The next tick will say the same."""
+
+from pathlib import Path
+
+from whobroke.live.evaluate import all_decisions
+from whobroke.model.clock import iso
+from whobroke.model.problem import Tracked
+from whobroke.model.verdict import Report
+from whobroke.store import problems
+from whobroke.store.database import Store
+from whobroke.verdict.hypotheses import seen
+from whobroke.verdict.incidents import conclude, described, undo
+
+
+def standing(store: Store, case: Tracked, decisions_file: Path) -> Report | None:
+    """None for a notice."""
+    if (report := problems.report_of(store, case.id)) is None:
+        return None
+    incident, decisions = report.incidents[0], all_decisions(store, decisions_file)
+    known = {each.id for each in (*incident.fixes, *report.fixes)}
+    fresh = [each for each in decisions.fix if each.incident == case.id and each.id not in known]
+    incident.fixes += [described(each, incident.id, "It awaits the next verdict.") for each in fresh]
+    undone = {each.fix: each for each in decisions.rollback}
+    late = [each for each in incident.fixes if each.id in undone and not each.rolled_back_at]
+    for fix in late:
+        undo(fix, undone[fix.id])
+    ours = {each.id for each in incident.hypotheses}
+    incident.hypotheses = [seen(each, decisions) for each in decisions.hypothesis if each.id in ours]
+    if case.closed is not None and incident.is_open:
+        last = problems.history(store, case.id)[-1].text
+        incident.closed_at, incident.next_step = iso(case.seen.ended or case.closed), f"None. It is {case.outcome}."
+        incident.state = "accepted" if case.outcome == "accepted" else "resolved"
+        incident.accepted_because = last if case.outcome == "accepted" else None
+    elif fresh:
+        conclude(incident)
+    elif late and incident.is_open:
+        incident.next_step = "Wait a moment for the verdict that follows the rollback."
+    return report

@@ -1,0 +1,69 @@
+"""A report's incidents as what an alert says of them."""
+
+from msgspec.structs import replace
+
+from whobroke.model.change import Acceptance
+from whobroke.model.clock import parse_time
+from whobroke.model.problem import HistoryEntry, Problem
+from whobroke.model.verdict import Evidence, FixReport, IncidentReport
+from whobroke.report import words
+from whobroke.signals.declaration import EXPENSE
+from whobroke.signals.metric import signal_in
+
+
+def incident_problem(incident: IncidentReport, acceptance: Acceptance) -> Problem:
+    """Wrong or failed work pages, and so does taking three times as long. Cost never does."""
+    cause = incident.causes[0]
+    families = {kind.family for kind in map(signal_in, acceptance.metrics) if kind}
+    role = "Root cause" if cause.confidence >= 0.7 else "First suspect"
+    evidence = [
+        f"{role}: {words.component(cause)}, {words.sureness(cause)}",
+        f"Since {words.since(incident)}",
+        *([f"Affects {words.affected(cause.segment)}"] if cause.segment else []),
+        *map(_line, incident.evidence[:6]),
+        *(f"Change: {words.change(change)}" for change in incident.changes[:3]),
+    ]
+    return Problem(
+        kind="incident",
+        key=incident.id,
+        title=incident.summary,
+        evidence=evidence,
+        severity=incident.severity,
+        pages=not families <= set(EXPENSE) or any(map(_far_slower, incident.evidence)),
+        workflows=[incident.workflow],
+        components=[cause.component],
+        confidence=cause.confidence,
+        next_step=incident.next_step,
+        runs=[*incident.examples["after"], *incident.examples["before"]],
+        since=parse_time(incident.onset_interval[0]),
+        detected=parse_time(incident.detected_at),
+        ended=parse_time(incident.closed_at) if incident.closed_at else None,
+        accepted=incident.accepted_because,
+        acceptance=acceptance,
+    )
+
+
+def fix_problem(incident: Problem, fix: FixReport, entry: HistoryEntry, bad: bool) -> Problem:
+    verdict = {"validated": "is validated", "rolled_back": "has failed, and is rolled back"}.get(
+        fix.state, "has failed"
+    )
+    step = f"Roll it back: `whobroke fix rollback {fix.id}`." if bad else None
+    evidence = [
+        entry.text if entry.event == "rollback_hook" else fix.reason,
+        *map(words.fix_evidence, fix.evidence[:6]),
+        *fix.rechecked,
+        *(f"Confounder: {words.change(change)}" for change in fix.confounders[:3]),
+        f"The incident: {incident.title}",
+    ]
+    title = f"{fix.title.removesuffix('.')} {verdict}"
+    return replace(incident, title=title, evidence=evidence, next_step=step, pages=bad and incident.pages)
+
+
+def _far_slower(evidence: Evidence) -> bool:
+    return evidence.unit == "seconds" and bool(evidence.before and evidence.after.value >= 3 * evidence.before.value)
+
+
+def _line(evidence: Evidence) -> str:
+    before, after = (words.estimate(each, evidence.unit) for each in (evidence.before, evidence.after))
+    sides = (f"{level} ({likely})" if likely else level for level, likely in (before, after))
+    return f"{evidence.where}: {evidence.what}, {' → '.join(sides)}"
