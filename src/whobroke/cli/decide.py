@@ -24,6 +24,7 @@ from whobroke.model.text import listing
 
 if TYPE_CHECKING:
     from whobroke.ingest.selection import Selection
+    from whobroke.live.tracker import Tracker
     from whobroke.model.change import Acceptance, Announcement
     from whobroke.model.problem import Tracked
     from whobroke.model.settings import Settings
