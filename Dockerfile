@@ -1,4 +1,5 @@
 # Untested: this image has not been built. See docs/service.md.
+# Run it with --hostname set to the name by which people reach it, since links in alerts use that name.
 FROM python:3.11-slim
 COPY pyproject.toml constraints.txt README.md LICENSE /src/
 COPY src /src/src

@@ -15,7 +15,7 @@ from opentelemetry import trace
 from whobroke import agent, score, tool
 from whobroke.replay import Experiment
 
-SMALL, STRONG = "gpt-4.1-mini", "gpt-4.1"
+SMALL, STRONG = "gpt-6.2-sol", "gpt-6-astra"
 RULES = [f"rule {letter}" for letter in "ABCDEFGHIJKL"]
 RECEIVERS = ("eligibility", "document", "correspondence")
 
