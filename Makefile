@@ -1,6 +1,7 @@
 PYTHON ?= $(shell command -v python3.11 >/dev/null && python3.11 -c '' 2>/dev/null && echo python3.11 || echo python3)
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+PEERS := adk crewai frameworks mlflow phoenix sdks vercel
 
 .PHONY: demo test test-peers test-cluster browser lint bench docs
 
@@ -12,8 +13,8 @@ test: .venv/.developing
 	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
-test-peers: .venv/.developing .peers/mlflow/.installed .peers/phoenix/.installed .peers/sdks/.installed
-	$(BIN)/pytest tests/peers/test_tools.py tests/peers/test_recipes.py
+test-peers: .venv/.developing $(PEERS:%=.peers/%/.installed)
+	$(BIN)/pytest tests/peers --ignore tests/peers/test_bucket.py
 
 test-cluster: .venv/.developing .peers/s3/.installed
 	$(BIN)/pytest tests/peers/test_bucket.py
@@ -54,7 +55,13 @@ $(BIN)/python:
 	micromamba create --yes --quiet --prefix $(CURDIR)/.peers/s3 --channel conda-forge seaweedfs=4.18
 	@touch $@
 
-# Each peer is over 800 MB, and has pins of its own.
+.peers/vercel/.installed: tests/peers/vercel.json
+	mkdir -p $(@D)
+	cp $< $(@D)/package.json
+	npm install --prefix $(@D) --ignore-scripts --no-audit --no-fund --no-update-notifier --loglevel error
+	@touch $@
+
+# Each peer is large, and has pins of its own.
 .peers/%/.installed: tests/peers/%.txt
 	$(PYTHON) -m venv .peers/$*
 	.peers/$*/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
