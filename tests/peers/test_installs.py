@@ -47,7 +47,7 @@ def environment(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "source", [ROOT / "light", f"whobroke @ git+{ROOT.as_uri()}#subdirectory=light"], ids=["clone", "git"]
+    "source", [ROOT / "light", f"git+{ROOT.as_uri()}#subdirectory=light"], ids=["clone", "git"]
 )
 def test_the_light_install_records_and_guards_without_the_heavy_packages(environment, source):
     packages = environment.install(source)

@@ -61,7 +61,7 @@ RECIPES: Final[Mapping[str, Mapping[str, list[str]]]] = {
     "agents": {
         "LangGraph": ['agent = create_agent(model, tools, name="researcher")'],
         "OpenAI Agents": ['agent = Agent(name="researcher", model=model)'],
-        "CrewAI": _openinference("crewai", "CrewAI"),
+        "CrewAI": CONNECTING["CrewAI"],
         "AutoGen": ['agent = AssistantAgent("researcher", model_client=client)'],
         "Google ADK": ['agent = LlmAgent(name="researcher", model=model)'],
         "Pydantic AI": ['agent = Agent(model, name="researcher")', "Agent.instrument_all()"],
