@@ -46,9 +46,7 @@ def environment(tmp_path):
     return Environment(tmp_path / "venv")
 
 
-@pytest.mark.parametrize(
-    "source", [ROOT / "light", f"git+{ROOT.as_uri()}#subdirectory=light"], ids=["clone", "git"]
-)
+@pytest.mark.parametrize("source", [ROOT / "light", f"git+{ROOT.as_uri()}#subdirectory=light"], ids=["clone", "git"])
 def test_the_light_install_records_and_guards_without_the_heavy_packages(environment, source):
     packages = environment.install(source)
     assert packages.keys().isdisjoint({"numpy", "scipy", "starlette", "uvicorn", "protobuf"})
