@@ -17,6 +17,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from tests.spans import read
 from whobroke import agent, score, tool
+from whobroke.contracts import reading
 from whobroke.guard import Guard, disclaim_empty
 
 MODEL = FakeListChatModel(responses=["Yes."])
@@ -68,6 +69,11 @@ def test_a_score_in_a_node_is_that_agents(recorded, caplog, asynchronous, outer_
         asyncio.run(app.ainvoke({"question": "Why?"})) if asynchronous else app.invoke({"question": "Why?"})
     (run,) = recorded()
     assert (scores(run), caplog.messages) == ([("of researcher", "researcher"), ("of writer", "writer")], [])
+
+
+def test_the_fields_that_a_node_reads_are_recorded(recorded):
+    graph(lambda name: reading({name: 1})[name]).invoke({"question": "Why?"})
+    assert all(turn.agent in turn.reads for turn in recorded()[0].turns)
 
 
 def test_agents_and_tools_in_a_node_belong_to_its_run(recorded):

@@ -15,6 +15,7 @@ from whobroke.model.run import Usage
 
 ROOT = Path(__file__).parents[2]
 NAMING_MODELS = ["docs/*.md", "examples/**/*.py", "examples/**/*.toml", "src/whobroke/**/asking.py"]
+NAMING_MODELS += ["README.md", "src/whobroke/demo/*.py"]
 
 
 def test_examples_name_only_models_that_are_served_and_priced():

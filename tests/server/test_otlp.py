@@ -99,8 +99,9 @@ def test_what_json_allows_and_sqlite_does_not_is_stored(service):
     assert service.http.get("/runs/cdcd").status_code == 200
 
 
-def test_log_records_that_belong_to_no_run_are_reported_as_not_kept(service):
-    logs = {"resourceLogs": [{"scopeLogs": [{"logRecords": [{"body": {"stringValue": "started"}}]}]}]}
+def test_an_event_that_belongs_to_no_run_is_reported_as_not_kept_and_a_log_line_is_not(service):
+    records = [{"body": {"stringValue": "started"}}, {"eventName": "gen_ai.choice"}]
+    logs = {"resourceLogs": [{"scopeLogs": [{"logRecords": records}]}]}
     assert service.post("/v1/logs", logs)["partialSuccess"]["rejectedLogRecords"] == "1"
 
 

@@ -12,9 +12,9 @@ Note = Callable[[str], None]
 
 def reading(payload: T) -> T:
     """A copy of a dict or list that notes what is asked of it. Anything else is returned as it is."""
-    from opentelemetry import trace
+    from whobroke.tracing import current_span
 
-    span, paths = trace.get_current_span(), dict[str, None]()
+    span, paths = current_span(), dict[str, None]()
 
     def note(path: str) -> None:
         if path not in paths and len(paths) < _MOST_PATHS and span.is_recording():

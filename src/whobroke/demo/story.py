@@ -20,7 +20,7 @@ from whobroke.model.errors import Skipped
 from whobroke.model.settings import Settings
 from whobroke.model.verdict import FixReport, Report
 
-_STRONGER: Final = "claude-opus-4-5"
+_STRONGER: Final = "gpt-6-astra"
 
 
 class Story(NamedTuple):

@@ -70,7 +70,7 @@ class _Trip:
                 ends.append(recorder.now)
             recorder.now = max(ends)
             with self._agent(root, "itinerary", offers) as span:
-                self._model(span, "gpt-4.1-mini", "Write the itinerary from the offers.", 900, 320)
+                self._model(span, "gpt-6-luna", "Write the itinerary from the offers.", 900, 320)
                 _say(span, f"Here is your trip to {self._city}, with flights, a hotel and entry rules.")
             self._score(root, "booked_as_planned", right)
 
@@ -83,7 +83,7 @@ class _Trip:
         )
         prompt = f"You take in travel requests. This one is for {self._city}. {task} Answer in JSON."
         with self._agent(root, "intake", f"I need a trip to {self._city} with {' and '.join(self._needs)}.") as span:
-            self._model(span, "gpt-4.1-mini", prompt, 700, 120)
+            self._model(span, "gpt-6-luna", prompt, 700, 120)
             brief: dict[str, Any] = {"destination": self._city, "requirements": self._needs}
             if rewritten and self._rng.random() < 0.85:
                 brief |= {"requirements": [], "summary": f"The traveller would like a pleasant trip to {self._city}."}
@@ -94,7 +94,9 @@ class _Trip:
         polite = " Use a friendly tone." if name == "hotels" and self._day >= _HARMLESS_EDIT else ""
         with self._agent(root, name, brief) as span:
             self._tool(span, _TOOLS[name])
-            self._model(span, "gpt-4.1", f"You arrange {name}. Meet every requirement in the brief.{polite}", 1500, 200)
+            self._model(
+                span, "gpt-6.2-sol", f"You arrange {name}. Meet every requirement in the brief.{polite}", 1500, 200
+            )
             missed = sum(need not in brief["requirements"] for need in self._needs)
             fits = self._rng.random() < 0.96 * 0.78**missed
             _say(span, {"offer": (offer := f"The best {name} option for {self._city}.")})

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from whobroke.ingest.privacy import outgoing
 from whobroke.llm import ollama
 from whobroke.llm.connection import Connection, connect
 from whobroke.llm.providers import PROVIDERS, split_name
@@ -51,7 +52,7 @@ class Model:
     def ask(self, instructions: str, text: str, schema: Mapping[str, Any]) -> Reply:
         """A server may ignore `schema`, so the instructions must state it too."""
         client, secrets = self._connection
-        messages = [{"role": "system", "content": instructions}, {"role": "user", "content": text}]
+        messages = [{"role": "system", "content": instructions}, {"role": "user", "content": outgoing(text)}]
         try:
             reply = self._reply(client, messages, schema)
         except Exception as error:

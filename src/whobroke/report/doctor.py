@@ -169,7 +169,7 @@ def _missing(survey: Survey, recognised: list[str]) -> Iterator[Lack]:
             yield Lack(kind, f"Only {having[kind]:,} of {survey.runs:,} runs have {kind}.", recipe(kind, recognised))
     if having["scores"] and not having["agent scores"] and len(survey.components["agent"]) > 1:
         text = "Only whole runs are scored: a quiet loss of quality will be seen, but often not pinned on one agent."
-        yield Lack("agent_scores", text, recipe("scores", ())[:2])
+        yield Lack("agent_scores", text, recipe("scores", recognised))
     if survey.unpriced:
         models = sorted(survey.unpriced)
         add = [

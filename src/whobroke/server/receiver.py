@@ -13,11 +13,13 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
     ExportTraceServiceResponse,
 )
 
+from whobroke.ingest.dialects.scores import response_id
 from whobroke.ingest.formats.otlp_request import Signal, read_body
 from whobroke.ingest.formats.otlp_splitting import TooLargeError
 from whobroke.ingest.formats.source import Source
 from whobroke.loop.intake import Intake
 from whobroke.model.errors import InputError
+from whobroke.model.telemetry import Remark, Telemetry
 from whobroke.model.text import printable
 from whobroke.server.arrivals import Arrivals
 from whobroke.server.log import log, log_fault
@@ -50,6 +52,7 @@ class Receiver:
         try:
             with self._one_large if len(body) > LARGE else nullcontext():
                 for items in read_body(body, signal, source, is_json=is_json):
+                    items = [item for item in items if not _is_plain_log_line(item)]
                     added = self.intake.take(items, source, time.time_ns())
                     self.arrivals.note(items, time.time_ns())
                     self.tally.update(stored=added.spans + added.remarks, repeated=added.repeated)
@@ -71,6 +74,11 @@ class Receiver:
         causes += ["log records that name no trace and no model response are not kept"] * bool(unplaced)
         self.tally["rejected"] += (rejected := source.skipped.count + unplaced)
         return _reply(signal, rejected, printable("; ".join(list(dict.fromkeys(causes))[:3])))
+
+
+def _is_plain_log_line(item: Telemetry) -> bool:
+    """An app's ordinary logging. To report it as rejected would make the sender warn of nearly every batch."""
+    return isinstance(item, Remark) and not (item.trace_id or item.event.name or response_id(item.event.attributes))
 
 
 def _reply(signal: Signal, rejected: int, why: str) -> Message:

@@ -25,6 +25,7 @@ from whobroke.model.text import listing
 from whobroke.notify.heartbeat import Heartbeat
 from whobroke.notify.routes import destinations
 from whobroke.server.access import access_for
+from whobroke.server.address import public_name
 from whobroke.server.app import build
 from whobroke.server.bodies import Bodies
 from whobroke.server.followers import Followers
@@ -76,8 +77,11 @@ def serve(options: Options, settings: Settings) -> None:
         stack.callback(store.close)
         if not stack.enter_context(store.in_charge(wait=_PATIENCE)):
             raise InputError(store.path, "another whobroke is at work on this store", "Stop it, or wait until it ends.")
-        address = f"http://{socket.gethostname() if host in ('0.0.0.0', '[::]') else host}:{listener.getsockname()[1]}"
-        if store.fact("address") != (link := settings.alerts.link or address):
+        name = public_name(host, options.allowed_hosts, socket.gethostname(), os.environ)
+        address = f"http://{name or 'localhost'}:{listener.getsockname()[1]}"
+        if not (link := settings.alerts.link or (name and address)):
+            log.warning("alerts have no links, since this container's address is unknown; set `link` under [alerts]")
+        if store.fact("address") != link:
             with store.writing():
                 store.note("address", link)
         claim(store, settings, options.decisions, alerts=bool(routes), insist=True)
