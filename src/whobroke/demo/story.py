@@ -19,7 +19,7 @@ from whobroke.model.verdict import FixReport, Report
 from whobroke.verdict.check import Judgement, judge
 from whobroke.verdict.proposals import Ruling, find_incident, propose
 
-_STRONGER: Final = "claude-opus-4-5"
+_STRONGER: Final = "gpt-6-astra"
 
 
 class Story(NamedTuple):
