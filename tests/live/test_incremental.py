@@ -1,6 +1,5 @@
 """The engine on a store goes on from where it was, and agrees with `check` on the same runs in a file."""
 
-import dataclasses
 import random
 import sqlite3
 
@@ -14,7 +13,7 @@ from tests.worlds import at, system
 from whobroke.batch.decisions import DECISIONS_FILE
 from whobroke.live import evaluate
 from whobroke.live.history import StoredHistory
-from whobroke.model.clock import DAY, HOUR
+from whobroke.model.clock import HOUR
 from whobroke.model.settings import load_settings
 from whobroke.store.database import Store
 
@@ -74,7 +73,9 @@ def test_a_score_that_starts_later_is_learnt_and_then_watched(whobroke, tmp_path
     for days in (17, 20, 24):
         whobroke("import", shop.write(tmp_path / "h.jsonl", runs[: days * 60]))
         report = whobroke("check", "--json").json
-        seen += [each["state"] for each in report["workflows"][0]["metrics"] if each["metric"].endswith("score:correct")]
+        seen += [
+            each["state"] for each in report["workflows"][0]["metrics"] if each["metric"].endswith("score:correct")
+        ]
         assert ("learning" in [each["kind"] for each in report["notices"]]) == (days == 17)
     assert seen == ["learning", "nominal", "critical"]
     for each in (report, whobroke("check", "h.jsonl", "--json").json):
@@ -98,17 +99,24 @@ def test_a_signal_added_in_one_file_is_learnt_breached_blamed_drawn_and_ruled_on
     runs = list(play(system(days=20, runs_per_day=60)))
     for run in runs:
         for turn in (turn for turn in run.turns if turn.agent == "checker"):
-            turn.output = turn.output | {"note": "ALL IS IN GOOD ORDER" if run.start > at(18) else "all is in good order"}
+            turn.output = turn.output | {
+                "note": "ALL IS IN GOOD ORDER" if run.start > at(18) else "all is in good order"
+            }
     write_history(tmp_path / "early.gz", [run for run in runs if run.end < at(16)])
     whobroke("import", "early.gz")
     assert whobroke("check").returncode == 0
     (tmp_path / "mine.py").write_text(SIGNAL)
-    (tmp_path / "whobroke.toml").write_text('signals = ["mine.py"]\n[rules.loud]\nmetric = "agent:*/shouting"\nabove = 0.5\n')
+    (tmp_path / "whobroke.toml").write_text(
+        'signals = ["mine.py"]\n[rules.loud]\nmetric = "agent:*/shouting"\nabove = 0.5\n'
+    )
     write_history(tmp_path / "all.gz", runs)
     whobroke("import", "all.gz")
     report = whobroke("check", "--json", "--html", "report.html").json
     (incident,) = report["incidents"]
-    assert (incident["causes"][0]["component"], incident["evidence"][0]["metric"]) == ("checker", "agent:checker/shouting")
+    assert (incident["causes"][0]["component"], incident["evidence"][0]["metric"]) == (
+        "checker",
+        "agent:checker/shouting",
+    )
     assert "answers in capitals" in (tmp_path / "report.html").read_text().partition("<figure")[2]
     assert ["fragile" in each["text"] for each in report["notices"] if each["kind"] == "signal_crashed"] == [True]
     shift = int(shop.times(0.001, 1000)[-1] * 1e9) - runs[-1].end
@@ -137,13 +145,18 @@ def test_an_empty_second_answer_is_seen(whobroke, tmp_path):
 
 
 def test_older_history_is_a_backfill_that_keeps_the_incidents_id(whobroke, tmp_path, hook):
-    env, runs = {"WHOBROKE_WEBHOOK_URL": hook.url}, list(play(system(Fault("drops", "finder", 16, 0.8), days=20, runs_per_day=60)))
+    env, runs = (
+        {"WHOBROKE_WEBHOOK_URL": hook.url},
+        list(play(system(Fault("drops", "finder", 16, 0.8), days=20, runs_per_day=60))),
+    )
     reports = []
     for part in ([run for run in runs if run.end > at(11)], runs):
         write_history(tmp_path / "part.gz", part)
         whobroke("import", "part.gz")
         reports.append(whobroke("check", "--json", env=env).json)
     assert [each["workflows"][0]["baseline"]["start"][:10] for each in reports] == ["2030-01-18", "2030-01-07"]
-    assert [(alert["event"], alert["incident"]) for alert in hook.taken()] == [("opened", reports[1]["incidents"][0]["id"])]
+    assert [(alert["event"], alert["incident"]) for alert in hook.taken()] == [
+        ("opened", reports[1]["incidents"][0]["id"])
+    ]
     with sqlite3.connect(tmp_path / ".whobroke/store.db") as connection:
         assert connection.execute("SELECT count(*) FROM changed_hours").fetchone() == (0,)
