@@ -8,7 +8,7 @@ import sys
 
 from tests.advice import apps
 from tests.advice.running import Bench
-from tests.live import eventually
+from tests.servers import eventually
 from whobroke.report.recipes import CONNECTING, EXPORTER
 
 
