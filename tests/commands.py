@@ -7,19 +7,18 @@ global state, and its exit status is real.
 import atexit
 import gc
 import json
-import multiprocessing
 import os
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-_PRELOADED = [
-    *("pytest", "tests.commands", "whobroke.cli.check", "whobroke.live.tick", "whobroke.batch.load"),
+from tests.forks import Forks
+
+_forks = Forks(
+    *("tests.commands", "whobroke.cli.check", "whobroke.live.tick", "whobroke.batch.load"),
     *("whobroke.report.check_text", "whobroke.report.html", "whobroke.evals.api", "genai_prices.data"),
-]
-_forks = multiprocessing.get_context("forkserver")
-_forks.set_forkserver_preload(_PRELOADED)
+)
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
@@ -33,10 +32,8 @@ def run_command(words, folder, env, stdin=b""):
     with tempfile.TemporaryDirectory() as scratch:
         streams = [Path(scratch, name) for name in ("in", "out", "err")]
         streams[0].write_bytes(stdin)
-        child = _forks.Process(target=_command, args=(words, folder, env, streams))
-        child.start()
-        child.join()
-        return Done(words, child.exitcode, *(each.read_bytes().decode() for each in streams[1:]))
+        status = _forks.run(_command, words, folder, env, streams)
+        return Done(words, status, *(each.read_bytes().decode() for each in streams[1:]))
 
 
 def _command(words, folder, env, streams):

@@ -15,6 +15,7 @@ import httpx2
 import zstandard
 
 from tests.spans import T0, agent, chat, span, tool
+from whobroke.store import runs
 
 
 def eventually(probe, seconds=90, pause=0.05):
@@ -130,3 +131,9 @@ def everything_in(store):
                 zstandard.decompress(c) for c in cells if isinstance(c, bytes) and c[:4] == zstandard.FRAME_HEADER
             ]
     return b"\n".join(found)
+
+
+def records(store):
+    """Every measured run of a store, in order of its start."""
+    numbers = [number for (number,) in store.rows("SELECT number FROM runs ORDER BY start, first")]
+    return list(map(runs.numbered(store, numbers).get, numbers))

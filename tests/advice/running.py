@@ -1,7 +1,6 @@
 """Runs an app as its user would, and asks `doctor` about what it sent."""
 
 import json
-import multiprocessing
 import os
 import subprocess
 import sys
@@ -13,12 +12,12 @@ from click.testing import CliRunner
 import whobroke
 from benchmarks.peers import PEERS
 from tests.advice.backend import Backend
+from tests.forks import Forks
 from whobroke.cli import cli
 
 # Loading these takes far longer than an app runs, so the main environment's apps are forked from one process.
-FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(
-    ["agents", "anthropic", "langchain.agents", "langchain_openai", "openai.resources", "pydantic_ai.models.openai"]
+FORKS = Forks(
+    "agents", "anthropic", "langchain.agents", "langchain_openai", "openai.resources", "pydantic_ai.models.openai"
 )
 _NOT_INHERITED = ("OTEL_", "OPENAI_", "ANTHROPIC_", "LANG", "OPENINFERENCE_", "GOOGLE_", "GEMINI_")
 _ONLY_LOOPBACK = """
@@ -83,11 +82,8 @@ class Bench:
         installed = f"import importlib.metadata\nfor name in {packages}: importlib.metadata.version(name)\n"
         (self.folder / "app.py").write_text(_ONLY_LOOPBACK + installed + app.program)
         if app.peer is None:
-            process = FORKS.Process(target=exec, args=(_AS_A_FORK, {"folder": str(self.folder), "env": env}))
-            process.start()
-            process.join(120)
-            process.kill()
-            status, self.output = process.exitcode, (self.folder / "output").read_text()
+            status = FORKS.run(exec, _AS_A_FORK, {"folder": str(self.folder), "env": env})
+            self.output = (self.folder / "output").read_text()
         else:
             words, folder = [PEERS / app.peer / "bin/python", "app.py"], self.folder
             if app.language == "js":

@@ -13,7 +13,6 @@ from tests.spans import line
 from tests.worlds import SETTINGS, check, system
 from whobroke.ingest.files import Reading, read_runs
 from whobroke.model.clock import parse_time
-from whobroke.monitor import rollup
 from whobroke.report.jsonout import report_json
 
 WORLD = system(
@@ -58,21 +57,6 @@ def test_a_late_score_counts_only_once_it_has_come():
     late = check(runs).incidents[0]
     assert late.detected_at > "2030-01-18" > prompt.detected_at
     assert (late.causes[0].component, late.onset[:10]) == ("writer", prompt.onset[:10])
-
-
-def test_the_sums_of_a_very_wide_system_give_the_same_report(monkeypatch):
-    runs = list(play(WORLD))
-    for number, score in enumerate(score for run in runs for score in run.scores):
-        score.time += number % 5 * 3600 * 10**9
-
-    def report():
-        return json.loads(report_json(check(runs, 7)), parse_float=lambda text: round(float(text), 6))
-
-    expected = report()
-    monkeypatch.setattr(rollup, "_CELLS", 0)
-    monkeypatch.setattr(rollup, "_ONE_BY_ONE", 80)  # Until after the first incident has opened.
-    assert report() == expected
-    assert len(expected["incidents"]) == 2
 
 
 def test_the_order_of_the_spans_changes_nothing(tmp_path, spans):

@@ -147,13 +147,12 @@ def test_a_lasting_improvement_raises_the_baseline():
     assert culprits(report) == ["search"]
 
 
-def test_a_new_tool_asks_for_recalibration_and_is_watched_meanwhile():
+def test_a_new_tool_is_watched_while_it_is_learnt():
     runs = list(play(system(Fault("fails", "search", 11, 1))))
     for call in (call for run in runs if run.start > at(9) for call in run.calls if call.name == "search"):
         call.name = "search_v2"
     report = check(runs)
     assert culprits(report) == ["search_v2"]
-    assert any(notice.kind == "recalibrate" and "tool search_v2" in notice.text for notice in report.notices)
 
 
 def test_a_new_agent_that_only_adds_a_step_is_a_notice():

@@ -8,10 +8,10 @@ from benchmarks.simulation.systems import Deploy, Fault
 from benchmarks.simulation.traffic import play
 from tests.worlds import SETTINGS, at, system, unscored
 from whobroke.batch.histories import gather
-from whobroke.live.evaluate import Judgement
+from whobroke.engine.baselines import Plan
 from whobroke.model.change import Decisions
-from whobroke.model.errors import InputError, Skipped
-from whobroke.verdict.check import Plan, build_report, replay_all
+from whobroke.model.errors import InputError
+from whobroke.verdict.check import judge
 from whobroke.verdict.proposals import explain_agent, find_incident, propose
 
 WORLDS = {
@@ -39,8 +39,7 @@ def histories(world):
 
 def judged(world, *fixes):
     plan = Plan(None if world == "young" else at(7), decisions=Decisions.of(fixes))
-    replays = replay_all(histories(world), SETTINGS, plan)
-    return Judgement(build_report(histories(world), replays, plan, Skipped()), histories(world), replays, 0, 0, set())
+    return judge(histories(world), SETTINGS, plan)
 
 
 def ruling(world, component, kind, *fixes, day=11, culprit=None, model=None):

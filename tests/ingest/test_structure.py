@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.servers import records
 from tests.spans import T0, agent, chat, edges, line, one_run, read, request, span, tool
 from whobroke.ingest import grouping
 from whobroke.ingest.files import Reading
@@ -250,7 +251,7 @@ def test_a_call_in_a_separate_trace_counts_once_in_a_store(tmp_path, order):
     for numbers in order:
         import_files(store, [tmp_path / str(n) for n in numbers], [], Settings(), Reading(), lambda *_: None)
     with store.reading():
-        ((_, record),) = stored_runs.records(store)
+        (record,) = records(store)
     assert (record.run.workflow, totals(record.run, {})[:3], stored_runs.backlog(store)) == ("job", (3, 210, 12), 0)
 
 

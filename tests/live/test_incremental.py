@@ -98,7 +98,7 @@ def fragile(call):
 def test_a_signal_added_in_one_file_is_learnt_breached_blamed_drawn_and_ruled_on(whobroke, tmp_path):
     runs = list(play(system(days=20, runs_per_day=60)))
     for run in runs:
-        for turn in (turn for turn in run.turns if turn.agent == "checker"):
+        for turn in (turn for turn in run.turns if turn.agent == "checker" and turn.output):
             turn.output = turn.output | {
                 "note": "ALL IS IN GOOD ORDER" if run.start > at(18) else "all is in good order"
             }

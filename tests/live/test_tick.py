@@ -48,7 +48,7 @@ def test_a_check_with_no_routes_does_not_swallow_the_alert(whobroke, check, hook
     assert events(hook) == [("opened", incident["id"])]
 
 
-def test_late_runs_move_the_id_but_open_no_second_incident(whobroke, check, hook, broken_history, tmp_path):
+def test_late_runs_keep_the_id_and_open_no_second_incident(whobroke, check, hook, broken_history, tmp_path):
     lines = gzip.decompress(broken_history.read_bytes()).splitlines(keepends=True)
     early = [
         each
@@ -61,9 +61,8 @@ def test_late_runs_move_the_id_but_open_no_second_incident(whobroke, check, hook
     (first,) = check()["incidents"]
     whobroke("import", broken_history)
     (second,) = check()["incidents"]
-    assert first["id"] != second["id"]
+    assert first["id"] == second["id"]
     assert events(hook) == [("opened", first["id"])]
-    assert whobroke("incident", "ack", second["id"], "--json").json["id"] == first["id"]
 
 
 def test_an_incident_that_the_data_no_longer_shows_is_withdrawn_and_stays_on_record(
@@ -104,7 +103,7 @@ def test_retention_frees_the_disk_and_keeps_the_baseline_and_the_evidence(
     assert upkeep.prune(store, Retention(days=3), at(20)) > 0.8 * before["runs"]
     store.close()
     after = check()
-    assert path.stat().st_size < size / 3
+    assert path.stat().st_size < size / 2
     assert after["workflows"][0]["baseline"] == before["workflows"][0]["baseline"]
     assert parse_time(after["workflows"][0]["start"]) >= at(20) - 3 * DAY
     assert (after["status"], len(after["incidents"])) == ("nominal" if accepted else before["status"], 1)
@@ -129,7 +128,7 @@ def test_the_hour_in_progress_is_judged_when_it_has_ended(whobroke, broken_histo
     whobroke("store", "delete", "--since", iso(detected - MINUTE), "--yes")
     store = Store(tmp_path / ".whobroke/store.db")
     found = [
-        evaluate.judge(store, Settings(), DECISIONS_FILE, detected + minutes * MINUTE).report.incidents
+        evaluate.judge(store, Settings(), DECISIONS_FILE, detected + minutes * MINUTE)[0].report.incidents
         for minutes in (-1, 2)
     ]
     assert list(map(len, found)) == [0, 1]

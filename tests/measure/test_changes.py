@@ -9,13 +9,13 @@ from whobroke.model.settings import ChangeSettings
 
 
 def changes(setups, models=None, **settings):
-    watch = ChangeWatch(ChangeSettings(**settings))
+    watch, settings = ChangeWatch(), ChangeSettings(**settings)
     for hour, setup in enumerate(setups):
         time, calls = hour * HOUR, [Call("model", models[hour], 0, 0, 0)] if models else []
         turns = [Turn("a", time, time, setup=setup)]
         run = Run(id="", workflow="", start=time, end=time, turns=turns, calls=calls, handoffs=[], agents=[])
-        watch.see(observed(run), time, time)
-    return [(change.time // HOUR, change.diff or change.summary) for change in watch.changes()]
+        watch.see(observed(run), time, time, hour, settings)
+    return [(change.time // HOUR, change.diff or change.summary) for change in watch.changes(settings)]
 
 
 def prompts(rule, seed=0):

@@ -1,6 +1,5 @@
 import msgspec
 import pytest
-from whobroke.verdict.calibrate import learn_thresholds
 
 from benchmarks.simulation.systems import Fault
 from benchmarks.simulation.traffic import play
@@ -9,6 +8,7 @@ from whobroke.batch.histories import gather
 from whobroke.model.errors import InputError
 from whobroke.model.settings import MonitorSettings, ThresholdMethod
 from whobroke.monitor.threshold_methods import cheapest_k
+from whobroke.verdict.thresholds import learn_thresholds
 
 ERRORS = "tool:search@finder/call_error"
 HEALTHY = list(play(system(days=10, runs_per_day=400)))

@@ -87,7 +87,7 @@ def test_paging_gives_each_fitting_run_once_and_in_order(stored, search, fits, m
     store, runs = stored
     expected = [run["id"] for run in runs if fits(run)]
     assert everything(search, store, 37) == expected
-    monkeypatch.setattr(search, "SECONDS", -1)
+    monkeypatch.setattr("whobroke.queries.search.SECONDS", -1)
     assert everything(search, store, 300) == expected
 
 

@@ -1,9 +1,9 @@
 """Loops and injections, however the spans are nested or split, and what is no injection."""
 
 import pytest
-from tests.measure.test_findings import ASK, PING_PONG, WIRE, found, relayed
 
 from tests.scripts import Does, Think, Use, spans_of
+from tests.signals.test_findings import ASK, PING_PONG, WIRE, found, relayed
 from tests.spans import line, read
 from whobroke.model.settings import Settings
 from whobroke.signals.findings.conversation import findings_after, with_earlier_turns

@@ -76,4 +76,4 @@ def test_a_tools_results_are_counted_inside_their_envelope(tmp_path, result, cou
     call = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "t"}
     values = measured(tmp_path, [span(2, 1, "t", 1, 2, call | {"gen_ai.tool.call.result": json.dumps(result)})])
     assert values.get("tool:t/results") == count
-    assert (values["tool:t/no_result"], values.get("tool:t/no_result:wrapped", False)) == (False, nothing)
+    assert values["tool:t/no_result"] == nothing

@@ -9,13 +9,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.servers import everything_in, small_run
+from tests.servers import everything_in, records, small_run
 from tests.spans import T0, chat, line, pairs, span
 from whobroke.ingest.files import Reading, read_runs, read_telemetry
 from whobroke.live.measuring import Measurer
 from whobroke.live.selection import StoredSelection
 from whobroke.model.settings import Settings
-from whobroke.store import database, receiving, runs, upkeep
+from whobroke.store import database, receiving, upkeep
 from whobroke.store.database import Store
 
 DATA = Path(__file__).parents[1] / "data"
@@ -54,7 +54,7 @@ def test_any_order_batching_and_resending_gives_the_files_runs(tmp_path_factory,
     measurer.finish(1)
     expected = list(read_runs([path], Settings(), Reading()))
     assert list(StoredSelection((), Settings(), store=store).source()) == expected
-    assert [(r.run.trace_ids, r.run.spans, r.run.scores) for _, r in runs.records(store)] == [
+    assert [(r.run.trace_ids, r.run.spans, r.run.scores) for r in records(store)] == [
         (run.trace_ids, run.spans, run.scores) for run in expected
     ]
     assert (store.fact("spans"), store.fact("runs"), [len(run.scores) for run in expected]) == (18, 3, [0, 1, 1])
@@ -126,7 +126,7 @@ def test_a_run_that_is_deleted_while_it_is_being_read_is_passed_over(tmp_path, r
         found = list(StoredSelection((), Settings(), store=Racing(store.path)).source())
     else:
         Measurer(Racing(store.path), Settings()).finish(1)
-        found = [record.run for _, record in runs.records(store)]
+        found = [record.run for record in records(store)]
     assert [run.id for run in found] == [f"{1:032x}", f"{3:032x}"]
     assert not store.fact("unreadable")
 

@@ -92,9 +92,7 @@ class Engine:
         """`now` is the first whole hour at or after the last run. With no `progress`, it starts from the beginning."""
         self.history, self.workflow, self.settings, self.plan, self.now = history, history.workflow, settings, plan, now
         self.progress, self.baseline, self.summaries = progress or EngineState(), baseline, summaries or Summaries()
-        self.decisions = Decisions.of(
-            d for d in plan.decisions if getattr(d, "workflow", self.workflow) == self.workflow
-        )
+        self.decisions = Decisions.of(d for d in plan.decisions if getattr(d, "workflow", "") in ("", self.workflow))
         self.low = max(COMPARED, now - MAX_DAYS * DAY)
         self.data: TickData | None = None
         """None while there is no baseline, or nothing to judge against it."""
