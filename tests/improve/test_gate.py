@@ -45,7 +45,7 @@ def judged(world, *fixes):
 def ruling(world, component, kind, *fixes, day=11, culprit=None, model=None):
     found = judged(world, *fixes)
     incident = next(each for each in found.report.incidents if culprit in (None, each.causes[0].component))
-    return propose(found, find_incident(found, incident.id, None), component, kind, at(day), model)
+    return propose(found, find_incident(found, incident.id), component, kind, at(day), model)
 
 
 @pytest.mark.parametrize(

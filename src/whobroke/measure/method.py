@@ -17,7 +17,10 @@ _METHOD: Final = 6
 def method_of(settings: Settings) -> str:
     """Equal wherever a run would be measured alike."""
     method = _METHOD, version("whobroke"), settings.runs, settings.agents, settings.prices, settings.facts
-    code = [load_file(path) for path in settings.signals], {name: each.version for name, each in signals().items()}
+    code = (
+        [load_file(path) for path in settings.signals],
+        sorted((name, each.version) for name, each in signals().items()),
+    )
     contracts = [each.schema for each in declared(settings.contracts)]
     return hashlib.sha256(
         pack((*method, code, settings.findings, own.prepare(settings.findings), *contracts))

@@ -216,12 +216,14 @@ def declared(name: str, detail: str = "") -> Signal:
 
 @cache
 def observers(subject: Subject) -> tuple[tuple[Signal, Callable[[Any], Any]], ...]:
-    return tuple((each, each.functions[subject]) for each in signals().values() if subject in each.functions)
+    """In an order that does not depend on which module happened to be imported first."""
+    found = [(each, each.functions[subject]) for each in signals().values() if subject in each.functions]
+    return tuple(sorted(found, key=lambda each: (each[0].stage, each[0].name)))
 
 
 @cache
 def learners() -> dict[str, Learner]:
-    return {name: each.learner for name, each in signals().items() if each.learner}
+    return {name: each.learner for name, each in sorted(signals().items()) if each.learner}
 
 
 def is_tail(name: str) -> bool:
