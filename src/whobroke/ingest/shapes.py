@@ -9,6 +9,7 @@ from typing import Any, Final
 from whobroke.ingest.agents import TARGET_ARGUMENTS
 from whobroke.ingest.dialects import tables
 from whobroke.ingest.dialects.context import is_label
+from whobroke.ingest.formats.logs import SCORE_UPDATED
 from whobroke.ingest.jsontext import parsed
 from whobroke.model import limits
 from whobroke.model.telemetry import Attributes, Event, Span, Telemetry
@@ -19,7 +20,7 @@ _OPEN_KEYS: Final = frozenset(
     [
         *(key for field, keys in tables.FIELDS.items() if field not in (*_CONTENT, *_MIXED) for key in keys),
         *tables.KINDS,
-        *("service.name", "exception.type", "event.name"),
+        *("service.name", "exception.type", "event.name", SCORE_UPDATED),
         *(limits.AGENT, limits.ACTION, limits.REASON, limits.WRAPPER),
         *(f"gen_ai.evaluation.{part}" for part in ("name", "score.value", "score.label")),
         *tables.PARAMETER_KEYS,

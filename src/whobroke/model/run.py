@@ -112,6 +112,12 @@ class Score(Struct, gc=False):
     time: int
     agent: str | None = None
     label: str | None = None
+    comment: str | None = None
+    """A person's remark, or a judge's reason."""
+    by: str | None = None
+    """The person who gave it."""
+    judge: str | None = None
+    """The id of the judge, if one of whobroke's own gave it."""
 
 
 class Run(Struct, gc=False, kw_only=True):
@@ -175,6 +181,8 @@ class Run(Struct, gc=False, kw_only=True):
             call.arguments = call.result = call.reply = None
         for handoff in self.handoffs:
             handoff.payload = None
+        for score in self.scores:
+            score.comment = None
 
     def agent_of(self, call: Call) -> str | None:
         return self.turns[call.turn].agent if call.turn >= 0 else None

@@ -47,7 +47,9 @@ def run_json(run: Run, settings: Settings) -> dict[str, Any]:
         "labels": run.labels,
         "attributes": run.attributes,
         "scores": [
-            {"name": each.name, "value": each.value, "label": each.label, "agent": each.agent} for each in run.scores
+            {"name": each.name, "value": each.value, "label": each.label, "agent": each.agent}
+            | {name: text for name in ("comment", "by") if (text := getattr(each, name))}
+            for each in run.scores
         ],
         "findings": findings_of(run, settings),
         "guards": [

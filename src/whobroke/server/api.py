@@ -13,7 +13,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from whobroke.ingest.formats.ids import normal_id
-from whobroke.ingest.formats.logs import evaluation
+from whobroke.ingest.formats.logs import score_remark
 from whobroke.ingest.formats.source import Source
 from whobroke.ingest.privacy import without_secrets
 from whobroke.live.intake import Intake
@@ -22,6 +22,7 @@ from whobroke.model.change import Announcement
 from whobroke.model.clock import time_argument, to_datetime
 from whobroke.model.errors import InputError
 from whobroke.model.problem import Gauge
+from whobroke.model.run import Score
 from whobroke.model.telemetry import Telemetry
 from whobroke.queries.api import Answers, Json
 from whobroke.report.jsonout import report_json, to_json
@@ -40,19 +41,31 @@ Time = str | int | float | None
 
 
 class _Score(Struct, forbid_unknown_fields=True):
-    trace_id: Name
     name: Name
+    trace_id: Name | None = None
+    conversation_id: Name | None = None
     value: Number | bool | None = None
     label: Name | None = None
     span_id: Name | None = None
     agent: Name | None = None
+    comment: Annotated[str, Meta(max_length=10_000)] | None = None
+    by: Name | None = None
     time: Time = None
 
     def __post_init__(self) -> None:
         if self.value is None and self.label is None:
             raise ValueError("a score needs a `value` or a `label`")
-        if not (normal_id(self.trace_id) and f"{self.trace_id}{self.span_id}".isprintable()):
+        if not (self.trace_id or (self.conversation_id and not self.span_id)):
+            raise ValueError("a score needs a `trace_id`, or else a `conversation_id` and no `span_id`")
+        if self.trace_id and not (normal_id(self.trace_id) and f"{self.trace_id}{self.span_id}".isprintable()):
             raise ValueError("`trace_id` or `span_id` is not an id")
+
+    def remark(self, now: int) -> Telemetry:
+        conversation, value = None if self.trace_id else self.conversation_id, self.value
+        at = _time(self.time, absent=now if conversation else 0)
+        score = Score(self.name, value if value is None else float(value), at, self.agent, self.label)
+        score.comment, score.by = self.comment, self.by
+        return score_remark(normal_id(self.trace_id), normal_id(self.span_id), score, at or now, conversation)
 
 
 class _Change(Struct, forbid_unknown_fields=True):
@@ -147,19 +160,9 @@ class Api:
         return endpoint
 
     def _scores(self, _: Request, scores: list[_Score]) -> Json:
-        items: list[Telemetry] = [
-            evaluation(
-                normal_id(s.trace_id),
-                normal_id(s.span_id),
-                s.name,
-                None if s.value is None else float(s.value),
-                _time(s.time),
-                s.label,
-                s.agent,
-            )
-            for s in scores
-        ]
-        return {"stored": self.intake.take(items, Source("request"), time.time_ns()).remarks}
+        now = time.time_ns()  # Within one request too, the later of two scores holds.
+        items = [score.remark(now + place) for place, score in enumerate(scores)]
+        return {"stored": self.intake.take(items, Source("request"), now).remarks}
 
     def _changes(self, _: Request, changes: list[_Change]) -> Json:
         def announced(change: _Change) -> Announcement:

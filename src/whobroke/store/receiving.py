@@ -8,15 +8,18 @@ from typing import Final, NamedTuple
 
 from msgspec import Raw, Struct
 
-from whobroke.ingest.dialects.scores import response_id
+from whobroke.ingest.dialects.scores import read_score, response_id
+from whobroke.ingest.jsontext import as_name
 from whobroke.model.clock import SECOND
 from whobroke.model.packing import pack
-from whobroke.model.telemetry import Attributes, Span, Telemetry
+from whobroke.model.telemetry import Attributes, Event, Span, Telemetry
 from whobroke.store.blocks import Block
 from whobroke.store.database import Store
 
 RESPONSE: Final = "response "
 """With a model response's id, this stands in for the trace id of a score that names only that response."""
+CONVERSATION: Final = f"{RESPONSE}conversation "
+"""With a conversation's id, this does the same for a score of a whole conversation."""
 _BLOCK_BYTES: Final = 2**19
 _NO_RESOURCE: Final[Attributes] = {}
 # A run is measured once its spans have stopped coming. The root comes last, and a long run is dear to measure twice.
@@ -73,12 +76,19 @@ def _by_trace(items: list[Telemetry]) -> tuple[dict[str, list[_Copy]], int]:
             resource, item.resource = item.resource, _NO_RESOURCE
             packed, item.resource = pack(item), resource
             traces[item.trace_id].append(_Copy(item, item.span_id, zlib.crc32(packed), resource, packed))
-        elif item.trace_id or (response := response_id(item.event.attributes)):
+        elif trace := item.trace_id or _stand_in(item.event):
             name = hashlib.blake2b(packed := pack(item), digest_size=12).hexdigest()
-            traces[item.trace_id or f"{RESPONSE}{response!a}"].append(_Copy(item, name, -1, _NO_RESOURCE, packed))
+            traces[trace].append(_Copy(item, name, -1, _NO_RESOURCE, packed))
         else:
             unplaced += 1
     return traces, unplaced
+
+
+def _stand_in(event: Event) -> str | None:
+    if response := response_id(event.attributes):
+        return f"{RESPONSE}{response!a}"
+    conversation = as_name(event.attributes.get("gen_ai.conversation.id"))
+    return f"{CONVERSATION}{conversation!a}" if conversation and read_score(event, None) else None
 
 
 def _drop_known(store: Store, traces: dict[str, list[_Copy]]) -> None:

@@ -13,7 +13,7 @@ from whobroke.model.packing import pack
 from whobroke.store.blocks import compress
 from whobroke.store.database import Store
 from whobroke.store.judged_runs import IDLE, SPARED
-from whobroke.store.receiving import RESPONSE
+from whobroke.store.receiving import CONVERSATION, RESPONSE
 from whobroke.store.traces import Group, Trace
 
 _record: Final = msgspec.msgpack.Decoder(Record).decode
@@ -40,9 +40,8 @@ def measured(group: Group, record: Record, brief: RunBrief, now: int) -> Measure
     workflow, live = brief.workflow.encode(errors="replace").decode(), abs(now - run.end) < HOUR
     facts = first.start, first.id, run.end, workflow, run.status, run.conversation and ascii(run.conversation), live
     sampling = lot_of(run.id) if is_judged(run) else IDLE, None if record.asked is None else pack(record.asked)
-    return Measured(
-        group.traces, group.responses, (*facts, pack(brief), compress(pack(record)), terms_of(run), *sampling)
-    )
+    named = [*group.responses, *([(first.number, f"{CONVERSATION}{run.conversation!a}")] if run.conversation else ())]
+    return Measured(group.traces, named, (*facts, pack(brief), compress(pack(record)), terms_of(run), *sampling))
 
 
 def save(store: Store, batch: list[Measured]) -> None:
@@ -70,7 +69,16 @@ def save(store: Store, batch: list[Measured]) -> None:
             FROM json_each(?) WHERE number = json_extract(value, '$[0]')""",
             places,
         )
-        store.insert("OR IGNORE INTO responses", [pair for group in groups for pair in group.responses])
+        named = [pair for group in groups for pair in group.responses]
+        # A run's conversation is known only now, and its score may have come first.
+        unseen = """SELECT json_extract(value, '$[0]') AS own FROM json_each(?)
+            JOIN traces ON traces.id = json_extract(value, '$[1]')
+            WHERE NOT EXISTS (SELECT 1 FROM responses WHERE trace = own AND responses.id = traces.id)"""
+        conversations = [pair for pair in named if pair[1].startswith(CONVERSATION)]
+        store.rows(
+            f"UPDATE traces SET due = {_STALE}, revision = revision + 1 WHERE number IN ({unseen})", conversations
+        )
+        store.insert("OR IGNORE INTO responses", named)
         if scored := [trace.id for trace in traces if trace.id.startswith(RESPONSE)]:
             owners = f"SELECT trace FROM responses WHERE id IN {_AMONG}"
             store.rows(f"UPDATE traces SET due = {_STALE}, revision = revision + 1 WHERE number IN ({owners})", scored)

@@ -13,7 +13,7 @@ from whobroke.model.clock import LATEST
 from whobroke.model.telemetry import Remark, Span, Telemetry
 from whobroke.store.blocks import Block, unpacked
 from whobroke.store.database import Store
-from whobroke.store.receiving import RESPONSE
+from whobroke.store.receiving import CONVERSATION, RESPONSE
 
 _HELD_BYTES: Final = 4 * 2**20
 _LONE_SPANS: Final = 2
@@ -115,8 +115,8 @@ def _load(store: Store, traces: list[Trace], taken: set[str]) -> Iterator[Group]
             for span in items
             if type(span) is Span and not _RESPONSE_KEYS.isdisjoint(span.attributes)
         }
-        if calls and any_scored:
-            items += _scores_of(store, calls)
+        if any_scored:
+            items += _scores_of(store, calls, family[0])
         numbers = {trace.id: trace.number for trace in family}
         yield Group(family, items, [(numbers[span.trace_id], name) for name, span in calls.items()])
 
@@ -152,15 +152,18 @@ def _items(store: Store, ids: set[str]) -> Iterator[Telemetry]:
             yield from block.items(trace)
 
 
-def _scores_of(store: Store, calls: dict[str, Span]) -> list[Telemetry]:
+def _scores_of(store: Store, calls: dict[str, Span], first: Trace) -> list[Telemetry]:
+    """Those that name one of a run's model responses, or its conversation once that run had begun."""
     with store.reading():
-        blocks = _blocks(store, named(store, calls))
+        asked = "SELECT id FROM responses WHERE trace = ?1 AND id BETWEEN ?2 AND ?2 || '~'"
+        conversation = [name for (name,) in store.rows(asked, first.number, CONVERSATION)]
+        blocks = _blocks(store, named(store, [*calls, *conversation]))
     return [
-        Remark(calls[name].trace_id, calls[name].span_id, item.event)
+        Remark(*((calls[name].trace_id, calls[name].span_id) if name in calls else (first.id, "")), item.event)
         for name, holders in blocks.items()
         for block in holders
         for item in block.items(name)
-        if type(item) is Remark
+        if type(item) is Remark and (name in calls or not 0 < item.event.time < first.start)
     ]
 
 

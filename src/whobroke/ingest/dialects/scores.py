@@ -8,6 +8,7 @@ from whobroke.model.clock import LATEST
 from whobroke.model.run import Score
 from whobroke.model.telemetry import Attributes, Event
 
+COMMENT, BY, JUDGE = "gen_ai.evaluation.explanation", "whobroke.score.by", "whobroke.score.judge"
 # Labels that say whether the score's property holds, and so can stand for a number.
 _VERDICTS: Final = {
     **dict.fromkeys(("yes", "true", "pass", "passed", "correct", "good", "success", "relevant"), 1.0),
@@ -28,7 +29,8 @@ def read_score(event: Event, agent: str | None) -> Score | None:
         value = label_value(label)
     time = event.time if 0 < event.time <= LATEST else 0
     agent = as_name(attributes.get("whobroke.agent")) or agent
-    return Score(name, value, time, agent, label) if value is not None or label else None
+    comment, by, judge = (as_name(attributes.get(key)) for key in (COMMENT, BY, JUDGE))
+    return Score(name, value, time, agent, label, comment, by, judge) if value is not None or label else None
 
 
 def label_value(label: str) -> float | None:

@@ -2,8 +2,11 @@
 
 from typing import Any, Final
 
+from whobroke.ingest.dialects.scores import BY, COMMENT, JUDGE
 from whobroke.model.clock import parse_time
+from whobroke.model.run import Score
 from whobroke.model.telemetry import Event, Remark
+from whobroke.model.text import digest_of
 
 ABOUT_TRACE: Final = "whobroke.trace"
 """An event with attributes that a tool keeps apart from the trace's spans. They belong on its outermost ones."""
@@ -47,6 +50,20 @@ def evaluation(
         **({"whobroke.agent": agent} if agent else {}),
     }
     return Remark(trace_id, span_id, Event("gen_ai.evaluation.result", time, attributes))
+
+
+def score_remark(trace_id: str, span_id: str, score: Score, given: int, conversation: str | None = None) -> Remark:
+    """A score of a run, or else of a conversation. `given` is when it was given.
+
+    It replaces the score of the same name that the same person, or a judge, gave the same work earlier.
+    """
+    made = evaluation(trace_id, span_id, score.name, score.value, score.time, score.label, score.agent)
+    more = {COMMENT: score.comment, BY: score.by, JUDGE: score.judge, "gen_ai.conversation.id": conversation}
+    made.event.attributes |= {key: value for key, value in more.items() if value}
+    if score.by or score.judge or conversation:
+        place = repr((score.name, score.agent, span_id, score.by, bool(score.judge)))
+        made.event.attributes |= {SCORE_ID: f"{digest_of(place):x}", SCORE_UPDATED: given}
+    return made
 
 
 def editable(score: Remark, name: object, updated: object) -> Remark:

@@ -14,11 +14,11 @@ from whobroke.debug.one_run.explanation import looks_healthy
 from whobroke.evals.recorded import append_cases, cases_of, refuse_digests
 from whobroke.ingest.dialects.scores import label_value
 from whobroke.ingest.formats import otlp_writer
-from whobroke.ingest.formats.logs import evaluation
+from whobroke.ingest.formats.logs import score_remark
 from whobroke.ingest.formats.source import Source
 from whobroke.live.links import links_to
 from whobroke.model.errors import InputError
-from whobroke.model.run import Run
+from whobroke.model.run import Run, Score
 from whobroke.model.text import short_id
 from whobroke.queries.api import NotFoundError
 from whobroke.queries.run_detail import Opened, Opener
@@ -35,6 +35,8 @@ from whobroke.verdict.proposals import named
 
 LONG: Final = 2000
 """Spans. A longer run opens in outline, and is explained only when someone asks."""
+ON_THE_PAGES: Final = "someone on the pages"
+"""The pages have no accounts, so all who give no name count as one person."""
 _STEPS: Final = 100
 _PAGE_TEXT, _CARD_TEXT, _WHOLE_TEXT = 120_000, 2000, 250_000
 """Characters. Escaped, one takes up to five bytes."""
@@ -149,8 +151,9 @@ class RunPages:
         value = float(typed.replace(",", ".")) if is_number else label_value(typed)
         if len(name := form.needed("name")) > 200 or len(typed) > 200:
             raise InputError("score", "has a name or a value of over 200 characters", "Shorten it.")
-        score = evaluation(run.id, "", name, value, now, None if is_number else typed, agent)
-        self.site.receiver.intake.take([score], Source("form"), now)
+        score = Score(name, value, now, agent, None if is_number else typed, form.text("comment"))
+        score.by = form.text("by") or ON_THE_PAGES
+        self.site.receiver.intake.take([score_remark(run.id, "", score, now)], Source("form"), now)
         return then(link("trace", run.id), "score")
 
     def _save_case(self, request: Request, form: Fields) -> Response:
