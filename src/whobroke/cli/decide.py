@@ -169,7 +169,7 @@ def postmortem(selection: "Selection", incident_id: str, choice: BaselineChoice,
     found = kept.incidents[0] if gone and kept else find_incident(judged, incident_id).report
     text = render(found, problems.history(store, case.id) if store and case else [])
     if as_json:
-        say({**asdict(found), "markdown": text}, [], as_json)
+        say({**asdict(found.public), "markdown": text}, [], as_json)
     else:
         print(text)
 

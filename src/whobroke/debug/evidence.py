@@ -11,6 +11,7 @@ from whobroke.debug.confidence import GATE, confidences
 from whobroke.debug.incident import Incident
 from whobroke.debug.mediation import Sample
 from whobroke.debug.segment import find_segment
+from whobroke.debug.symptom import split_runs
 from whobroke.debug.timing import Timing
 from whobroke.model.change import Change
 from whobroke.model.clock import HOUR, iso
@@ -57,6 +58,7 @@ class IncidentEvidence:
         self._after = self._among & (watch.hour >= onset) & (watch.hour < end)
         self._changes = [c for c in debugger.changes if timeline.batch_hours or self._near(c, _NEARBY, _NEARBY // 2)]
         self._metrics = self._evidence_metrics()
+        self._split = split_runs(watch, self._metrics, self._breaches, self._culprit, self._before, self._after)
 
     def report(self) -> IncidentReport:
         incident, watch, began = self._incident, self._watch, self._began
@@ -109,6 +111,7 @@ class IncidentEvidence:
             cleared=list(self._cleared(suspected, victims)),
             would_settle=doubts,
             next_step=step,
+            symptom=self._split.symptom if self._split else None,
             diagnosed_at=iso(named[1]) if (named := incident.diagnosed) and named[0] == self._culprit else None,
         )
 

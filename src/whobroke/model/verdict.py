@@ -3,6 +3,7 @@
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from whobroke.model.errors import Skipped
 
@@ -150,6 +151,27 @@ class HypothesisSeen(Struct):
         return f"{self.component}{'' if self.step is None else f', step {self.step}'}: {self.text} [{by}]"
 
 
+class SignalLimit(Struct, frozen=True, omit_defaults=True):
+    """What a healthy run keeps to, for one metric."""
+
+    metric: str
+    at_most: float | None = None
+    at_least: float | None = None
+
+
+class Symptom(Struct, omit_defaults=True):
+    """What marks one run as part of an incident."""
+
+    text: str
+    count: int
+    """How many runs since the onset show it, out of the `measured` that were looked at and could have."""
+    measured: int
+    limits: list[SignalLimit]
+    runs: list[str] = []
+    """The latest that show it. These and the `healthy` ones are left out of the JSON."""
+    healthy: list[str] = []
+
+
 class IncidentReport(Struct, kw_only=True):
     id: str
     workflow: str
@@ -183,6 +205,12 @@ class IncidentReport(Struct, kw_only=True):
     hypotheses: list[HypothesisSeen] = []
     example_links: dict[str, str] = {}
     """For example runs, their traces in another tool."""
+    symptom: Symptom | None = None
+
+    @property
+    def public(self) -> "IncidentReport":
+        """Without the long lists of run ids."""
+        return replace(self, symptom=self.symptom and replace(self.symptom, runs=[], healthy=[]))
 
     @property
     def is_open(self) -> bool:

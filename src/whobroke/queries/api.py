@@ -91,7 +91,7 @@ class Answers:
         """An incident has every field that `check --json` gives it."""
         report, seen = problems.report_of(self.store, case.id), case.seen
         found: Json = {"state": "open", "summary": seen.title, "severity": seen.severity, "next_step": seen.next_step}
-        found |= asdict(report.incidents[0]) if report else {"evidence": seen.evidence, "runs": seen.runs}
+        found |= asdict(report.incidents[0].public) if report else {"evidence": seen.evidence, "runs": seen.runs}
         if case.closed is not None:
             found["state"] = "accepted" if case.outcome == "accepted" else "resolved"
             found["closed_at"] = iso(seen.ended or case.closed)

@@ -21,5 +21,5 @@ def to_json(value: Any, *, indent: bool = True) -> str:
 
 
 def report_json(report: Report, **more: object) -> str:
-    fields = msgspec.structs.asdict(report)
+    fields = msgspec.structs.asdict(report) | {"incidents": [each.public for each in report.incidents]}
     return to_json({key: value for key, value in fields.items() if key not in ("charts", "shapes")} | more)

@@ -75,7 +75,7 @@ def serve_tools(answers: Answers, decisions: Path) -> None:
             return answers.describe(answers.case(id))
         except NotFoundError:
             if found := next((each for each in verdict().incidents if each.id == id), None):
-                return asdict(found)
+                return asdict(found.public)
             raise
 
     @tool
