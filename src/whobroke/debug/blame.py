@@ -15,9 +15,10 @@ from whobroke.debug.mediation import Sample, log_ratio
 from whobroke.debug.priors import Structure
 from whobroke.debug.timing import Timing
 from whobroke.model.change import Change
+from whobroke.model.clock import HOUR
 from whobroke.model.component import TRAFFIC, Component
 from whobroke.monitor.baseline import Segment
-from whobroke.monitor.detectors.shift import Reference, Shift
+from whobroke.monitor.detectors.interface import Reference, Shift
 from whobroke.monitor.rollup import Rollup
 from whobroke.monitor.summaries import RESIDUAL, N
 from whobroke.monitor.watch import Watch
@@ -48,6 +49,8 @@ class Diagnosis(NamedTuple):
     """The onset is that of an incident that was already open."""
     new_agent: bool = False
     """The symptom comes from work going to an agent that the baseline lacks."""
+    width: int = HOUR
+    """Each of the three times is the start of a bucket that is so wide."""
 
 
 class Debugger:
@@ -75,7 +78,9 @@ class Debugger:
         line = rollup.index[finding.metric, finding.segment]
         own = Timing(self.watch, rollup, finding, reference, opened, now)
         enough = 0.5 if abs(own.z[line]) >= 4.5 else 0.15
-        for culprit, earlier in known.items() if not reference.faulty and not timeline.batch_hours else ():
+        for culprit, earlier in (
+            known.items() if not (reference.faulty or timeline.batch_hours or timeline.lead_hours) else ()
+        ):
             first, last = max(0, timeline.hour(earlier.earliest)), timeline.hour(earlier.latest)
             sums = rollup.hourly(line, first, opened, now).sum(axis=1)
             lasted = sums[RESIDUAL] / max(sums[N], 1) / (finding.shift or np.inf) > enough
@@ -93,7 +98,8 @@ class Debugger:
         time = self.watch.timeline.time
         trail = suspects[0].trail
         grown = any(each.is_route and self.watch.norms[each].assumed and self._is_new(each.detail) for each in trail)
-        return Diagnosis(suspects, time(timing.onset), time(timing.earliest), time(timing.latest), new_agent=grown)
+        onset, earliest, latest = map(time, (timing.onset, timing.earliest, timing.latest))
+        return Diagnosis(suspects, onset, earliest, latest, new_agent=grown, width=self.watch.timeline.width)
 
     def _is_new(self, agent: str) -> bool:
         norm = self.watch.norms.get(metric_for("presence", "agent", agent))
@@ -114,7 +120,7 @@ class _Inquiry:
         for change in debugger.changes:
             if timeline.batch_hours or max(change.time, change.known_at) <= timeline.time(now):
                 component = Component(change.component_kind, change.component)
-                self._changed[component] = max(self._changed[component], timing.density_at(timeline.hour(change.time)))
+                self._changed[component] = max(self._changed[component], timing.density_at(change.time))
 
     def blame(self, symptom: Metric) -> dict[Component, Suspect]:
         if symptom not in self._blamed:

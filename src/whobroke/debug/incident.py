@@ -6,7 +6,7 @@ from whobroke.debug.blame import Diagnosis, Suspect
 from whobroke.debug.confidence import GATE, confidences, doubted, pooled
 from whobroke.model.clock import DAY, HOUR
 from whobroke.model.component import TRAFFIC, Component
-from whobroke.monitor.detectors.shift import Reference, Shift
+from whobroke.monitor.detectors.interface import Reference, Shift
 from whobroke.signals.declaration import EXPENSE
 from whobroke.signals.metric import Metric
 

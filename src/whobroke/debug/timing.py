@@ -6,7 +6,8 @@ from typing import Final
 import numpy as np
 
 from whobroke.measure.table import Floats, Ints
-from whobroke.monitor.detectors.shift import Reference, Shift
+from whobroke.model.clock import HOUR
+from whobroke.monitor.detectors.interface import Reference, Shift
 from whobroke.monitor.rollup import Rollup
 from whobroke.monitor.summaries import RESIDUAL, VALUE, N
 from whobroke.monitor.watch import Watch
@@ -58,11 +59,12 @@ class Timing:
     def line(self, metric: Metric) -> int:
         return self._rollup.index[metric, self._segment]
 
-    def density_at(self, hour: int) -> float:
-        """The probability, per hour, that the symptom began just then."""
-        if self._watch.timeline.batch_hours:
+    def density_at(self, time: int) -> float:
+        """The probability, per hour, that the symptom began within an hour or so of that time."""
+        if (timeline := self._watch.timeline).batch_hours:
             return 1 / _BATCH_HOURS
-        return float(self.posterior[max(0, hour - 1) : max(0, hour + 2)].sum()) / 3
+        first, last = (max(0, timeline.hour(time + hours * HOUR) + (hours > 0)) for hours in (-1, 1))
+        return float(self.posterior[first:last].sum()) / 3
 
     def _quantiles(self, shares: list[float]) -> Ints:
         return np.minimum(np.searchsorted(np.cumsum(self.posterior), shares), self._now - 1)

@@ -7,7 +7,7 @@ from whobroke.debug.incident import Breach, Incident
 from whobroke.engine.state import Effect, State
 from whobroke.model.change import Acceptance, Change
 from whobroke.model.clock import DAY, HOUR, from_datetime, to_datetime
-from whobroke.monitor.detectors.shift import Reference
+from whobroke.monitor.detectors.interface import Reference
 from whobroke.monitor.threshold_methods import covers
 from whobroke.signals.declaration import EXPENSE
 from whobroke.signals.metric import current_name, signal_in

@@ -12,7 +12,7 @@ from whobroke.model.change import Change, FixRecord
 from whobroke.model.clock import DAY, HOUR, LATEST, from_datetime
 from whobroke.model.component import Component
 from whobroke.model.text import short_id
-from whobroke.monitor.detectors.shift import Reference
+from whobroke.monitor.detectors.interface import Reference
 
 _SAME_DEPLOY: Final = 2 * HOUR
 _RECORDED_LATE: Final = 6 * HOUR

@@ -10,7 +10,8 @@ from whobroke.improve.fix import Fix
 from whobroke.model.change import Change, Decisions
 from whobroke.model.settings import Settings
 from whobroke.model.text import short_id
-from whobroke.monitor.detectors.shift import Reference, ShiftDetector
+from whobroke.monitor.detectors.interface import Reference
+from whobroke.monitor.detectors.shift import ShiftDetector
 from whobroke.monitor.watch import Watch
 from whobroke.signals.metric import Metric
 

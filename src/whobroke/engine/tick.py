@@ -9,7 +9,7 @@ from whobroke.engine import fixing
 from whobroke.engine.accepting import accept_decided, accept_expected, settle
 from whobroke.engine.state import Effect, State, TickData
 from whobroke.model.clock import HOUR, LATEST
-from whobroke.monitor.detectors.shift import Reference, Shift
+from whobroke.monitor.detectors.interface import Reference, Shift
 from whobroke.signals.metric import Metric
 
 _LOOK_AGAIN: Final = (2, 4, 6, 12, 18, 24)
@@ -31,7 +31,7 @@ def tick(state: State, data: TickData, now: int) -> tuple[State, list[Effect]]:
             state = state._replace(references={**state.references, **better})
             effects += [Effect("improved", now, metric=metric) for metric in better]
     references = _references(state, now)
-    findings = data.detector.scan(hour, references)
+    findings = data.detector.scan(now, references)
     due = [breach for breach in state.waiting if (now - breach.opened) // HOUR in _LOOK_AGAIN]
     due = [_diagnosed(breach.finding, breach.reference, breach.opened, state, data, now) for breach in due]
     due += [_diagnosed(each, references.get(each.metric, Reference()), now, state, data, now) for each in findings]
@@ -183,13 +183,13 @@ def _rerank(state: State, incident: Incident, data: TickData, now: int) -> State
 def _recover(state: State, data: TickData, now: int, effects: list[Effect]) -> State:
     def checked(breach: Breach) -> Breach:
         nonlocal state
-        if breach.recovered is None:
-            onset = max(0, data.watch.timeline.hour(breach.diagnosis.onset))
-            if (back := data.detector.recovery(breach.finding, onset, data.hour(now), breach.reference)) is not None:
-                if breach.reference.watch_from < breach.opened:
-                    state = state.rewatching(breach.finding.metric, now)
-                return breach._replace(recovered=data.watch.timeline.time(back))
-        return breach
+        if breach.recovered or not (
+            back := data.detector.recovery(breach.finding, breach.diagnosis.onset, now, breach.reference)
+        ):
+            return breach
+        if breach.reference.watch_from < breach.opened:
+            state = state.rewatching(breach.finding.metric, now)
+        return breach._replace(recovered=back)
 
     waiting = [checked(breach) for breach in state.waiting]
     effects += [Effect("passed", now, metric=breach.finding.metric) for breach in waiting if breach.recovered]

@@ -11,7 +11,8 @@ from whobroke.measure.table import Floats, Ints, Mask
 from whobroke.model.clock import next_hour
 from whobroke.model.component import Component
 from whobroke.monitor.baseline import Segment
-from whobroke.monitor.detectors.shift import Reference, ShiftDetector
+from whobroke.monitor.detectors.interface import Reference
+from whobroke.monitor.detectors.shift import ShiftDetector
 from whobroke.monitor.summaries import RESIDUAL, VALUE, N
 from whobroke.monitor.threshold_methods import MIN_WINDOW_RUNS
 from whobroke.monitor.transients import without_transients

@@ -8,7 +8,7 @@ from whobroke.debug.blame import Debugger
 from whobroke.debug.incident import Breach
 from whobroke.debug.mediation import Sample
 from whobroke.improve.fix import Fix
-from whobroke.monitor.detectors.shift import Reference
+from whobroke.monitor.detectors.interface import Reference
 from whobroke.monitor.timeline import IGNORED, REFERENCE, Timeline
 from whobroke.monitor.watch import Watch
 

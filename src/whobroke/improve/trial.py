@@ -11,7 +11,8 @@ from whobroke.improve.proof import Proof, Standing
 from whobroke.model.clock import HOUR
 from whobroke.model.text import listing, plural
 from whobroke.model.verdict import FixState
-from whobroke.monitor.detectors.shift import Reference, ShiftDetector
+from whobroke.monitor.detectors.interface import Reference
+from whobroke.monitor.detectors.shift import ShiftDetector
 from whobroke.monitor.threshold_methods import covers
 from whobroke.signals.declaration import EXPENSE
 from whobroke.signals.metric import Metric

@@ -13,6 +13,7 @@ from typing import Any, Final, NamedTuple, TypeAlias
 
 import numpy as np
 
+from whobroke.measure.attributes import attributes_of, customer_rank
 from whobroke.measure.changes import Observed, observed
 from whobroke.measure.record import Record, is_judged
 from whobroke.measure.survey import Survey
@@ -51,6 +52,7 @@ class Sheet:
     known: dict[Key, "array[int]"] = field(default_factory=dict)
     labels: dict[str, tuple[dict[str, int], "array[int]"]] = field(default_factory=dict)
     """A code for each value, and pairs of a row and a code."""
+    attributes: dict[str, tuple[dict[str, int], "array[int]"]] = field(default_factory=dict)
     paths: dict[Itinerary, int] = field(default_factory=dict)
     setups: list[Observed] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
@@ -92,9 +94,10 @@ class SheetWriter:
         setup = self._setups.setdefault(observed(run), len(self._setups))
         conversation = digest_of(run.conversation) if run.conversation else 0
         sheet.facts.extend((run.start, run.end, conversation, run.conversation_turn, path, setup, reference))
-        for name, value in run.labels.items():
-            codes, pairs = sheet.labels.get(name) or sheet.labels.setdefault(name, ({}, array("i")))
-            pairs.extend((row, codes.setdefault(value, len(codes))))
+        for coded, named in ((sheet.labels, run.labels), (sheet.attributes, attributes_of(run))):
+            for name, value in named.items():
+                codes, pairs = coded.get(name) or coded.setdefault(name, ({}, array("i")))
+                pairs.extend((row, codes.setdefault(value, len(codes))))
         if record.asked is not None:
             sheet.asked[row] = record.asked
         for name, note in record.notes.items():
@@ -119,6 +122,9 @@ class SheetWriter:
             where, found = rows[low:high].tobytes(), values[low:high].tobytes()
             sheet.columns.append((key, alike.setdefault(where, where), alike.setdefault(found, found)))
         sheet.setups = list(self._setups)
+        for name, (codes, pairs) in list(sheet.attributes.items()):
+            if len(codes) == len(pairs) // 2 >= RUNS // 2 and not customer_rank(name):
+                del sheet.attributes[name]  # No two runs share a value, so it is a request's id or the like.
         sheet.survey.settle()
         return sheet
 

@@ -3,10 +3,11 @@
 from array import array
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Collection
-from typing import Any, Final
+from typing import Any, Final, TypeAlias
 
 import numpy as np
 
+from whobroke.measure.attributes import MOST_ATTRIBUTES, customer_rank, is_version
 from whobroke.measure.batch import (
     CONVERSATION,
     END,
@@ -24,6 +25,7 @@ from whobroke.measure.changes import Observed
 from whobroke.measure.observe import follow_up_values
 from whobroke.measure.survey import Survey
 from whobroke.measure.table import Column, Ints, Label, Table
+from whobroke.model.clock import LATEST
 from whobroke.signals.metric import Key, Metric
 
 MAX_METRICS: Final = 10_000
@@ -33,6 +35,9 @@ MAX_DETAILS: Final = 300
 """For one signal of one component. Past it, new ones are not measured; they are usually ids used as keys."""
 MAX_FLAG_VALUES: Final = 10
 _OPEN_CONVERSATIONS: Final = 20_000
+_Codes: TypeAlias = tuple[dict[str, int], "array[int]"]
+"""A code for each value, and pairs of a row and a code."""
+_Coded: TypeAlias = dict[str, _Codes]
 
 
 class Quota:
@@ -74,6 +79,7 @@ class TableBuilder:
             name: ({value: code for code, value in enumerate(values)}, array("i"))
             for name, values in (labels or {}).items()
         }
+        self._attributes: _Coded = {}
         self._paths: dict[Itinerary, int] = {}
         self._setups: dict[Observed, int] = {}
         self._asked: OrderedDict[int, tuple[str, ...]] = OrderedDict()
@@ -99,7 +105,13 @@ class TableBuilder:
             self._known.setdefault(key, array("q")).extend(times)
         for name, noted in sheet.notes.items():
             self._notes[name] |= {first + row: note for row, note in noted.items()}
-        self._add_labels(sheet, first)
+        for name, coded in sheet.labels.items():
+            if name in self._labels or len(self._labels) < MAX_LABELS:
+                _extend_coded(self._labels, name, coded, first, MAX_LABEL_VALUES)
+        for name, coded in sheet.attributes.items():
+            room = MAX_LABELS if is_version(name) or customer_rank(name) else MOST_ATTRIBUTES
+            if name in self._attributes or len(self._attributes) < room:
+                _extend_coded(self._attributes, name, coded, first, LATEST)
         self._failures += [Failure(first + row, component, message) for row, component, message in sheet.failures]
         self.survey.merge(sheet.survey)
 
@@ -120,16 +132,6 @@ class TableBuilder:
             if len(self._asked) > _OPEN_CONVERSATIONS:
                 self._asked.popitem(last=False)
 
-    def _add_labels(self, sheet: Sheet, first: int) -> None:
-        for name, (values, pairs) in sheet.labels.items():
-            if name in self._labels or len(self._labels) < MAX_LABELS:
-                codes, known = self._labels.setdefault(name, ({}, array("i")))
-                kept = (value if value in codes or len(codes) < MAX_LABEL_VALUES else "(other)" for value in values)
-                moved = np.array(pairs)
-                moved[::2] += first
-                moved[1::2] = np.array([codes.setdefault(value, len(codes)) for value in kept])[moved[1::2]]
-                known.frombytes(moved.tobytes())
-
     def build(self) -> Table:
         """The table shares the builder's memory, so nothing more can be added."""
         facts: Ints = np.frombuffer(self._facts, np.int64).reshape(-1, len(FACTS)).T
@@ -139,11 +141,6 @@ class TableBuilder:
             Metric(*key): Column(np.frombuffer(rows, np.int32), np.frombuffer(values), known.get(key))
             for key, (rows, values) in self._columns.items()
         }
-        labels = {}
-        for name, (codes, pairs) in self._labels.items():
-            if pairs:
-                labels[name] = Label(list(codes), np.full(len(self), -1))
-                labels[name].codes[pairs[::2]] = pairs[1::2]
         return Table(
             self.workflow,
             self._ids,
@@ -157,8 +154,27 @@ class TableBuilder:
             list(self._setups),
             facts[SETUP].copy(),
             columns,
-            labels,
+            _labels(self._labels, len(self)),
             self._failures,
             dict(self._notes),
             self.survey,
+            _labels(self._attributes, len(self)),
         )
+
+
+def _extend_coded(coded: _Coded, name: str, more: _Codes, first: int, most_values: int) -> None:
+    (values, pairs), (codes, known) = more, coded.setdefault(name, ({}, array("i")))
+    kept = (value if value in codes or len(codes) < most_values else "(other)" for value in values)
+    moved = np.array(pairs)
+    moved[::2] += first
+    moved[1::2] = np.array([codes.setdefault(value, len(codes)) for value in kept])[moved[1::2]]
+    known.frombytes(moved.tobytes())
+
+
+def _labels(coded: _Coded, rows: int) -> dict[str, Label]:
+    labels = {}
+    for name, (codes, pairs) in coded.items():
+        if pairs:
+            labels[name] = Label(list(codes), np.full(rows, -1))
+            labels[name].codes[pairs[::2]] = pairs[1::2]
+    return labels

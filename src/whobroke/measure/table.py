@@ -57,6 +57,8 @@ class Table:
     """For each signal that learns, what it noted of each row."""
     survey: Survey = field(default_factory=Survey)
     """Empty in a table that was taken from another."""
+    attributes: dict[str, Label] = field(default_factory=dict)
+    """Unlike the labels, these include ids and versions, with all their values."""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -93,6 +95,7 @@ class Table:
                 name: {at: noted[row] for row, at in places.items() if row in noted}
                 for name, noted in self.notes.items()
             },
+            attributes={name: Label(values, codes[rows]) for name, (values, codes) in self.attributes.items()},
         )
 
     def clusters(self, rows: Ints) -> Ints:

@@ -1,6 +1,5 @@
 """Learns a baseline from chosen runs of a table."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from itertools import combinations, groupby
 from math import log, sqrt
@@ -19,6 +18,7 @@ from whobroke.monitor import covariates as traffic
 from whobroke.monitor import effect_size
 from whobroke.monitor.baseline import MIN_VALUES, VERSION, Baseline, Covariates, Norm, Order
 from whobroke.monitor.newcomers import model_of
+from whobroke.monitor.order import order_of
 from whobroke.monitor.series import derived_columns, pace_terms
 from whobroke.signals.declaration import is_tail, learners
 from whobroke.signals.metric import Metric
@@ -45,7 +45,7 @@ def learn(table: Table, runs: int, settings: Settings, *, in_time_order: bool = 
         hours=hours,
         runs=runs,
         covariates=covariates,
-        order=_order(table),
+        order=order_of(table),
         norms=[],
         version=VERSION,
         models=_models(table, learners()),
@@ -74,7 +74,7 @@ def learn_more(
                     fresh.append(replace(norm, **own, hours=max(1.0, _hours(table, rows)), appeared=first))
     order = baseline.order
     if any(norm.metric.is_presence and norm.metric.owner_kind == "agent" for norm in fresh):
-        latest = _order(table)
+        latest = order_of(table)
         order = Order(order.before | latest.before, order.inside | latest.inside)
     norms = {norm.metric: norm for norm in (*baseline.norms, *fresh)}
     return replace(baseline, norms=list(norms.values()), order=order), fresh
@@ -241,26 +241,3 @@ def _pace(terms: Floats, seconds: Floats) -> list[float]:
         pace = np.zeros(size)
         pace[used] = solution
     return [float(part) for part in pace]
-
-
-def _order(table: Table) -> Order:
-    together: Counter[tuple[str, str]] = Counter()
-    earlier: Counter[tuple[str, str]] = Counter()
-    inside: dict[str, dict[str, None]] = {}
-    for path, count in Counter(table.path.tolist()).most_common(500):
-        started: list[str] = []
-        ended: set[str] = set()
-        for agent, event in table.paths[path]:
-            inside.setdefault(agent, {})
-            if event == "-":
-                ended.add(agent)
-                continue
-            if event not in ("+", agent):
-                inside[event][agent] = None
-            for other in started:
-                together[other, agent] += count
-                together[agent, other] += count
-                earlier[other, agent] += count * (other in ended)
-            started.append(agent)
-    before = {b: [a for a in inside if earlier[a, b] > 0.6 * together[a, b]] for b in inside}
-    return Order(before, {agent: list(delegates) for agent, delegates in inside.items() if delegates})

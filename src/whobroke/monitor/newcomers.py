@@ -12,11 +12,14 @@ from whobroke.measure.joining import Quota
 from whobroke.measure.table import Mask, Table
 from whobroke.model.clock import DAY
 from whobroke.monitor.baseline import FULL_DAYS, MIN_VALUES, STAGES, Baseline, Norm
+from whobroke.monitor.order import with_new_agents
 from whobroke.monitor.series import derived_columns
 from whobroke.signals.metric import Metric
 from whobroke.stats.shift import Noise
 
 _ASSUMED_NOISE: Final = Noise(True, 0.0, 1.0, 1.0, 0.04, 0.5)
+_BESIDE_SIBLINGS: Final = 0.02, 0.15
+"""The lowest level that a new component is held to, and by how much it may be worse than the worst of its kind."""
 _ASSUMED_RUNS: Final = 100
 """An assumed level counts as if so many runs had shown it."""
 
@@ -67,19 +70,24 @@ def with_newcomers(baseline: Baseline, learning: dict[Metric, Learning], table: 
             assumed.append(replace(norm, appeared=int(ends.min())))
             if metric.within and not metric.spec.watched_from:  # The baseline has shown that it did not hold.
                 del learning[metric]
-    return replace(baseline, norms=[*baseline.norms, *assumed]) if assumed else baseline
+    if not assumed:
+        return baseline
+    return replace(baseline, norms=[*baseline.norms, *assumed], order=with_new_agents(baseline.order, table))
 
 
 def _assumed(metric: Metric, norms: Collection[Norm], segments: int) -> Norm | None:
-    """Calls mostly work, and a new field or route was absent before."""
+    """Calls mostly work, a new agent does about as well as the others, and a new field or route was absent before."""
     spec, parent = metric.spec, metric.within
     learnt = [norm for norm in norms if not norm.assumed]
     made = Norm(metric=metric, worse=0, noise=_ASSUMED_NOISE, n=[], mean=[], sd=[], weights=[], assumed=True)
     sibling = next((norm for norm in learnt if norm.metric.within == parent), None) if parent else None
     sibling = sibling or next((norm for norm in learnt if norm.metric == parent), None)
-    if spec.assumed:
-        level, least = spec.assumed
-        peers = [norm.mean[0] for norm in learnt if norm.metric.signal == metric.signal and metric.role == "presence"]
+    alike = (norm for norm in learnt if norm.metric[:2] == metric[:2] and norm.metric.detail == metric.detail)
+    peers = [norm.mean[0] for norm in alike if not spec.within]
+    # What a learnt signal says of one component is no guide to another.
+    comparable = peers and spec.worse == "higher" and spec.unit == "share" and not spec.learner and metric.component
+    if spec.assumed or comparable:
+        level, least = spec.assumed or _BESIDE_SIBLINGS
         n, mean = [_ASSUMED_RUNS] + [0] * (segments - 1), [max([level, *peers])] * segments
         return replace(made, worse=spec.direction, n=n, mean=mean, least=least, like=sibling and sibling.metric)
     if not sibling or (

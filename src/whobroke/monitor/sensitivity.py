@@ -46,7 +46,7 @@ def alarms(detector: ShiftDetector) -> dict[Metric, int]:
     last: dict[Metric, int] = {}
     counts: dict[Metric, int] = {}
     for now in range(1, detector.watch.timeline.hours + 1):
-        for finding in detector.scan(now, {}):
+        for finding in detector.scan(detector.watch.timeline.time(now), {}):
             metric = finding.metric
             counts[metric] = counts.get(metric, 0) + (metric not in last or now - last[metric] > finding.hours)
             last[metric] = now

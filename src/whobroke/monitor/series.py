@@ -8,7 +8,6 @@ import numpy as np
 import zstandard
 
 from whobroke.measure.table import Column, Floats, Ints, Table
-from whobroke.model.clock import HOUR
 from whobroke.monitor import covariates as traffic
 from whobroke.monitor.baseline import Baseline, Norm
 from whobroke.monitor.timeline import REFERENCE, Timeline
@@ -88,10 +87,10 @@ def series_in(table: Table, baseline: Baseline, timeline: Timeline, hour: Ints) 
         else:
             residuals = values - (design[:, : len(norm.weights)] @ norm.weights)[rows] if any(norm.weights) else values
         own = arrived = hour[rows]
-        if norm.since:  # It was learnt from the runs before that.
+        if norm.since and not timeline.lead_hours:  # It was learnt from the runs before that.
             own = arrived = np.where((own >= 0) & (table.end[rows] <= norm.since), REFERENCE, own)
         if known is not None and not timeline.batch_hours:
-            arrived = np.where(own < 0, own, np.maximum(own, (known - 1 - timeline.origin) // HOUR))
+            arrived = np.where(own < 0, own, np.maximum(own, (known - 1 - timeline.origin) // timeline.width))
         found[metric] = Series(norm, rows, values, residuals, own, arrived)
     return {norm.metric: found[norm.metric] for norm in baseline.norms}
 

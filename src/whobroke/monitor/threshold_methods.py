@@ -21,6 +21,8 @@ from whobroke.signals.metric import Metric, current_name, tested
 WINDOWS: Final = (4, 6, 9, 12, 18, 24, 36, 48, 72, 120, 168, 240, 336, 480, 720)
 SHORTEST_WINDOW: Final = {"agent": 4, "coordination": 6, "outcome": 24}
 MIN_WINDOW_RUNS: Final = 10
+SEQUENTIAL_SHARE: Final = 0.15
+"""Of the budget of false alarms, what goes to the sequential detector. The rest goes to these windows."""
 _LOOKS: Final = 15.0
 """The separate tests a month that the longest window is charged for. Shorter ones slide past more hours, and
 are charged more. benchmarks/calibration.py measures the rate of false alarms that results."""

@@ -8,7 +8,7 @@ import numpy as np
 from whobroke.measure.table import Floats, Ints
 from whobroke.model.clock import HOUR
 from whobroke.monitor import effect_size, threshold_methods
-from whobroke.monitor.baseline import Segment
+from whobroke.monitor.detectors.interface import Reference, Shift
 from whobroke.monitor.rollup import Rollup
 from whobroke.monitor.summaries import RESIDUAL, VALUE, N
 from whobroke.monitor.transients import without_transients
@@ -23,28 +23,6 @@ _IMPROVED_FOR: Final = 168
 _RECOVERY_WINDOWS: Final = np.array([12, 24, 48, 96, 192, 384])
 
 
-class Reference(NamedTuple):
-    """What a metric is judged on: the time from `watch_from`, against the level from `start` to `end`.
-
-    With no such period, the level is the baseline's.
-    """
-
-    watch_from: int = 0
-    start: int = 0
-    end: int = 0
-    faulty: bool = False
-    """The level is that of an open breach, so only a clear further step counts."""
-
-
-class Shift(NamedTuple):
-    metric: Metric
-    segment: Segment
-    hours: int
-    shift: float
-    z: float
-    critical: bool
-
-
 class Levels(NamedTuple):
     offset: Floats
     n: Floats
@@ -56,7 +34,7 @@ class Levels(NamedTuple):
 
 class ShiftDetector:
     def __init__(self, watch: Watch, false_alarms_per_month: float) -> None:
-        self.watch = watch
+        self.watch, self.width = watch, watch.timeline.width
         lines = [
             (metric, segment)
             for metric, norm in watch.norms.items()
@@ -98,8 +76,7 @@ class ShiftDetector:
         )
 
     def scan(self, now: int, references: Mapping[Metric, Reference]) -> list[Shift]:
-        """The strongest finding for each metric that breaches at hour `now`."""
-        levels = self.levels(references, now)
+        levels = self.levels(references, now := 1 if self.watch.timeline.batch_hours else self.watch.timeline.hour(now))
         if self.watch.timeline.batch_hours:
             return self._scan_batch(levels)
         windows = self.windows[: np.searchsorted(self.windows, now) + 1]
@@ -257,7 +234,8 @@ class ShiftDetector:
         }
 
     def recovery(self, finding: Shift, onset: int, now: int, reference: Reference) -> int | None:
-        """The hour since which the metric is shown to be back. A lack of runs shows nothing."""
+        timeline = self.watch.timeline
+        onset, now = max(0, timeline.hour(onset)), timeline.hour(now)
         line = self.rollup.index.get((finding.metric, finding.segment))
         if line is None or now - onset < 2 * _RECOVERY_WINDOWS[0] - 8:
             return None
@@ -278,7 +256,7 @@ class ShiftDetector:
             seen = Comparison(level, self.worse[line] * late - half, sums[N], window, 1e9, 1e9)
             back = self.worse[line] * z_score(self.rollup.noise.pick(line), seen) < -2.8
             if back and (reference.end or not self._lingers(finding.metric, now - window, now)):
-                return now - 1 - int(np.argmin(total - n * early / 2))
+                return timeline.time(now - 1 - int(np.argmin(total - n * early / 2)))
         return None
 
     def _lingers(self, metric: Metric, start: int, now: int) -> bool:

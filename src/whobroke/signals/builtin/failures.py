@@ -7,6 +7,7 @@ from whobroke.signals import payloads
 from whobroke.signals.declaration import About, declare, signal
 from whobroke.signals.views import RunView, TurnView
 
+UNRECOVERED = "_unrecovered"
 _FAILING: dict[str, Any] = {"worse": "higher", "family": "failure", "role": "presence", "assumed": (0.02, 0.1)}
 _UNUSABLE: dict[str, Any] = {"worse": "higher", "marks_failure": True}
 
@@ -18,6 +19,16 @@ error.on("run")(lambda whole: whole.run.status == "error")
 @signal("call_error", on=("tool_call", "model_call"), label="calls that fail at the first try", stage=1, **_FAILING)
 def call_error(call: Call) -> bool | None:
     return None if call.retry else call.error is not None
+
+
+@signal(UNRECOVERED, on="calls", family="failure")
+def unrecovered(turn: TurnView) -> dict[About, float] | None:
+    """A call failed, and no later one made up for it. A model can stand in for another, and a tool cannot."""
+    if not any(call.error for call in turn.calls):
+        return None
+    last = {(call.kind, call.name if call.kind == "tool" else ""): call for call in turn.calls}
+    failed = (call for call in turn.calls if call.error and last[call.kind, call.name * (call.kind == "tool")].error)
+    return {About(call.kind, call.name, turn.agent): 1 for call in failed}
 
 
 @signal(
