@@ -21,7 +21,7 @@ _SCORE_EVENT: Final = "gen_ai.evaluation.result"
 _CAPTURE: Final = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 
 stand_in: Callable[[str, Any, Any], Any] | None = None
-"""Set only by a replay. Given a tool's name, arguments and function, it returns what to call, or raises."""
+"""Set only in a test or replay. Given a tool's name, arguments and function, it returns what to call, or raises."""
 decorated_tools: Final[set[str]] = set()
 
 
@@ -59,7 +59,7 @@ class Instrumented:
             decorated_tools.add(name)
 
         def step(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Instrumented:
-            given = _arguments(function, args, kwargs, unwrap=self._kind == "agent")
+            given = arguments_of(function, args, kwargs, unwrap=self._kind == "agent")
             made = Instrumented(self._kind, name, given, self._version, self._content)
             made._decorates = True
             return made
@@ -236,7 +236,7 @@ def harmless() -> Iterator[None]:
         _log.warning("whobroke could not record a step", exc_info=True)
 
 
-def _arguments(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], *, unwrap: bool) -> Any:
+def arguments_of(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], *, unwrap: bool) -> Any:
     """The call's arguments by name. An agent's only argument is itself the payload."""
     try:
         bound = inspect.signature(function).bind(*args, **kwargs).arguments

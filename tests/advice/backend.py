@@ -8,6 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 ANSWER = "Paris is the capital."
 TOKENS_IN, TOKENS_OUT = 120, 30
+FORECAST = {"city": "Paris"}
+"""The arguments with which the model calls a tool named `forecast`, if it has one."""
 PROJECT = str(uuid.UUID(int=7))
 
 
@@ -57,7 +59,9 @@ class Backend:
             message = {"id": "msg_1", "type": "message", "role": "assistant", "model": json.loads(body)["model"]}
             return message | {"content": [{"type": "text", "text": ANSWER}], "stop_reason": "end_turn", "usage": usage}
         if path.endswith(":generateContent"):
-            candidate = {"content": {"role": "model", "parts": [{"text": ANSWER}]}, "finishReason": "STOP"}
+            calls = b"forecast" in body and b"functionResponse" not in body
+            part = {"functionCall": {"name": "forecast", "args": FORECAST}} if calls else {"text": ANSWER}
+            candidate = {"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}
             usage = {"promptTokenCount": TOKENS_IN, "candidatesTokenCount": TOKENS_OUT}
             return {"candidates": [candidate], "usageMetadata": usage}
         if path == "/info":
@@ -90,8 +94,10 @@ class Backend:
 def chat_completion(request):
     """As OpenAI's, a stream has its tokens only if the request asks for them."""
     message, finish = {"role": "assistant", "content": ANSWER}, "stop"
-    if any(tool["function"]["name"] == "final_answer" for tool in request.get("tools") or ()):
-        call = {"name": "final_answer", "arguments": json.dumps({"answer": ANSWER})}
+    calls = {"final_answer": {"answer": ANSWER}}
+    calls = calls if "Rain in Paris" in json.dumps(request["messages"]) else {"forecast": FORECAST} | calls
+    if name := next((n for n in calls if any(t["function"]["name"] == n for t in request.get("tools") or ())), None):
+        call = {"name": name, "arguments": json.dumps(calls[name])}
         message = {"role": "assistant", "tool_calls": [{"index": 0, "id": "c1", "type": "function", "function": call}]}
         finish = "tool_calls"
     usage = {"prompt_tokens": TOKENS_IN, "completion_tokens": TOKENS_OUT, "total_tokens": TOKENS_IN + TOKENS_OUT}

@@ -6,7 +6,7 @@ import shlex
 
 import pytest
 
-from tests.advice import apps, cases
+from tests.advice import apps, cases, recorded_tools
 from tests.advice.backend import PROJECT, TOKENS_IN, TOKENS_OUT
 from tests.advice.running import Bench
 from whobroke.report import doctor
@@ -73,3 +73,8 @@ def test_the_advised_commands_run(bench):
     assert bench.ask(*words("history"))["workflows"][0]["runs_judged"] == 60
     assert bench.ask(*words("scores"))["runs"] == 60
     assert "scores" not in advice(bench, words("scores")[1:])
+
+
+@pytest.mark.parametrize("framework", recorded_tools.frameworks(in_peers=False))
+def test_a_recording_answers_for_a_frameworks_tool(bench, framework):
+    recorded_tools.check_playback(bench, framework)

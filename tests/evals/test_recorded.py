@@ -5,9 +5,11 @@ from pathlib import Path
 
 import pytest
 
+from tests.scripts import Does, Use, spans_of
 from tests.servers import eventually, small_run
 from tests.spans import request
-from whobroke.evals import Component, Suite, checks, recorded_cases, run_on_traces
+from whobroke import tool
+from whobroke.evals import Component, Suite, checks, recorded_cases, run, run_on_traces
 from whobroke.model.settings import Settings
 from whobroke.monitor.effect_size import better_low
 
@@ -59,6 +61,27 @@ def test_a_failure_becomes_a_case_once(traces, whobroke):
     (case,) = Suite("s", cases="cases.jsonl").cases
     assert (case.input, case.expected, case.labels) == ("a trip", {"constraints": []}, {"region": "us"})
     assert "There are intake and writer" in whobroke("eval", "cases", traces, "--agent", "intak").stderr
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_a_case_keeps_its_conversation_and_its_tools_results(whobroke, stored):
+    def turn(n):
+        work = Does("clerk", Use("stock", {"item": n}, f"{n} left"), says=f"answer {n}")
+        return spans_of(f"question {n}", work, number=n, at=100 * n, attributes={"session.id": "s", "app.last": n == 3})
+
+    Path("t.json").write_text(json.dumps(request([each for n in (1, 2, 3) for each in turn(n)])))
+    source = [] if stored and whobroke("import", "t.json") else ["t.json"]
+    whobroke("eval", "cases", *source, "--where", "last=true")
+    stock, seen = tool("stock")(lambda item, unit="box": "the real tool"), []
+
+    def clerk(question, history):
+        seen.append((question, [each["content"] for each in history], stock(3), stock(3, "crate")))
+
+    for recorded in (True, False):
+        run(Suite("s", target=clerk, cases="cases.jsonl", recorded_tools=recorded))
+    earlier = ["question 1", "answer 1", "question 2", "answer 2"]
+    assert seen == [("question 3", earlier, first, "the real tool") for first in ("3 left", "the real tool")]
+    assert "earlier turns were not used" in run(Suite("s", target=str, cases="cases.jsonl")).report["warnings"][0]
 
 
 def test_cases_are_held_against_live_inputs(traces, whobroke):

@@ -32,6 +32,8 @@ def test_every_decision_can_be_made_on_the_incidents_page(serve, whobroke, broke
     service = serve(settings=f"[fixes]\nrollback = {json.dumps(hook)}")
     (incident,) = service.judged()["incidents"]
     base = f"/incidents/{incident['id']}"
+    assert len(read(service, f"{base}/runs").links("/runs/")) > 20
+    assert json.loads(service.http.get(f"{base}/cases.jsonl").text.splitlines()[0])["signal_limits"]
     (tmp_path / "whobroke-decisions.toml").write_text(f"""version = 1
 [[hypothesis]]
 id = "h1"

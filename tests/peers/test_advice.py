@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.advice import cases
+from tests.advice import cases, recorded_tools
 from tests.advice.running import Bench
 
 
@@ -21,3 +21,8 @@ def test_connecting_a_framework_gives_its_whole_run(bench, framework):
 @pytest.mark.parametrize("case", cases.cases(in_peers=True))
 def test_a_recipe_adds_what_was_lacking(bench, case):
     cases.check_recipe(bench, case)
+
+
+@pytest.mark.parametrize("framework", recorded_tools.frameworks(in_peers=True))
+def test_a_recording_answers_for_a_frameworks_tool(bench, framework):
+    recorded_tools.check_playback(bench, framework)

@@ -1,6 +1,5 @@
 """The real command, on the example and on small experiments."""
 
-import json
 import shutil
 import subprocess
 import sys
@@ -8,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.history import write_history
 from benchmarks.simulation.systems import Fault
 from benchmarks.simulation.traffic import play
-from tests.worlds import SETTINGS, at, system
+from tests.worlds import SETTINGS, at, system, unscored
 from whobroke.model.errors import InputError
 from whobroke.replay import Experiment
 from whobroke.replay.recordings import Failing, draw
@@ -149,22 +149,60 @@ def test_a_tool_that_cannot_be_stood_in_for_stops_the_replay(whobroke, tmp_path)
     assert not (tmp_path / "touched").exists()
 
 
-def test_the_result_is_attached_to_its_incident(whobroke, broken_history, tmp_path):
-    arms = '{"now": lambda _: 0, "new": lambda _: 1}, checks=[lambda output: output], live_tools=["search"]'
-    (tmp_path / "e.py").write_text(f'from whobroke.replay import Experiment\ne = Experiment("e", arms={arms})')
-    whobroke("import", broken_history)
+REFUSING = """
+from whobroke import agent
+from whobroke.evals import Suite
+from whobroke.replay import Experiment
+
+def writer(refuses):
+    return agent("writer")(lambda ask: "Sorry, I cannot help with that." if refuses(ask) else "Here it is.")
+
+now, fixed = writer(lambda ask: "refund" in ask), writer(lambda ask: False)
+trial = Experiment("e", arms={"now": now, "fixed": fixed}, live_tools=["search"])
+swap = Experiment("e", arms={"now": now, "other": writer(lambda ask: "refund" not in ask)}, live_tools=["search"])
+before, after = (Suite("s", target=each, cases="cases.jsonl") for each in (now, fixed))
+"""
+
+
+def test_from_a_refusal_incident_to_its_runs_a_test_and_a_replay(whobroke, tmp_path):
+    """Some runs fail for other reasons all the while, and must not be taken for the incident's."""
+    runs, refused = list(play(unscored(days=7, runs_per_day=60, payloads="prose"))), set()
+    for number, run in enumerate(runs):
+        if not run.error:
+            run.output = run.turns[-1].output = f"{run.input}: here it is."
+        if number % 20 == 1:
+            run.status, run.error = "error", "unrelated"
+        elif number % 3 == 0 and not run.error:
+            run.input = run.turns[0].input = f"A refund for {run.input}"
+            if run.start > at(5):
+                run.output = run.turns[-1].output = "Sorry, I cannot help with that."
+                refused.add(run.id * 2)
+    write_history(tmp_path / "h.gz", runs)
+    (tmp_path / "e.py").write_text(REFUSING)
+    whobroke("import", "h.gz")
     name = whobroke("check", "--json").json["incidents"][0]["id"]
-    found = whobroke("replay", "e.py", "--incident", name, "--limit", 20, "--json").json
-    (attached,) = whobroke("check", "--json").json["incidents"][0]["replays"]
+
+    listed = whobroke("runs", "--incident", name, "--json").json
+    assert {run["id"] for run in listed["runs"]} == refused
+    assert {run["status"] for run in listed["healthy"] if run["id"] not in refused} == {"ok"}
+    assert "Sorry, I cannot help" in whobroke("runs", "--incident", name, env={"COLUMNS": "300"}).stdout
+
+    assert "target=YOUR_APP" in whobroke("eval", "cases", "--incident", name).stdout
+    failing, passing = (whobroke("eval", "run", f"e.py:{each}", "--min", 1) for each in ("before", "after"))
+    assert (failing.returncode, passing.returncode, "refusal is 1" in failing.stdout) == (1, 0, True)
+
+    assert "breaks runs that were healthy" in whobroke("replay", "e.py:swap", "--incident", name).stdout
+    found = whobroke("replay", "e.py:trial", "--incident", name, "--json").json
+    assert (found["answer"], found["arms"][0]["whole"]["recovery"]["trials"]) == ("fixed", len(refused))
+    attached = whobroke("check", "--json").json["incidents"][0]["replays"][-1]
     assert (attached["summary"], attached["record"]) == (found["decision"], found["record"])
     assert whobroke("incident", "list", "--json").json["incidents"][0]["history"][-1]["event"] == "replayed"
-    assert json.loads((tmp_path / found["record"]).read_text())["incident"] == name
+    assert "it needs checks" in whobroke("replay", "e.py:trial").stderr
 
 
 def test_cases_are_failing_runs_of_the_last_fourteen_days():
     runs = {run.id: run for run in play(system(Fault("drops", "finder", 1, 1), days=20, runs_per_day=60))}
-    cases, drawn = draw(runs.values(), SETTINGS, Failing(SETTINGS), 300, latest=True)
-    chosen = [runs[each.id] for each in cases]
+    chosen, drawn = draw(runs.values(), Failing(SETTINGS), 300, latest=True)
     assert (len(chosen), 300 < drawn.eligible < drawn.runs < len(runs)) == (300, True)
     assert at(6) <= min(run.start for run in chosen) < at(7)
     assert all(run.error or any(score.value == 0 for score in run.scores) for run in chosen)
@@ -175,7 +213,6 @@ def test_cases_are_failing_runs_of_the_last_fourteen_days():
     [
         ({"arms": {"now": str}}, "2 to 20"),
         ({"arms": {"now": str, "both": str}}, "must follow"),
-        ({"checks": []}, "needs checks"),
         ({"live_tools": "search"}, "a list of names"),
     ],
 )

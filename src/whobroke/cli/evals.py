@@ -6,7 +6,7 @@ import re
 import sys
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,7 +15,17 @@ import click
 
 from whobroke.cli.eval_figures import calibrate, compare, plan, report
 from whobroke.cli.gates import PATH, conclude, dollars, gated, rate
-from whobroke.cli.options import FILE, config_option, json_option, reads_runs, store_of, store_option
+from whobroke.cli.options import (
+    FILE,
+    BaselineChoice,
+    chooses_baseline,
+    config_option,
+    incident_option,
+    json_option,
+    reads_runs,
+    store_of,
+    store_option,
+)
 from whobroke.cli.output import progress_bar, say, tell
 from whobroke.model.errors import InputError
 from whobroke.model.text import listing, plural
@@ -154,6 +164,8 @@ def score(
 @click.option("--agent", metavar="NAME", help="Take what this agent was given, for its own cases.")
 @click.option("--keep-output", is_flag=True, help="What was answered becomes what is expected.")
 @click.option("--limit", type=click.IntRange(1), default=100, show_default=True, help="Only the latest so many.")
+@incident_option
+@chooses_baseline
 @json_option
 def cases(
     selection: "Selection",
@@ -162,30 +174,36 @@ def cases(
     agent: str | None,
     keep_output: bool,
     limit: int,
+    incident_id: str | None,
+    choice: BaselineChoice,
     as_json: bool,
 ) -> None:
     """Make cases of the recorded runs in FILES or in a store, so that a failure becomes a test."""
-    from whobroke.evals.recorded import append_cases, cases_of, refuse_digests
+    from whobroke.evals.recorded import append_cases, cases_of, incident_runs, refuse_digests
     from whobroke.ingest.formats.ids import normal_id
 
     if store_of(selection):
         refuse_digests(selection.settings)
     starts, agents = tuple(normal_id(each.strip()) or each for each in ids), dict[str, None]()
 
-    def chosen() -> "Iterator[Run]":
-        for each, _ in selection.runs():
+    def chosen(among: "Iterable[Run]") -> "Iterator[Run]":
+        for each in among:
             if not starts or any(trace.startswith(starts) for trace in each.trace_ids):
                 agents.update(dict.fromkeys([*(turn.agent for turn in each.turns), ""]))
                 yield each
 
-    found = deque(cases_of(chosen(), selection.settings, agent, keep_output), limit)
+    incident = choice.incident(selection, incident_id) if incident_id else None
+    candidates, healthy = (
+        incident_runs(incident, selection, limit) if incident else ((r for r, _ in selection.runs()), [])
+    )
+    runs = list(deque((each for each in chosen(candidates) if not agent or agent in each.agents), limit))
     if not agents:
         raise InputError(selection.place, "no run matches", "List the runs with `whobroke runs`.")
     if agent and agent not in agents:
         raise InputError(
             "--agent", f"no agent is named {agent!r}", f"There are {listing([*filter(None, agents)]) or 'none'}."
         )
-    if not found:
+    if not (found := list(cases_of([*runs, *healthy], selection, agent, keep_output, incident=incident))):
         raise InputError(
             selection.place, "the runs' inputs were not recorded", "`whobroke doctor` says how to add them."
         )
@@ -194,7 +212,18 @@ def cases(
         f"Added {plural(added, 'case')} to {out}."
         + f" {len(found) - added:,} were there already." * (added < len(found))
     ]
-    lines += ["Fill in `expected` where your checks need it."] * bool(added and not keep_output)
+    if incident and incident.symptom:
+        lines += [
+            f"In {len(runs):,} of them, {incident.symptom.text}. The other {len(healthy):,} were healthy.",
+            "A case passes when that symptom is gone. To run the cases, write this as suite.py:",
+            "",
+            "    from whobroke.evals import Suite",
+            f'    suite = Suite("incident-{incident.id}", target=YOUR_APP, cases="{out.as_posix()}")',
+            "",
+            "YOUR_APP is a function that takes a run's input. Then run: whobroke eval run suite.py --min 1",
+        ]
+    elif added and not keep_output:
+        lines.append("Fill in `expected` where your checks need it.")
     say({"path": str(out), "added": added, "already_there": len(found) - added}, lines, as_json)
 
 

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from whobroke.cli.options import json_option, reads_runs
+from whobroke.cli.options import BaselineChoice, chooses_baseline, incident_option, json_option, reads_runs
 from whobroke.cli.output import show
 from whobroke.model.clock import HOUR
 
 if TYPE_CHECKING:
     from whobroke.ingest.selection import Selection
     from whobroke.model.run import Run
+    from whobroke.model.verdict import IncidentReport
 
 
 @click.command()
@@ -25,14 +26,29 @@ if TYPE_CHECKING:
     "--limit", type=click.IntRange(1), help="Only the latest so many runs.  [default: 50, or all with --json]"
 )
 @click.option("--finding", metavar="KIND", help="Only runs with this finding, or with `any`.")
+@incident_option
+@chooses_baseline
 @json_option
-def runs(selection: "Selection", wanted: str | None, limit: int | None, finding: str | None, as_json: bool) -> None:
+def runs(
+    selection: "Selection",
+    wanted: str | None,
+    limit: int | None,
+    finding: str | None,
+    incident_id: str | None,
+    choice: BaselineChoice,
+    as_json: bool,
+) -> None:
     """List the runs in FILES or in a store, in order of their start."""
     from whobroke.model.findings import known_kind
     from whobroke.report.jsonout import to_json
     from whobroke.report.runs_json import run_json
     from whobroke.signals.findings.conversation import findings_after, with_earlier_turns
 
+    if incident_id and (wanted or finding):
+        raise click.UsageError("Give --incident without --id and --finding.")
+    if incident_id:
+        _of_incident(selection, choice.incident(selection, incident_id), limit or (500 if as_json else 20), as_json)
+        return
     settings, prices = selection.settings, selection.settings.prices
     passed_over = 0 if wanted or finding or (as_json and not limit) else selection.keep_latest(limit or 50)
     found = _with_id(selection, wanted) if wanted else with_earlier_turns(run for run, _ in selection.runs())
@@ -77,6 +93,24 @@ def runs(selection: "Selection", wanted: str | None, limit: int | None, finding:
             f"{count} --id ID shows one run in full, and `whobroke explain` its likely cause.".strip(),
         ]
     )
+
+
+def _of_incident(selection: "Selection", incident: "IncidentReport", limit: int, as_json: bool) -> None:
+    from whobroke.evals.recorded import incident_runs
+    from whobroke.report.jsonout import to_json
+    from whobroke.report.runs_json import run_json
+    from whobroke.report.runs_text import incident_tables
+
+    bad, healthy = incident_runs(incident, selection, limit)
+    selection.progress("", 0, 0)
+    if as_json:
+        listed = {
+            name: [run_json(run, selection.settings) for run in side]
+            for name, side in (("runs", bad), ("healthy", healthy))
+        }
+        print(to_json({"schema_version": 1, "symptom": incident.public.symptom, **listed}))
+    else:
+        show(incident_tables(incident, bad, healthy))
 
 
 def _with_id(selection: "Selection", wanted: str) -> Iterator[tuple["Run", tuple["Run", ...]]]:

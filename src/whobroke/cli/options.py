@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from whobroke.engine.history import Histories
     from whobroke.ingest.selection import Selection
     from whobroke.model.change import Decision
+    from whobroke.model.verdict import IncidentReport
     from whobroke.store.database import Store
     from whobroke.verdict.check import Judgement
 
@@ -45,6 +46,9 @@ def with_options(command: Command, *options: Callable[[Command], Command]) -> Co
 json_option: Final = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 baseline_until: Final = click.option(
     "--baseline-until", type=time_argument, metavar="TIME", help="The baseline is the runs that ended by then."
+)
+incident_option: Final = click.option(
+    "--incident", "incident_id", metavar="ID", help="Take the runs that show this incident's symptom, and healthy ones."
 )
 decisions_option: Final = click.option(
     "--decisions",
@@ -182,6 +186,17 @@ class BaselineChoice(NamedTuple):
             found.report.skipped, found.decided = selection.reading.skipped, decided or 0
         selection.progress("", 0, 0)
         return found
+
+    def incident(self, selection: "Selection", name: str) -> "IncidentReport":
+        """As a store has it on record, or else as `check` would report it."""
+        from whobroke.store import problems
+        from whobroke.verdict.proposals import find_incident
+
+        store = self.whole_store(selection)
+        kept = problems.report_of(store, case.id) if store and (case := problems.find(store, name)) else None
+        if kept and kept.incidents[0].symptom:
+            return kept.incidents[0]
+        return find_incident(self.judged(selection), name).report
 
     def keep(self, selection: "Selection", decision: "Decision", known: int | None = None) -> str:
         """In the store that was read, or else in the decisions file. Returns a sentence on where."""

@@ -12,13 +12,24 @@ import click
 
 from whobroke.cli.evals import max_usd_option, users_code
 from whobroke.cli.gates import PATH, for_ci, present
-from whobroke.cli.options import BaselineChoice, Command, chooses_baseline, json_option, reads_runs, store_of
+from whobroke.cli.options import (
+    BaselineChoice,
+    Command,
+    chooses_baseline,
+    incident_option,
+    json_option,
+    reads_runs,
+    store_of,
+)
 from whobroke.cli.output import tell
 from whobroke.model.clock import decision_time, iso, parse_time, to_datetime
 
 if TYPE_CHECKING:
     from whobroke.ingest.selection import Selection
+    from whobroke.model.verdict import IncidentReport
+    from whobroke.replay import Experiment
     from whobroke.replay.record import ReplayRecord
+    from whobroke.replay.recordings import Drawn, Recording
 
 _FOLDER = Path("whobroke-replays")
 
@@ -40,7 +51,7 @@ def _needs_no_runs(command: Command) -> Command:
 @reads_runs
 @click.option("--limit", type=click.IntRange(1, 100_000), default=300, show_default=True, help="So many cases.")
 @click.option("--all", "everything", is_flag=True, help="Draw them from all runs, and not only from failing ones.")
-@click.option("--incident", "incident_id", metavar="ID", help="Draw them since its onset, and attach the result to it.")
+@incident_option
 @click.option("--out", type=PATH, help="The decision record.  [default: whobroke-replays/NAME-TIME.json]")
 @click.option("--trials", type=click.IntRange(1, 1000), help="To a case in each arm.  [default: the experiment's]")
 @max_usd_option
@@ -63,14 +74,14 @@ def replay(
     """Take the failing runs of the last 14 days through the arms in the Python file EXPERIMENT, or EXPERIMENT:NAME.
 
     Give a decision record as EXPERIMENT to run it again on its own cases. After a crash or a stop, the same command
-    goes on where it was.
+    goes on where it was. With --incident, the result is attached to that incident.
     """
     from msgspec.structs import asdict
 
     from whobroke.evals.loading import load
     from whobroke.evals.recorded import refuse_digests
     from whobroke.model.change import Attachment
-    from whobroke.replay import Experiment, recordings
+    from whobroke.replay import Experiment
     from whobroke.replay.record import ReplayRecord, findings_of, read_record
     from whobroke.replay.trials import Replaying
     from whobroke.report.replay_text import replay_blocks
@@ -89,12 +100,7 @@ def replay(
         else:
             if store:
                 refuse_digests(settings)
-            runs = (run for run, _ in selection.runs())
-            if incident:
-                first, last = parse_time(incident.onset), parse_time(incident.closed_at or iso(2**62))
-                runs = (run for run in runs if run.workflow_key == incident.workflow and first <= run.end <= last)
-            failing = None if everything else experiment.failing or recordings.Failing(settings)
-            cases, drawn = recordings.draw(runs, settings, failing, limit, latest=not selection.since)
+            cases, drawn = _draw(selection, experiment, incident, limit, everything)
         suite, name = experiment.suite, re.sub(r"[^\w-]+", "-", experiment.name)[:80]
         suite.trials, suite.max_usd = trials or (earlier.trials if earlier else suite.trials), max_usd or suite.max_usd
         journal = Path(".whobroke/replays") / f"{name}.jsonl"
@@ -133,6 +139,27 @@ def replay(
     present(fields, blocks := replay_blocks(record), as_json)
     for_ci(blocks, None, bytes)
     sys.exit(require_evidence and not record.findings.answer)
+
+
+def _draw(
+    selection: "Selection", experiment: "Experiment", incident: "IncidentReport | None", limit: int, everything: bool
+) -> "tuple[list[Recording], Drawn]":
+    from whobroke.evals.recorded import incident_runs
+    from whobroke.replay.recordings import Failing, draw, recordings_of
+
+    if incident and incident.symptom and not everything:
+        bad, healthy = incident_runs(incident, selection, limit)
+        chosen, drawn = draw(bad, experiment.failing or bool, limit, latest=False)
+        drawn.runs, drawn.symptom = incident.symptom.measured, incident.symptom.text
+        drawn.eligible += incident.symptom.count - len(bad)
+        return recordings_of([*chosen, *healthy], selection, incident.symptom), drawn
+    runs = (run for run, _ in selection.runs())
+    if incident:
+        first, last = parse_time(incident.onset), parse_time(incident.closed_at or iso(2**62))
+        runs = (run for run in runs if run.workflow_key == incident.workflow and first <= run.end <= last)
+    failing = None if everything else experiment.failing or Failing(selection.settings)
+    chosen, drawn = draw(runs, failing, limit, latest=not selection.since)
+    return recordings_of(chosen, selection), drawn
 
 
 def _unused(name: str, at: str) -> Path:

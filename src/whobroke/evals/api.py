@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
 from os import PathLike
 from pathlib import Path
@@ -16,11 +16,11 @@ from whobroke.evals.results import Results
 from whobroke.evals.suite import Suite
 from whobroke.ingest.privacy import use_settings
 from whobroke.model.errors import InputError
-from whobroke.model.run import Run
 from whobroke.model.text import printable
 
 if TYPE_CHECKING:
     from whobroke.evals.summary import Summary
+    from whobroke.ingest.selection import Selection
 
 File = str | PathLike[str]
 
@@ -67,20 +67,20 @@ def run(
     return Evaluation(session.run([only] if isinstance(only, str) else only))
 
 
-def _runs(files: Sequence[File], where: Mapping[str, str] | None) -> Iterator[Run]:
+def _selection(files: Sequence[File], where: Mapping[str, str] | None) -> "Selection":
     from whobroke.ingest.selection import Selection
 
     if not files:
         raise InputError("whobroke.evals", "no traces were given", "Give a file or folder of traces.")
-    selection = Selection(list(map(Path, files)), use_settings(None), where=list((where or {}).items()))
-    return (found for found, _ in selection.runs())
+    return Selection(list(map(Path, files)), use_settings(None), where=list((where or {}).items()))
 
 
 def run_on_traces(suite: Suite, *files: File, where: Mapping[str, str] | None = None) -> Evaluation:
     """Apply the suite's checks to recorded runs. Its target is not called."""
     from whobroke.evals.sessions import Session
 
-    return Evaluation(Session(suite, use_settings(None)).score(_runs(files, where), SpendingLimit(suite.max_usd)))
+    runs = (found for found, _ in _selection(files, where).runs())
+    return Evaluation(Session(suite, use_settings(None)).score(runs, SpendingLimit(suite.max_usd)))
 
 
 def recorded_cases(
@@ -89,4 +89,5 @@ def recorded_cases(
     """A case of each recorded run's input, or of what `agent` was given in it."""
     from whobroke.evals.recorded import cases_of
 
-    return list(cases_of(_runs(files, where), use_settings(None), agent, keep_output))
+    selection = _selection(files, where)
+    return list(cases_of([found for found, _ in selection.runs()], selection, agent, keep_output))

@@ -9,11 +9,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Final, TypeAlias
 
+import msgspec
+
 from whobroke.evals.data import as_text, digest
 from whobroke.ingest.jsontext import parsed
 from whobroke.ingest.privacy import without_secrets
 from whobroke.ingest.sheets import FENCE, plain_name, read_sheet, read_text
 from whobroke.model.errors import InputError
+from whobroke.model.verdict import SignalLimit
 
 MAX_CASES: Final = 1_000_000
 _SPELLINGS: Final = {
@@ -24,8 +27,25 @@ _SPELLINGS: Final = {
     "tools": ("tools", "expected_tools"),
     "expected_of": ("expected_of",),
     "labels": ("labels",),
+    **{name: (name,) for name in ("earlier_turns", "tool_results", "signal_limits")},
 }
 _REMEDY: Final = "Each case needs `input`, and may have `id`, `expected`, `route`, `tools` and `expected_of`."
+
+
+class ToolAnswer(msgspec.Struct, omit_defaults=True):
+    """What a tool answered in a recorded run."""
+
+    tool: str
+    arguments: Any = None
+    result: Any = None
+    error: str | None = None
+
+
+_RECORDED: Final = {
+    "earlier_turns": list[dict[str, Any]],
+    "tool_results": list[ToolAnswer],
+    "signal_limits": list[SignalLimit],
+}
 
 
 @dataclass(frozen=True)
@@ -39,10 +59,19 @@ class Case:
     tools: Sequence[Any] | None = None
     expected_of: Mapping[str, Any] = field(default_factory=dict)
     """What single agents should give along the way."""
+    earlier_turns: Sequence[Mapping[str, Any]] = ()
+    """The conversation before `input`, as messages with a `role` and a `content`."""
+    tool_results: Sequence[ToolAnswer] = ()
+    signal_limits: Sequence[SignalLimit] = ()
 
     @property
     def digest(self) -> str:
-        return digest([self.input, self.expected, self.route, self.tools, self.expected_of])
+        return digest([self.input, self.expected, self.route, self.tools, self.expected_of, *self.recorded.values()])
+
+    @property
+    def recorded(self) -> dict[str, Any]:
+        """What it keeps of a real run, as plain data."""
+        return {name: msgspec.to_builtins(list(value)) for name in _RECORDED if (value := getattr(self, name))}
 
 
 Cases: TypeAlias = str | PathLike[str] | Iterable[Case | Mapping[str, Any]]
@@ -111,6 +140,11 @@ def _case(place: str, row: Any) -> Case:
             fields.pop(name, None)
         elif not isinstance(fields[name], shape):
             raise InputError(place, f"{name!r} must be {'an object' if shape is Mapping else 'a list'}", _REMEDY)
+    for name in fields.keys() & _RECORDED:
+        try:
+            fields[name] = msgspec.convert(fields[name] or [], _RECORDED[name])
+        except msgspec.ValidationError as error:
+            raise InputError(place, f"{name!r} cannot be read: {error}", "See docs/evals.md.") from None
     others = {
         name: row[key]
         for name, key in keys.items()

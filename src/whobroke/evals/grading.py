@@ -13,7 +13,7 @@ from whobroke.evals.data import ABSENT, as_text, digest, pick, plain, typed
 from whobroke.evals.judge import MAX_CHARACTERS
 from whobroke.evals.results import AgentTry, Material, Trial, Verdict, together
 from whobroke.evals.steps import bill, shape_of, steps_of
-from whobroke.evals.suite import Part, Suite
+from whobroke.evals.suite import SYMPTOM, Part, Suite
 from whobroke.ingest.jsontext import as_number
 from whobroke.ingest.privacy import redactor_for
 from whobroke.model.run import Run
@@ -107,7 +107,11 @@ class Grader:
             verdicts += [self._question(judge.name, judge.id, attempt) for judge in part.judges]
         elif not (outcome or attempt.recorded):  # Or the trial would pass on its trajectory alone.
             first = next((check for check in part.checks if check.layer == "outcome"), None)
-            verdicts += [Verdict(first.name, None, "the case has no expected value")] if first else []
+            if limits := attempt.case.signal_limits:
+                lack = f"the trial's spans give no value for {limits[0].metric}; trace the target, or add a check"
+                verdicts.append(Verdict(SYMPTOM, None, lack))
+            elif first:
+                verdicts.append(Verdict(first.name, None, "the case has no expected value"))
         return verdicts
 
     def _question(self, name: str, judge: str, attempt: Attempt) -> Verdict:

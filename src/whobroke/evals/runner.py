@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import glob
+import inspect
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, TextIO, TypeVar
 
 from msgspec.structs import replace
@@ -19,6 +21,7 @@ from whobroke.evals.checks.base import Attempt
 from whobroke.evals.data import as_text, digest
 from whobroke.evals.grading import Grader
 from whobroke.evals.journal import Journal
+from whobroke.evals.playback import Playback, divert_tools, playing
 from whobroke.evals.results import AuditOutcome, Ending, Trial, total
 from whobroke.evals.steps import bill, steps_of
 from whobroke.evals.suite import Part, Suite
@@ -57,6 +60,14 @@ async def side_by_side(jobs: Iterable[T], work: Callable[[T], Awaitable[bool]], 
     await asyncio.gather(*(worker() for _ in range(at_once)))
 
 
+def _history_parameter(target: Callable[..., Any]) -> inspect.Parameter | None:
+    """The first parameter takes the input, whatever its name."""
+    try:
+        return next((p for p in [*inspect.signature(target).parameters.values()][1:] if p.name == "history"), None)
+    except (TypeError, ValueError):
+        return None
+
+
 @dataclass
 class Runner:
     suite: Suite
@@ -65,6 +76,7 @@ class Runner:
     journal: Journal
     progress: Progress
     traces: TextIO | None = None
+    _lost_turns: bool = False
 
     async def run(self, parts: list[tuple[Part, list[Case]]]) -> Ending:
         suite, done = self.suite, self.journal.results.trials
@@ -80,6 +92,11 @@ class Runner:
             warnings.append(
                 f"{plural(strays, 'span')} began in threads that have no trial's context, and were left out. "
                 "Pass the context on, or set concurrency to 1."
+            )
+        if self._lost_turns:
+            warnings.append(
+                "Some cases continue a conversation, and their earlier turns were not used. "
+                "To get them, give the function that is run a parameter named `history`."
             )
         if suite.max_usd and not any(trial.models for trial in done.values()):
             warnings.append("The spans show no model call, so the spending cap could not see what the target costs.")
@@ -125,9 +142,19 @@ class Runner:
     async def attempt(
         self, case: Case, target: Callable[..., Any], given: Any, *more: Any
     ) -> tuple[Attempt, str | None]:
+        if answers := case.tool_results if self.suite.recorded_tools else ():
+            divert_tools(Playback(()))
+        return await self.play(case, Playback(answers), target, given, *more)
+
+    async def play(
+        self, case: Case, playback: Playback, target: Callable[..., Any], given: Any, *more: Any
+    ) -> tuple[Attempt, str | None]:
         with contextlib.suppress(Exception):  # A target may change its input, and some inputs cannot be copied.
             given = deepcopy(given)
-        with self._capture.trial() as catch:
+        if (history := _history_parameter(target)) and (case.earlier_turns or history.default is history.empty):
+            target = partial(target, history=deepcopy(list(case.earlier_turns)))
+        self._lost_turns |= bool(case.earlier_turns) and not history
+        with self._capture.trial() as catch, playing(playback):
             output, error = await call(target, given, *more, seconds=self.suite.timeout)
         run = self._assembled(list(map(from_sdk, catch.spans))) if catch.spans else None
         return Attempt(case, output, run, self.settings), None if error is None else described(error)

@@ -8,14 +8,15 @@ from pathlib import Path
 from typing import Any, Final, TypeAlias
 
 from whobroke.evals.cases import Case, Cases, read_cases
-from whobroke.evals.checks import exact, function
+from whobroke.evals.checks import exact, function, signal
 from whobroke.evals.checks.base import Check
 from whobroke.evals.judge import Judge
 from whobroke.evals.topology import Topology, node
 from whobroke.model.errors import InputError
 
 MAX_TRIALS: Final = 10_000
-Target: TypeAlias = Callable[[Any], Any]
+SYMPTOM: Final = "symptom_is_gone"
+Target: TypeAlias = Callable[..., Any]
 Checks: TypeAlias = Iterable[Check | Judge | Callable[..., Any]]
 
 
@@ -50,7 +51,14 @@ class Part:
     def cases(self) -> list[Case]:
         if self._cases is None:
             self._cases = [] if self._given is None else read_cases(self._given, self.folder, self.place)
+            self.check_signals(self._cases)
         return self._cases
+
+    def check_signals(self, cases: Iterable[Case]) -> None:
+        """A case from an incident brings its own check."""
+        if any(case.signal_limits for case in cases) and SYMPTOM not in self.names:
+            self.checks.append(signal(name=SYMPTOM))
+            self.names.append(SYMPTOM)
 
 
 class Component(Part):
@@ -90,10 +98,12 @@ class Suite(Part):
         timeout: float = 300,
         max_usd: float | None = None,
         tracer_provider: Any = None,
+        recorded_tools: bool = True,
     ) -> None:
         super().__init__("", f"the suite {name!r}", target, cases, checks)
         self.name, self.trials, self.audit, self.confidence = name, trials, audit, confidence
         self.concurrency, self.timeout, self.max_usd = concurrency, timeout, max_usd
+        self.recorded_tools = recorded_tools
         self.components = {component.agent: component for component in components}
         self.topology, self.tracer_provider = None if topology is None else node(topology), tracer_provider
         runnable = {component.agent for component in components if component.target}

@@ -1,8 +1,10 @@
 """The runs that a command was asked about."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections import deque
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Final
 
 from whobroke.ingest.assemble import Detail
 from whobroke.ingest.entries import entries_in
@@ -15,6 +17,9 @@ from whobroke.model.errors import InputError
 from whobroke.model.places import Entry, Place
 from whobroke.model.run import Run
 from whobroke.model.settings import Settings
+
+EARLIER_TURNS: Final = 20
+"""So many of a conversation's turns are kept with a later one."""
 
 
 def has_id(run: Run, start: str) -> bool:
@@ -64,6 +69,28 @@ class Selection:
                 yield run
         if not found:
             raise no_such_run(self.place, wanted)
+
+    def named(self, ids: Collection[str]) -> list[Run]:
+        """The runs with exactly these ids that are among those asked for."""
+        wanted = set(ids)
+        return [run for run, _ in self.runs() if run.id in wanted] if wanted else []
+
+    def earlier_turns(self, runs: Collection[Run]) -> dict[str, list[Run]]:
+        """For each run that continues a conversation, the turns before it. Filters do not apply to those."""
+        wanted, found = {run.id for run in runs}, {}
+        talks = {run.conversation: deque[Run](maxlen=EARLIER_TURNS) for run in runs if run.conversation}
+        for run in self._around(runs) if talks else ():
+            if run.conversation in talks:
+                if run.id in wanted:
+                    found[run.id] = list(talks[run.conversation])
+                talks[run.conversation].append(run)
+        return found
+
+    def _around(self, among: Collection[Run]) -> Iterator[Run]:
+        """At least these runs and their earlier turns. It takes a second reading, which a pipe does not allow."""
+        if any(isinstance(each, Path) and not (each.is_file() or each.is_dir()) for each in self.files):
+            return iter(among)
+        return replace(self, reading=Reading(), id_prefix="", _in_full=None).source()
 
     def source(self) -> Iterator[Run]:
         """The runs to choose from, in order of their start."""

@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from whobroke.ingest.assemble import assemble
 from whobroke.ingest.files import count_turn
 from whobroke.ingest.formats import otlp_writer
 from whobroke.ingest.privacy import redactor_for
-from whobroke.ingest.selection import Selection
+from whobroke.ingest.selection import EARLIER_TURNS, Selection
 from whobroke.model.run import Run
 from whobroke.store import runs, traces
 from whobroke.store.database import Store
@@ -29,6 +29,18 @@ class StoredSelection(Selection):
             return 0
         self.since = runs.start_of_latest(self.store, count)
         return runs.count_before(self.store, self.since)
+
+    def named(self, ids: Collection[str]) -> list[Run]:
+        return Selection.named(replace(self, only=None if self.score_files else ids), ids)
+
+    def _around(self, among: Collection[Run]) -> Iterator[Run]:
+        turns = [
+            name
+            for run in among
+            if run.conversation
+            for name in (run.id, *runs.turns_before(self.store, run.conversation, run.start, EARLIER_TURNS))
+        ]
+        return replace(self, only=turns).source()
 
     def otlp_lines(self) -> Iterator[str]:
         self.detail = "outline"

@@ -5,7 +5,8 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, Final
 
-from whobroke.evals.suite import Checks, Component, Suite, Target
+from whobroke.evals.checks import signal
+from whobroke.evals.suite import SYMPTOM, Checks, Component, Suite, Target
 from whobroke.model.errors import InputError
 
 BOTH: Final = "both"
@@ -42,7 +43,6 @@ class Experiment:
             f"arms must map 2 to {MAX_ARMS} names to functions": not 2 <= len(names) <= MAX_ARMS
             or not all(isinstance(each, str) and each and callable(arms[each]) for each in names),
             f"the arm {BOTH!r} must follow the first arm and two others": BOTH in names[:3],
-            "it needs checks, or receivers with checks": not (checks or receivers),
             "receivers must map names to lists of checks": not isinstance(receivers or {}, Mapping)
             or any(callable(each) for each in (receivers or {}).values()),
             "the sandbox must map tools' names to functions": not all(map(callable, sandbox.values())),
@@ -52,11 +52,12 @@ class Experiment:
             if present:
                 raise InputError(place, problem, "See docs/replay.md.")
         self.name, self.arms, self.failing = name, dict(arms), failing
-        self.sandbox, self.live_tools, self.checks_whole = sandbox, set(live_tools), bool(checks)
+        self.sandbox, self.live_tools, self.checks_whole = sandbox, set(live_tools), bool(checks) or not receivers
+        self.has_checks = bool(checks or receivers)
         self.suite = Suite(
             name,
             target=arms[names[0]],
-            checks=checks or [finishes],
+            checks=checks or [finishes if receivers else signal(name=SYMPTOM)],
             components=[Component(agent, checks=own) for agent, own in (receivers or {}).items()],
             trials=trials,
             confidence=None,

@@ -12,9 +12,10 @@ from typing import Any, Final
 import msgspec
 from msgspec import Struct
 
-from whobroke.evals.results import Results
+from whobroke.evals.results import Results, Trial
 from whobroke.evals.summary import judge_caveats
 from whobroke.model.errors import InputError
+from whobroke.model.text import plural
 from whobroke.model.verdict import Estimate
 from whobroke.replay.contrasts import ArmTrials, Contrast, HandedItem, Sum, contrast, flipped_items, gain, sum_of
 from whobroke.replay.experiment import BOTH, Experiment
@@ -23,6 +24,8 @@ from whobroke.replay.trials import case_id
 
 VERSION: Final = 1
 MAX_BYTES: Final = 2**30
+_FEWEST_CASES: Final = 6
+"""With fewer, even an arm that mends them all may have done so by chance."""
 
 
 class Arm(Struct):
@@ -31,6 +34,8 @@ class Arm(Struct):
     receivers: dict[str, Contrast]
     new_items: list[HandedItem]
     unscored: int
+    healthy: Contrast | None = None
+    """How it does on the healthy runs, if an incident's were replayed too."""
 
 
 class Findings(Struct, kw_only=True):
@@ -74,15 +79,17 @@ def read_record(path: Path) -> ReplayRecord:
 
 def findings_of(experiment: Experiment, recordings: Sequence[Recording], results: Results) -> Findings:
     names, checked = list(experiment.arms), list(experiment.suite.components)
-    trials = {
-        arm: [
+
+    def trials_of(arm: str, healthy: bool) -> list[tuple[str, Trial]]:
+        return [
             (each.id, trial)
             for each in recordings
             for number in range(results.header.trials)
-            if (trial := results.trials.get(("", case_id(arm, each.id), number)))
+            if each.healthy == healthy and (trial := results.trials.get(("", case_id(arm, each.id), number)))
         ]
-        for arm in names
-    }
+
+    trials = {arm: trials_of(arm, False) for arm in names}
+    well = {arm: ArmTrials(trials_of(arm, True), None, experiment.checks_whole) for arm in names}
     views = {
         receiver: {arm: ArmTrials(trials[arm], receiver or None, experiment.checks_whole) for arm in names}
         for receiver in ("", *checked)
@@ -94,7 +101,8 @@ def findings_of(experiment: Experiment, recordings: Sequence[Recording], results
         sides = {receiver: views.get(receiver, views[""]) for receiver in fed if arm != names[0]}
         items = [item for name, side in sides.items() for item in flipped_items(name, side[arm], side[names[0]])]
         unscored = sum(passed is None for _, passed in views[""][arm].outcomes)
-        arms.append(Arm(arm, own.pop(""), own, items, unscored))
+        healthy = contrast(well[arm], well[names[0]]) if well[arm].rates else None
+        arms.append(Arm(arm, own.pop(""), own, items, unscored, healthy))
     gains = {}
     if BOTH in names:
         one, other = names[names.index(BOTH) - 2 : names.index(BOTH)]
@@ -127,11 +135,19 @@ def _decide(arms: Sequence[Arm], views: Mapping[str, ArmTrials]) -> tuple[str | 
     helping = sorted(
         (a for a in arms if _surely_up(a.whole.gain)), key=lambda a: -(a.whole.gain.value if a.whole.gain else 0)
     )
+    first = arms[0].whole.recovery.value or 0
+    if not helping and (lacking := [arm.name for arm in arms if len(views[arm.name].rates) < _FEWEST_CASES]):
+        count = plural(len(views[lacking[0]].rates), "case")
+        return None, f"This replay shows nothing, because {count} could be scored in “{lacking[0]}”, which is too few."
+    if not helping and first >= 0.9:
+        return None, f"This replay shows nothing, because “{arms[0].name}” already passes {first:.0%} of the cases."
     if not helping:
         return None, f"No arm is shown to do better than “{arms[0].name}”."
     best, *rest = [arm for arm in helping if arm.name != BOTH] or helping
     assert best.whole.gain
     text = f"“{best.name}” gains {points(best.whole.gain)} over “{arms[0].name}”{price(best, arms[0])}."
+    if best.healthy and (harm := best.healthy.gain) and harm.interval and harm.interval[1] < 0:
+        return None, f"{text} But it breaks runs that were healthy, by {points(harm)}."
     for rival in rest:
         lead = gain(views[best.name], views[rival.name])
         assert rival.whole.gain

@@ -1,30 +1,26 @@
 """Chooses the runs to replay, and keeps of each its input and what its tools answered."""
 
 import heapq
-import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Final
 
 from msgspec import Struct
 
 from whobroke.evals.calling import described
+from whobroke.evals.cases import ToolAnswer
 from whobroke.evals.data import digest
+from whobroke.evals.recorded import cases_of, tool_answers
 from whobroke.ingest.privacy import redactor_for
+from whobroke.ingest.selection import Selection
 from whobroke.model.clock import DAY
 from whobroke.model.errors import InputError
 from whobroke.model.run import Run
 from whobroke.model.settings import Settings
+from whobroke.model.verdict import SignalLimit, Symptom
 from whobroke.signals.score_names import better_low
 
 DAYS: Final = 14
-
-
-class ToolAnswer(Struct, omit_defaults=True):
-    tool: str
-    arguments: Any = None
-    result: Any = None
-    error: str | None = None
 
 
 class Recording(Struct, omit_defaults=True):
@@ -32,6 +28,10 @@ class Recording(Struct, omit_defaults=True):
     input: Any
     labels: dict[str, str] = {}
     answers: list[ToolAnswer] = []
+    earlier_turns: list[dict[str, Any]] = []
+    signal_limits: list[SignalLimit] = []
+    healthy: bool = False
+    """It went well, and is replayed only to see whether an arm breaks it."""
 
 
 class Drawn(Struct):
@@ -42,6 +42,8 @@ class Drawn(Struct):
     """In the period, and `eligible` those among them that could have been drawn."""
     eligible: int
     workflow: str
+    symptom: str | None = None
+    """What the runs show, if they are an incident's."""
 
 
 class Failing:
@@ -61,10 +63,10 @@ class Failing:
 
 
 def draw(
-    runs: Iterable[Run], settings: Settings, failing: Callable[[Run], object] | None, limit: int, *, latest: bool
-) -> tuple[list[Recording], Drawn]:
+    runs: Iterable[Run], failing: Callable[[Run], object] | None, limit: int, *, latest: bool
+) -> tuple[list[Run], Drawn]:
     """A sample that depends on the runs' ids alone. With `latest`, of the last 14 days that have runs."""
-    kept: defaultdict[int, list[tuple[str, Recording]]] = defaultdict(list)
+    kept: defaultdict[int, list[tuple[str, Run]]] = defaultdict(list)
     counts: defaultdict[int, list[int]] = defaultdict(lambda: [0, 0, 0])
     workflows: defaultdict[int, set[str]] = defaultdict(set)
     for run in (each for each in runs if each.status != "paused" and each.environment != "eval" and each.turns):
@@ -73,8 +75,7 @@ def draw(
         counts[day] = [a + b for a, b in zip(counts[day], (1, chosen, chosen and run.input is not None), strict=True)]
         if chosen and run.input is not None:
             workflows[day].add(run.workflow_key)
-            answers = [ToolAnswer(c.name, c.arguments, c.result, c.error) for c in run.calls if c.kind == "tool"]
-            heapq.heappush(kept[day], (digest(run.id) + run.id, Recording(run.id, run.input, run.labels, answers)))
+            heapq.heappush(kept[day], (digest(run.id) + run.id, run))
             if len(kept[day]) > limit:
                 heapq.heappop(kept[day])
         for table in (kept, counts, workflows):
@@ -95,9 +96,7 @@ def draw(
             "replay", f"the runs are of several workflows: {', '.join(names[:6])}", "Add --where workflow=NAME."
         )
     best = heapq.nlargest(limit, (each for day in kept.values() for each in day), key=lambda each: each[0])
-    return _redacted([recording for _, recording in best], settings), Drawn(
-        failing is not None, total, usable, names[0]
-    )
+    return [run for _, run in best], Drawn(failing is not None, total, usable, names[0])
 
 
 def _is_chosen(run: Run, failing: Callable[[Run], object] | None) -> bool:
@@ -107,19 +106,19 @@ def _is_chosen(run: Run, failing: Callable[[Run], object] | None) -> bool:
         raise InputError("the experiment's `failing`", described(error), f"Mend it. The run was {run.id}.") from None
 
 
-def _redacted(recordings: list[Recording], settings: Settings) -> list[Recording]:
-    """Before the first run already, so that one from the record is the same."""
-    redact = redactor_for(settings.privacy).text
-
-    def cleaned(value: Any) -> Any:
-        return redact(value) if isinstance(value, str) else json.loads(redact(json.dumps([value])))[0]
-
+def recordings_of(runs: Sequence[Run], selection: Selection, symptom: Symptom | None = None) -> list[Recording]:
+    """They are redacted before the first trial already, so that a replay from the record is the same."""
+    redact = redactor_for(selection.settings.privacy).text
+    calls, healthy = {run.id: run.calls for run in runs}, set(symptom.healthy if symptom else ())
     return [
         Recording(
-            each.id,
-            cleaned(each.input),
-            cleaned(each.labels),
-            [ToolAnswer(a.tool, cleaned(a.arguments), cleaned(a.result), cleaned(a.error)) for a in each.answers],
+            case.id,
+            case.input,
+            dict(case.labels),
+            tool_answers(calls[case.id], redact),
+            [dict(each) for each in case.earlier_turns],
+            symptom.limits if symptom else [],
+            case.id in healthy,
         )
-        for each in recordings
+        for case in cases_of(runs, selection)
     ]

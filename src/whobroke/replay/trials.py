@@ -8,8 +8,10 @@ from whobroke import tracing
 from whobroke.evals.cases import Case
 from whobroke.evals.checks.base import Attempt
 from whobroke.evals.data import digest
+from whobroke.evals.framework_tools import reached
 from whobroke.evals.grading import Grader
 from whobroke.evals.journal import Journal
+from whobroke.evals.playback import Playback, divert_tools
 from whobroke.evals.results import Trial, Verdict
 from whobroke.evals.runner import Job, Runner
 from whobroke.evals.sessions import Session
@@ -19,7 +21,6 @@ from whobroke.model.errors import InputError
 from whobroke.model.text import listing
 from whobroke.replay.experiment import Experiment
 from whobroke.replay.recordings import Recording
-from whobroke.replay.tools import Playback, playing, shut_off_tools
 from whobroke.signals.payloads import MAX_FIELDS, field_name, filled
 
 _MOST_ITEMS: Final = 200
@@ -52,16 +53,24 @@ class Replaying(Session):
     def __post_init__(self) -> None:
         self.planned = {case_id(arm, each.id): (arm, each) for each in self.recordings for arm in self.experiment.arms}
         self.suite.cases[:] = [
-            Case(each.input, id=name, labels=each.labels) for name, (_, each) in self.planned.items()
+            Case(r.input, id=name, labels=r.labels, earlier_turns=r.earlier_turns, signal_limits=r.signal_limits)
+            for name, (_, r) in self.planned.items()
         ]
+        self.suite.check_signals(self.suite.cases)
+        if not (self.experiment.has_checks or self.recordings[0].signal_limits):
+            remedy = "Give it checks, or receivers with checks. With --incident, the incident's symptom is checked."
+            raise InputError(f"the experiment {self.experiment.name!r}", "it needs checks", remedy)
+        divert_tools(Playback((), self.experiment.sandbox, self.experiment.live_tools))
         self.refuse_unwrapped({answer.tool for each in self.recordings for answer in each.answers}, "would reach")
-        shut_off_tools(self.experiment)
         self.grader = _Grader(self)
         self.grader.connect()
 
     def refuse_unwrapped(self, tools: set[str], verb: str) -> None:
-        if real := sorted(tools - tracing.decorated_tools - self.experiment.live_tools):
-            remedy = "Put @whobroke.tool on its function. If it is harmless, or no arm calls it, name it in live_tools."
+        if real := sorted(tools - tracing.decorated_tools - reached - self.experiment.live_tools):
+            remedy = (
+                "Put @whobroke.tool on its function, or have your framework make the tool when the file is imported. "
+                "If it is harmless, or no arm calls it, name it in live_tools."
+            )
             raise InputError(
                 f"the experiment {self.experiment.name!r}", f"an arm {verb} the real {listing(real)}", remedy
             )
@@ -82,9 +91,9 @@ class _Runner(Runner):
     async def attempt(
         self, case: Case, target: Callable[..., Any], given: Any, *more: Any
     ) -> tuple[Attempt, str | None]:
-        arm, recording = self.replaying.planned[case.id]
-        with playing(playback := Playback(recording)):
-            attempt, error = await super().attempt(case, self.replaying.experiment.arms[arm], given)
+        (arm, recording), experiment = self.replaying.planned[case.id], self.replaying.experiment
+        playback = Playback(recording.answers, experiment.sandbox, experiment.live_tools)
+        attempt, error = await self.play(case, playback, experiment.arms[arm], given)
         calls = attempt.run.calls if attempt.run else ()
         self.replaying.refuse_unwrapped({call.name for call in calls if call.kind == "tool"}, "has reached")
         missed = playback.missed[0] if playback.missed else error if error and "UnrecordedCallError" in error else None

@@ -20,7 +20,8 @@ _SUMS = {
 def replay_blocks(record: ReplayRecord) -> list[Block]:
     found, drawn = record.findings, record.drawn
     rate, kind = ("Recovery rate", "failing runs") if drawn.from_failures else ("Pass rate", "runs")
-    cases = f"{len(record.cases):,} of the {drawn.eligible:,} {kind} of {drawn.workflow}"
+    healthy = [f"“{arm.name}” passes {rate_in_words(arm.healthy.recovery)}." for arm in found.arms if arm.healthy]
+    cases = f"{sum(not each.healthy for each in record.cases):,} of the {drawn.eligible:,} {kind} of {drawn.workflow}"
     cases += f", with {plural(record.trials, 'trial')} in each arm."
     caveat = "They were chosen because they failed, so the rates say how many recover, and are no measure of quality."
     rows = [("whole run", arm.name, arm.whole) for arm in found.arms]
@@ -45,6 +46,8 @@ def replay_blocks(record: ReplayRecord) -> list[Block]:
             [
                 ("Decision", [found.decision]),
                 ("Cases", [cases, *[caveat] * drawn.from_failures]),
+                ("Symptom", [f"In each of them, {drawn.symptom}."] if drawn.symptom else []),
+                ("Healthy runs", healthy),
                 ("The two gains", [_sum(name, each) for name, each in found.gains.items()]),
                 ("Stopped", [found.stopped] if found.stopped else []),
                 ("Warnings", found.warnings),

@@ -9,6 +9,7 @@ from whobroke.model.path import path_of
 from whobroke.model.run import Run
 from whobroke.model.settings import Price
 from whobroke.model.text import plural, shorten
+from whobroke.model.verdict import IncidentReport
 from whobroke.report import words
 from whobroke.report.run_steps import facts_of, steps_of, tokens
 from whobroke.report.terminal import fields, safe, table
@@ -46,6 +47,18 @@ def run_table(runs: Sequence[Run], prices: dict[str, Price]) -> RenderableType:
         ],
         map(row, runs),
     )
+
+
+def incident_tables(incident: IncidentReport, bad: Sequence[Run], healthy: Sequence[Run]) -> Iterator[RenderableType]:
+    """An incident's failing runs and some healthy ones, with what was asked and answered."""
+    symptom = incident.symptom
+    assert symptom
+    yield safe(f"In {symptom.count:,} of {plural(symptom.measured, 'run')} since the onset, {symptom.text}.", "bold")
+    for title, runs in ((f"The latest {len(bad):,} of them:", bad), ("Healthy runs, to compare:", healthy)):
+        rows = [(run.id[:12], words.moment(iso(run.start)), *words.exchange(run)) for run in runs]
+        yield from ("", title, table(["=Run", "=Start", "Asked", "Answered"], rows)) if rows else ()
+    yield ""
+    yield f"To read one, use --id. To make a test of them, run: whobroke eval cases --incident {incident.id}"
 
 
 def run_detail(run: Run, prices: dict[str, Price]) -> Iterator[RenderableType]:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Final
 
-from whobroke.model.run import Score
-from whobroke.model.text import plural, shorten
+from whobroke.model.run import Run, Score
+from whobroke.model.text import plural, same_data, shorten
 from whobroke.model.verdict import (
     Cause,
     ChangeSeen,
@@ -102,6 +102,12 @@ def scores_in_brief(scores: Sequence[Score]) -> str:
         values.setdefault(each.name, []).append(each.label or ("" if each.value is None else f"{each.value:.3g}"))
     said = (f"{shorten(name, 40)} = {shorten(', '.join(given), 30)}" for name, given in list(values.items())[:3])
     return "; ".join(said) + "; …" * (len(values) > 3)
+
+
+def exchange(run: Run) -> list[str]:
+    """The start of what was asked, and of what was answered."""
+    sides = run.question or run.input, run.error or run.answer or run.output
+    return ["not recorded" if s is None else shorten(" ".join(same_data(s)[:1000].split()), 140) for s in sides]
 
 
 def moment(time: str) -> str:

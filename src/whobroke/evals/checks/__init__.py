@@ -1,6 +1,7 @@
 """Checks of a trial's outcome and of its trajectory. Any function is one too."""
 
 from whobroke.evals.checks.outcome import close, exact, function, pattern, schema
+from whobroke.evals.checks.signals import signal
 from whobroke.evals.checks.trajectory import budget, carries, known_agents, no_findings, route, tools, wrote
 
 __all__ = [
@@ -14,6 +15,7 @@ __all__ = [
     "pattern",
     "route",
     "schema",
+    "signal",
     "tools",
     "wrote",
 ]

@@ -10,6 +10,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from whobroke.evals.recorded import case_line, cases_of, incident_runs, refuse_digests
 from whobroke.live.links import links_to
 from whobroke.model.change import FixKind
 from whobroke.model.clock import LATEST
@@ -20,7 +21,7 @@ from whobroke.queries.run_detail import Opener
 from whobroke.server.pages.comparing import RunComparison, compare
 from whobroke.server.pages.fields import Fields
 from whobroke.server.pages.run import LONG
-from whobroke.server.pages.site import Site
+from whobroke.server.pages.site import Site, download
 from whobroke.store import problems
 
 _PAGE: Final = 50
@@ -38,7 +39,28 @@ class IncidentPages:
     @property
     def routes(self) -> list[Route]:
         get = self.site.get
-        return [get("/incidents", self._list, self._news), get("/incidents/{id}", self._one, self._news)]
+        return [
+            get("/incidents", self._list, self._news),
+            get("/incidents/{id}", self._one, self._news),
+            get("/incidents/{id}/runs", self._runs),
+            get("/incidents/{id}/cases.jsonl", self._cases),
+        ]
+
+    def _incident(self, request: Request) -> IncidentReport:
+        case = self.site.answers.case(request.path_params["id"])
+        if (report := problems.report_of(self.site.store, case.id)) is None:
+            raise NotFoundError(case.id, "is a notice, and has no failing runs", "Its page lists its examples.")
+        return replace(report.incidents[0], id=case.id)
+
+    def _runs(self, request: Request, _: Fields) -> Response:
+        bad, healthy = incident_runs(incident := self._incident(request), self.site.selection, _PAGE)
+        return self.site.show(request, "incident_runs.html", incident=incident, bad=bad, healthy=healthy)
+
+    def _cases(self, request: Request, _: Fields) -> Response:
+        refuse_digests(self.site.settings)
+        bad, healthy = incident_runs(incident := self._incident(request), self.site.selection, 2 * _PAGE)
+        lines = map(case_line, cases_of([*bad, *healthy], self.site.selection, incident=incident))
+        return download("".join(lines), "cases.jsonl", "application/jsonl")
 
     def _news(self, request: Request) -> object:
         return self.site.facts("judged_at", "decided")(request), problems.length(self.site.store)

@@ -160,7 +160,7 @@ class RunPages:
         site, run = self.site, self.opener.whole(self._family(request)).run
         refuse_digests(site.settings)
         expected = form.text("expected") or None
-        cases = list(cases_of([run], site.settings, None, bool(form.text("keep")), expected))
+        cases = list(cases_of([run], site.selection, None, bool(form.text("keep")), expected))
         if not cases:
             raise InputError("run", "its input was not recorded", "The workflow's page says how to record payloads.")
         with site.writing_files:

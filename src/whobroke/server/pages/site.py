@@ -14,6 +14,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import Route
 
 from whobroke.ingest.privacy import without_secrets
+from whobroke.live.selection import StoredSelection
 from whobroke.live.tracker import Tracker
 from whobroke.model.clock import iso
 from whobroke.model.errors import InputError
@@ -75,6 +76,10 @@ class Site:
     @property
     def settings(self) -> Settings:
         return self.answers.settings
+
+    @property
+    def selection(self) -> StoredSelection:
+        return StoredSelection((), self.settings, store=self.store)
 
     def facts(self, *names: str) -> Callable[[Request], object]:
         return lambda _: [self.store.fact(name) for name in names]
