@@ -37,8 +37,6 @@ class Case(NamedTuple):
     """What the slot holds while the app has the lack. None if this library cannot be made to have it."""
     around: str = "{}"
     """The slot's code, with `{}` for the recipe."""
-    noticed: bool = True
-    """False where `doctor` takes what the library leaves in place of a hidden payload for a payload."""
 
 
 def without_connecting(app, slot="connect"):
@@ -122,7 +120,6 @@ CASES = [
         apps.PYDANTIC_AI,
         "connect",
         "import pydantic_ai as ai\nai.Agent.instrument_all(ai.InstrumentationSettings(include_content=False))",
-        noticed=False,
     ),
     *(
         Case(
@@ -134,8 +131,8 @@ CASES = [
         )
         for app in apps.VERCEL
     ),
-    Case("payloads", "OpenInference", apps.LANGGRAPH.with_env(**HIDDEN), noticed=False),
-    Case("payloads", "LangSmith", apps.LANGSMITH.with_env(**HIDDEN), noticed=False),
+    Case("payloads", "OpenInference", apps.LANGGRAPH.with_env(**HIDDEN)),
+    Case("payloads", "LangSmith", apps.LANGSMITH.with_env(**HIDDEN)),
     Case("payloads", ANY_APP, apps.ANTHROPIC),
     Case("payloads", ANY_APP, apps.GOOGLE_ADK),
     Case("payloads", ANY_APP, apps.OPENTELEMETRY_GENAI),
@@ -189,7 +186,7 @@ def check_recipe(bench, case):
         sent = bench.run(_filled(case, case.before))
         (workflow,) = bench.ask("doctor", *sent)["workflows"]
         advised = [lack["add"] for lack in workflow["missing"] if lack["kind"] == kind]
-        assert advised or not case.noticed, workflow
+        assert advised, workflow
         assert not (case.lack == "payloads" and _holds_the_answer(sent))
 
     commit = _commit(bench.shell_folder) if case.lack == "versions" else None

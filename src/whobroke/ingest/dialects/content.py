@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any, Final
 
 from whobroke.ingest.dialects.messages import as_message, as_pair, is_blocks, messages_in, plain_text, tool_result
-from whobroke.ingest.dialects.node import Node
+from whobroke.ingest.dialects.node import REDACTED, Node
 from whobroke.ingest.jsontext import as_name, as_object, parsed
 from whobroke.model.run import Message, ToolRequest
 from whobroke.model.telemetry import Event
@@ -237,6 +237,8 @@ def _flattened(node: Node, prefixes: tuple[str, str]) -> list[Message]:
         parts[number][name] = attributes[key]
     messages = []
     for _, part in sorted(parts.items()):
+        if REDACTED in part.values():
+            return []
         calls: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         for key, value in part.items():
             if key.startswith("tool_calls") and (call := _FLAT_CALL.fullmatch(key)):

@@ -17,6 +17,9 @@ _COMPLETE: Final = frozenset(tables.KINDS) - {"langfuse.observation.type"}
 """Senders that mark every call, so that a span which they mark as something else is none."""
 _HAS_TOKENS: Final = re.compile(r"(?:token\w*|input|output)\W+[1-9]", re.IGNORECASE)
 _USAGE: Final = frozenset({"input_tokens", "output_tokens", "usage_object", "usage_buckets"})
+REDACTED: Final = "__REDACTED__"
+_HIDDEN: Final = re.compile(rf'{REDACTED}$|\[\{{"role": ?"\w+", ?"parts": ?\[\{{"type": ?"text"\}}')
+"""What senders leave in the place of a payload that they were told to hide: a marker, or a message with no text."""
 
 
 class Node(Struct, eq=False, gc=False):
@@ -75,6 +78,9 @@ def read_span(span: Span, parent: Node | None) -> Node:
     fields = {}
     for field, key in plan.fields:
         fields[field] = attributes[key]
+    for field in ("input", "output"):
+        if type(said := fields.get(field)) is str and _HIDDEN.match(said):
+            del fields[field]
     kind = _marked_kind(attributes, plan, fields) if plan.kind_keys else None
     node = Node(span, kind or "step", fields, plan, parent)
     if node.kind == "step":

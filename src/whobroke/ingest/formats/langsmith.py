@@ -50,7 +50,7 @@ def _span(row: dict[str, Any]) -> Span:
         "metadata": extra.get("metadata") or row.get("metadata"),
         "llm.invocation_parameters": extra.get("invocation_params"),
         "gen_ai.prompt": parsed(row.get("inputs")) or None,
-        "gen_ai.completion": parsed(row.get("outputs")),
+        "gen_ai.completion": parsed(row.get("outputs")) or None,  # Hidden payloads are sent as {}.
         "gen_ai.usage.input_tokens": row.get("prompt_tokens") if counted else None,
         "gen_ai.usage.output_tokens": row.get("completion_tokens") if counted else None,
         "gen_ai.usage.input_token_details": (details.get("raw", details) or None) if counted else None,
