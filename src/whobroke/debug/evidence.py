@@ -37,11 +37,12 @@ class IncidentEvidence:
         self._breaches = {each.finding.metric: each for each in reversed(incident.breaches)}
         self._breaches = dict(reversed(self._breaches.items()))
         onset = timeline.hour(self._began.onset)
-        end = timeline.hours if incident.closed is None else max(onset + 1, timeline.hour(incident.closed))
+        end = timeline.hours if incident.closed is None else max(onset + 1, timeline.hour(incident.closed - 1) + 1)
         timed = incident.timed
         lead = next(breach for breach in incident.breaches if breach.diagnosis is timed)
-        opened = max(1, timeline.hour(lead.opened))
-        finding = lead.finding
+        opened, finding = max(1, timeline.hour(lead.opened - 1) + 1), lead.finding
+        if timeline.lead_hours:
+            opened, finding = min(end, timeline.hours), finding._replace(segment=None, hours=timeline.hours)
         self._timing = Timing(
             watch,
             debugger.rollup(finding.segment),
@@ -53,7 +54,7 @@ class IncidentEvidence:
         own = [metric for metric in self._suspects[0].trail if metric.component == self._culprit]
         self._segment = find_segment(watch, Sample(watch, None, 0, onset, end), [*own[:1], *self._breaches][:8])
         self._among = np.logical_and.reduce([watch.members(each) for each in (None, *self._segment.items())])
-        first = timeline.hour(lead.reference.start) if lead.reference.end else REFERENCE
+        first = max(REFERENCE, timeline.hour(lead.reference.start)) if lead.reference.end else REFERENCE
         self._before = self._among & (watch.hour >= first) & (watch.hour < timeline.hour(self._began.earliest))
         self._after = self._among & (watch.hour >= onset) & (watch.hour < end)
         self._changes = [c for c in debugger.changes if timeline.batch_hours or self._near(c, _NEARBY, _NEARBY // 2)]
@@ -92,7 +93,7 @@ class IncidentEvidence:
             fault=fault,
             causes=causes,
             onset=iso(began.onset),
-            onset_interval=(iso(began.earliest), iso(began.latest + HOUR * (not watch.timeline.batch_hours))),
+            onset_interval=(iso(began.earliest), iso(began.latest + began.width * (not watch.timeline.batch_hours))),
             detected_at=iso(incident.detected),
             closed_at=None if incident.closed is None else iso(incident.closed),
             accepted_because=incident.accepted,

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from whobroke.debug.blame import Diagnosis, Suspect
 from whobroke.debug.confidence import GATE, confidences, doubted, pooled
-from whobroke.model.clock import DAY, HOUR
+from whobroke.model.clock import DAY
 from whobroke.model.component import TRAFFIC, Component
 from whobroke.monitor.detectors.interface import Reference, Shift
 from whobroke.signals.declaration import EXPENSE
@@ -71,13 +71,21 @@ class Incident(NamedTuple):
         return "new agent" if modest else None
 
     @property
+    def step(self) -> Breach | None:
+        """Of the breaches that minutes were enough to show, the largest."""
+        found = [
+            (step.share - step.level, -n, each) for n, each in enumerate(self.breaches) if (step := each.finding.step)
+        ]
+        return max(found)[2] if found else None
+
+    @property
     def timed(self) -> Diagnosis:
         """The diagnosis that dates the fault best. A later worsening of the same metric does not date it."""
         first = {breach.finding.metric: breach.diagnosis for breach in reversed(self.breaches)}
-        return min(reversed(first.values()), key=lambda each: (each.borrowed, each.latest - each.earliest))
+        return min(reversed(first.values()), key=lambda each: (each.borrowed, each.latest + each.width - each.earliest))
 
     @property
     def began(self) -> Diagnosis:
         """The dating to report. A fault that keeps growing may make its clearest step after it was detected."""
         timed = self.timed if self.timed.onset < self.detected else self.first_timed or self.timed
-        return timed._replace(latest=max(timed.onset, min(timed.latest, self.detected - HOUR)))
+        return timed._replace(latest=max(timed.onset, min(timed.latest, self.detected - timed.width)))

@@ -20,6 +20,7 @@ _HARM_HAZARD: Final = 1 / 3000
 _BATCH_HOURS: Final = 24
 """Two batches say no more about timing than that both things happened within about a day."""
 _CLEAR: Final = 3.5
+_ENOUGH_BEFORE: Final = 100
 
 
 class Timing:
@@ -46,7 +47,7 @@ class Timing:
         start = max(floor, first - 336)
         self.posterior = np.zeros(now)
         self.posterior[start:] = self._profile(line, start, now, self._worse[line], not own_level)[0]
-        self.posterior[: min(max(first, timeline.hour(reference.watch_from)), now - 1)] = 0
+        self.posterior[: min(max(first, timeline.hour(reference.watch_from), bool(timeline.lead_hours)), now - 1)] = 0
         if began:
             self.posterior[:] = 0
             self.posterior[began[0] : max(began) + 1] = 1
@@ -79,7 +80,7 @@ class Timing:
         seen = self._compare(before, after, hours[:, None], self.start, self._now, slice(None), self.start == 0)
         z = z_score(self._rollup.noise, seen)
         odds = np.exp(np.minimum(_log_bayes(z, seen, self._worse), 50))
-        hazard = np.where(self._worse != 0, _HARM_HAZARD, _CLUE_HAZARD)
+        hazard = np.where(self._worse != 0, _HARM_HAZARD, _CLUE_HAZARD) * self._watch.timeline.width / HOUR
         span = _BATCH_HOURS if self._watch.timeline.batch_hours else self._now - self.start
         evidence = np.log(odds[:5].mean(axis=0) / (1 + hazard * span * odds[5:].mean(axis=0)))
         if not self._watch.timeline.batch_hours:
@@ -123,13 +124,18 @@ class Timing:
         """Day-to-day noise and conversations make neighbouring runs less telling than their number suggests."""
         variance = float(run_variance(noise, self._rollup.baseline_mean[line]))
         per_unit = (variance / noise.dispersion / noise.span) ** 2 if noise.bounded else 1.0
-        days = 6 * float(hourly[N].mean()) * noise.day_variance * per_unit / variance
+        runs = 6 * float(hourly[N].mean()) if not self._watch.timeline.lead_hours else float(hourly[N, 1:].sum()) / 4
+        days = runs * noise.day_variance * per_unit / variance
         return float(1 + noise.correlation * (self._cluster - 1) + days)
 
     def _compare(
         self, before: Floats, after: Floats, hour: Ints, start: int, stop: int, lines: int | slice, with_baseline: bool
     ) -> Comparison:
-        counts = with_baseline | ((first := self._rollup.first[lines]) >= max(start, 1))  # It was learnt only then.
+        timeline, first = self._watch.timeline, self._rollup.first[lines]
+        counts = with_baseline | (first >= max(start, 1))  # It was learnt only then.
+        if timeline.lead_hours:  # The runs just before say more than the baseline, unless they are few.
+            counts = counts & (before[N] < _ENOUGH_BEFORE)
+        hours_before = np.maximum(hour - np.maximum(start, first), 0) * timeline.bucket_hours
         reference_n = before[N] + self._rollup.baseline_n[lines] * counts
         level = before[RESIDUAL] / np.maximum(reference_n, 1e-9)
         n = np.maximum(after[N], 1e-9)
@@ -137,9 +143,9 @@ class Timing:
             (after[VALUE] - after[RESIDUAL]) / n + level,
             after[RESIDUAL] / n - level,
             np.round(after[N]),
-            self._watch.timeline.batch_hours or stop - hour,
+            timeline.batch_hours or (stop - hour) * timeline.bucket_hours,
             np.round(reference_n),
-            np.maximum(hour - np.maximum(start, first), 0) + self._rollup.baseline_hours[lines] * counts,
+            hours_before + timeline.lead_hours * (start == 0) + self._rollup.baseline_hours[lines] * counts,
             self._cluster,
         )
 

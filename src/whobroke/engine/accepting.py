@@ -15,6 +15,7 @@ from whobroke.signals.metric import current_name, signal_in
 _SETTLED: Final = 3 * DAY
 """A new level is learnt from this long a period, as it becomes available."""
 _ROLLOUT: Final = DAY
+_EXCUSED_FOR: Final = 14 * DAY
 
 
 def acceptance(incident: Incident, workflow: str, now: int, reason: str) -> Acceptance:
@@ -88,3 +89,10 @@ def settle(state: State, now: int) -> State:
         if 0 < reference.end - reference.start < _SETTLED and metric not in breaching
     }
     return state._replace(references={**state.references, **longer}) if longer else state
+
+
+def accept_excused(state: State, now: int) -> State:
+    """When runs merely take more, because the requests or the team have changed, that becomes the normal level."""
+    for incident in (each for each in state.open if each.excuse and now - each.detected >= _EXCUSED_FOR):
+        state = _accept(state, incident, list(incident.breaches), f"it follows from the {incident.excuse}", now, [])
+    return state

@@ -9,9 +9,9 @@ import numpy as np
 from whobroke.engine.history import History, sample
 from whobroke.engine.state import State
 from whobroke.model.change import Decisions
-from whobroke.model.clock import DAY, LATEST, next_hour
+from whobroke.model.clock import DAY, LATEST, last_whole_hour, next_hour
 from whobroke.model.settings import Settings
-from whobroke.monitor.baseline import MIN_RUNS, STAGES, Baseline
+from whobroke.monitor.baseline import MIN_RUNS, STAGES, VERSION, Baseline, Covariates, Order
 from whobroke.monitor.learn import learn, learn_more
 from whobroke.monitor.newcomers import Learning, with_newcomers
 from whobroke.monitor.threshold_methods import apply_rules
@@ -34,12 +34,17 @@ class Plan:
     comparing: bool = False
     committed: Mapping[str, Baseline] = field(default_factory=dict)
     decisions: Decisions = field(default_factory=Decisions)
-    last_tick: int = LATEST
-    """Hours after this one are still going on."""
+    clock: int = LATEST
+    """The real time, if more runs may be on their way."""
     strict: bool = True
     """Whether settings about unknown metrics are an error. In a young store those may be yet to come."""
     to_the_present: bool = False
     """Whether the runs are meant to go on until now, so that their end may be silence."""
+
+    @property
+    def last_tick(self) -> int:
+        """Hours after this one are still going on."""
+        return last_whole_hour(self.clock)
 
 
 def schedule(history: History, low: int, high: int) -> tuple[int, list[int]]:
@@ -68,8 +73,10 @@ def learn_baseline(
     table = sample(history, [low, high], _MOST_RUNS, None)
     chosen = np.ones(len(table), np.bool_)
     for each in state.incidents:
-        after = table.end > (each.timed.latest if each.accepted else each.closed or 0)
-        chosen &= after if each.accepted else after | (table.end < each.timed.earliest)
+        after = table.end > (each.timed.latest if each.accepted else each.closed or LATEST)
+        outside = after if each.accepted else after | (table.end < each.timed.earliest)
+        # A fault that has been there from the start must not keep the rest from ever being learnt.
+        chosen &= outside | (each.closed is None and np.count_nonzero(outside) < MIN_RUNS)
     runs = round(history.count(low, high) * chosen.sum() / max(1, len(table)))
     if runs < MIN_RUNS:
         return None, {}, runs
@@ -106,3 +113,18 @@ def _under_suspicion(state: State) -> set[object]:
     breaches = [*state.waiting, *(each for incident in state.open if not incident.excuse for each in incident.breaches)]
     suspects = (suspect.component for each in breaches for suspect in each.diagnosis.suspects if suspect.share >= 0.2)
     return {*suspects, *(each.finding.metric for each in breaches)}
+
+
+def assumed_baseline(workflow: str) -> Baseline:
+    """Until one is learnt. It has no runs, and gains a norm for each thing that can fail as that is first seen."""
+    return Baseline(
+        workflow=workflow,
+        start=0,
+        end=0,
+        hours=0,
+        runs=0,
+        covariates=Covariates(),
+        order=Order(),
+        norms=[],
+        version=VERSION,
+    )

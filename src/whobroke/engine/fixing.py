@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Final
 
 from whobroke.debug.incident import Incident
-from whobroke.engine.state import Effect, State, TickData
+from whobroke.engine.data import TickData
+from whobroke.engine.state import Effect, State
 from whobroke.improve.fix import Fix
 from whobroke.improve.second_fault import left_to_another
 from whobroke.improve.trial import FixTrial

@@ -83,6 +83,14 @@ def sample(history: History, edges: Sequence[int], most: int, baseline: Baseline
     return history.runs(sorted(strata), baseline)
 
 
+def sample_each(history: History, edges: Sequence[int], most: int, baseline: Baseline | None) -> Table:
+    """At most so many runs from each period, however many the others have."""
+    periods, most = [(low, high, history.count(low, high)) for low, high in pairwise(edges)], affordable(history, most)
+    return history.runs(
+        [Stratum(low, high, min(LOTS, max(1, LOTS * most // n))) for low, high, n in periods if n], baseline
+    )
+
+
 def recent_edges(low: int, boundary: int, high: int) -> list[int]:
     """The latest hours are sampled most densely, and the baseline's runs, which end at `boundary`, by themselves."""
     ages = (high - age for age in (30 * DAY, 3 * DAY, 6 * HOUR))

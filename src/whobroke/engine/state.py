@@ -1,18 +1,13 @@
-"""What a tick reads, and what it remembers about one workflow. State is immutable, and its times are absolute."""
+"""What a tick remembers about one workflow. State is immutable, and its times are absolute."""
 
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
-from whobroke.debug.blame import Debugger, Suspect
+from whobroke.debug.blame import Suspect
 from whobroke.debug.incident import Breach, Incident
 from whobroke.improve.fix import Fix
-from whobroke.model.change import Change, Decisions
-from whobroke.model.settings import Settings
-from whobroke.model.text import short_id
+from whobroke.model.change import Change
 from whobroke.monitor.detectors.interface import Reference
-from whobroke.monitor.detectors.shift import ShiftDetector
-from whobroke.monitor.watch import Watch
 from whobroke.signals.metric import Metric
 
 
@@ -51,25 +46,3 @@ class State(NamedTuple):
         """Judge the metric afresh from `now`, against the level that it had before any incident."""
         reference = self.references.get(metric, Reference())._replace(watch_from=now)
         return self._replace(references={**self.references, metric: reference})
-
-
-class TickData:
-    """The runs as Monitor and Debug read them. A tick sees only what was known before its `now`."""
-
-    def __init__(self, watch: Watch, settings: Settings, changes: Sequence[Change], decisions: Decisions) -> None:
-        self.watch, self.changes, self.decisions = watch, changes, decisions
-        self._false_alarms = settings.monitor.false_alarms_per_month
-
-    @cached_property
-    def detector(self) -> ShiftDetector:
-        return ShiftDetector(self.watch, self._false_alarms)
-
-    @cached_property
-    def debugger(self) -> Debugger:
-        return Debugger(self.watch, self.changes)
-
-    def hour(self, now: int) -> int:
-        return 1 if self.watch.timeline.batch_hours else self.watch.timeline.hour(now)
-
-    def incident_id(self, metric: Metric, now: int) -> str:
-        return short_id(self.watch.baseline.workflow, metric.name, now)

@@ -1,20 +1,36 @@
-"""One hour of the loop for one workflow: a pure function from state, data and time to the next state."""
+"""One step of the loop for one workflow: a pure function from state, data and time to the next state.
 
-from typing import Final
+There is a tick at every whole hour, and at each minute that `next_minute` asks for.
+"""
+
+from typing import Final, NamedTuple
 
 from whobroke.debug.blame import Diagnosis
 from whobroke.debug.confidence import GATE
 from whobroke.debug.incident import Breach, Incident
 from whobroke.engine import fixing
-from whobroke.engine.accepting import accept_decided, accept_expected, settle
-from whobroke.engine.state import Effect, State, TickData
-from whobroke.model.clock import HOUR, LATEST
-from whobroke.monitor.detectors.interface import Reference, Shift
+from whobroke.engine.accepting import accept_decided, accept_excused, accept_expected, settle
+from whobroke.engine.data import TickData
+from whobroke.engine.recovering import recover
+from whobroke.engine.state import Effect, State
+from whobroke.model.clock import HOUR, LATEST, MINUTE
+from whobroke.monitor.detectors.interface import Detector, Reference, Shift
 from whobroke.signals.metric import Metric
 
-_LOOK_AGAIN: Final = (2, 4, 6, 12, 18, 24)
-"""A waiting breach is diagnosed again at these ages, in hours."""
-_RERANK: Final = (6, 24, 48, 96, 168, 336)
+
+class Pace(NamedTuple):
+    """Ages, in the buckets of the detector that found the breach."""
+
+    look_again: tuple[int, ...]
+    """At these, a breach that waits is diagnosed again."""
+    waits: tuple[int, int, int]
+    """How long it waits if its cause is likely, if it is unclear and critical, and otherwise."""
+    rerank: tuple[int, ...]
+    """At these, an open incident is diagnosed again."""
+
+
+_HOURS: Final = Pace((2, 4, 6, 12, 18, 24), (2, 6, 24), (6, 24, 48, 96, 168, 336))
+_MINUTES: Final = Pace((1, 10, 30), (10, 10, 30), (5, 15, 45, 120))
 _RERANKED_BREACHES: Final = 6
 _EXPLAINED: Final = 0.25
 """A breach joins an open incident whose culprit has this share of its blame."""
@@ -23,24 +39,28 @@ _EXPLAINED: Final = 0.25
 def tick(state: State, data: TickData, now: int) -> tuple[State, list[Effect]]:
     effects: list[Effect] = []
     hour, batch = data.hour(now), bool(data.watch.timeline.batch_hours)
-    if hour % 3 == 0 and (state.waiting or state.open):
-        state = _recover(state, data, now, effects)
-    if hour % 24 == 0:
-        state = settle(state, now)
+    hourly = batch or not now % HOUR
+    if (state.waiting or state.open) and not batch:
+        state = recover(state, data, now, effects, by_hours=hourly and hour % 3 == 0)
+    if hourly and hour % 24 == 0:
+        state = settle(accept_excused(state, now), now)
         if not (state.waiting or state.open) and (better := data.detector.improved(hour, state.references)):
             state = state._replace(references={**state.references, **better})
             effects += [Effect("improved", now, metric=metric) for metric in better]
     references = _references(state, now)
-    findings = data.detector.scan(now, references)
-    due = [breach for breach in state.waiting if (now - breach.opened) // HOUR in _LOOK_AGAIN]
+    detectors: list[Detector] = [data.detector, data.sequential] if hourly else [data.sequential]
+    findings = {each.metric: each for detector in detectors for each in detector.scan(now, references)}.values()
+    due = [breach for breach in state.waiting if _is_due(breach, data, now)]
     due = [_diagnosed(breach.finding, breach.reference, breach.opened, state, data, now) for breach in due]
     due += [_diagnosed(each, references.get(each.metric, Reference()), now, state, data, now) for each in findings]
     if due:
         state = _attribute(state, due, data, now, batch, effects)
     for incident in state.open:
-        if (now - incident.detected) // HOUR in _RERANK and not fixing.under_way(state, incident):
+        age = now - incident.detected
+        stale = (hourly and age // HOUR in _HOURS.rerank) or (incident.step and age / MINUTE in _MINUTES.rerank)
+        if stale and any(each is incident for each in state.incidents) and not fixing.under_way(state, incident):
             state = _rerank(state, incident, data, now)
-    if state.incidents:
+    if state.incidents and hourly:
         state = _follow_fixes(state, data, now, effects)
     if state.open:
         state = accept_decided(state, data.decisions.accepted, now, effects)
@@ -49,6 +69,30 @@ def tick(state: State, data: TickData, now: int) -> tuple[State, list[Effect]]:
         if (incident.diagnosed or [None])[0] != incident.culprit and round(incident.confidence, 2) >= GATE:
             state = state.replacing(incident, incident._replace(diagnosed=(incident.culprit, now)))
     return state, effects
+
+
+def next_minute(state: State, data: TickData, after: int) -> int:
+    """The first minute after that at which a tick has something to do, or `LATEST`."""
+    times = [data.sequential.next_alarm(after, _references(state, after))]
+    for breach in (*state.waiting, *(each for incident in state.open for each in incident.breaches)):
+        if not breach.recovered and (recovery := data.sequential.next_recovery(breach.finding)):
+            times.append(recovery[0])
+    for breach in (each for each in state.waiting if each.finding.step):
+        times += [data.paused_at, *(breach.opened + age * MINUTE for age in _MINUTES.look_again)]
+    times += [each.detected + age * MINUTE for each in state.open if each.step for age in _MINUTES.rerank]
+    return min((time for time in times if time > after), default=LATEST)
+
+
+def is_undecided(state: State, data: TickData, now: int) -> bool:
+    """Whether an incident may open without another run, if the runs pause."""
+    waiting = any(each.finding.step for each in state.waiting)
+    return waiting or data.sequential.is_holding(now - MINUTE, _references(state, now))
+
+
+def _is_due(breach: Breach, data: TickData, now: int) -> bool:
+    if breach.finding.step:
+        return now >= data.paused_at or (now - breach.opened) / MINUTE in _MINUTES.look_again
+    return not now % HOUR and (now - breach.opened) // HOUR in _HOURS.look_again
 
 
 def rerank_all(state: State, data: TickData, now: int) -> State:
@@ -64,7 +108,7 @@ def _follow_fixes(state: State, data: TickData, now: int, effects: list[Effect])
     state = fixing.judge(fixing.take_up(state, data, now), data, now, effects)
     if decided := [fix for fix in state.fixes if fix.decided == now]:
         others = [each for each in state.open if not any(fix.belongs_to(each) for fix in decided)]
-        state = _recover(state, data, now, effects)
+        state = recover(state, data, now, effects, by_hours=True)
         for incident in state.open:
             if any(each is incident for each in state.incidents):
                 state = _rerank(state, incident, data, now)
@@ -84,7 +128,7 @@ def _references(state: State, now: int) -> dict[Metric, Reference]:
 
 def _diagnosed(finding: Shift, reference: Reference, opened: int, state: State, data: TickData, now: int) -> Breach:
     known = {incident.culprit: incident.timed for incident in state.open if incident.detected < opened}
-    diagnosis = data.debugger.diagnose(finding, reference, data.hour(opened), data.hour(now), known)
+    diagnosis = data.diagnose(finding, reference, opened, now, known)
     return Breach(finding, reference, opened, diagnosis)
 
 
@@ -101,7 +145,7 @@ def _attribute(state: State, due: list[Breach], data: TickData, now: int, batch:
         elif relapsed := _never_recovered(breach, state, data, now):
             state = state.replacing(relapsed, _joined(relapsed._replace(closed=None), breach))
             effects.append(Effect("reopened", now, relapsed.id))
-        elif batch or _ready(breach, now):
+        elif batch or _ready(breach, data, now):
             incident = Incident.opening(data.incident_id(breach.finding.metric, now), now, (breach,))
             earlier = state.open
             state = state._replace(incidents=(*state.incidents, incident))
@@ -115,10 +159,14 @@ def _attribute(state: State, due: list[Breach], data: TickData, now: int, batch:
     return state
 
 
-def _ready(breach: Breach, now: int) -> bool:
+def _ready(breach: Breach, data: TickData, now: int) -> bool:
     """A confident wrong name is worse than a short wait, and a long wait is worse than "not sure"."""
-    share, waited = breach.diagnosis.suspects[0].share, (now - breach.opened) // HOUR
-    return share >= 0.85 or waited >= (2 if share >= 0.55 else 6 if breach.finding.critical else 24)
+    finding, share = breach.finding, breach.diagnosis.suspects[0].share
+    pace, width = (_MINUTES, MINUTE) if finding.step else (_HOURS, HOUR)
+    wait = pace.waits[0 if share >= 0.55 else 1 if finding.critical else 2]
+    if finding.step and (finding.metric.is_presence or now >= data.paused_at):  # An outage cannot wait for a name.
+        wait = 0 if now >= data.paused_at else 1
+    return share >= 0.85 or (now - breach.opened) // width >= wait
 
 
 def _home(breach: Breach, state: State) -> Incident | None:
@@ -167,7 +215,13 @@ def _rerank(state: State, incident: Incident, data: TickData, now: int) -> State
     def again(breach: Breach) -> Breach:
         if breach.recovered or breach.diagnosis.borrowed or breach.finding.metric not in data.watch.norms:
             return breach
-        return _diagnosed(breach.finding, breach.reference, breach.opened, others, data, now)
+        fresh, earlier = (
+            _diagnosed(breach.finding, breach.reference, breach.opened, others, data, now),
+            breach.diagnosis,
+        )
+        if breach.finding.step and fresh.diagnosis.width > earlier.width:  # Wider buckets only blur the onset.
+            return breach._replace(diagnosis=earlier._replace(suspects=fresh.diagnosis.suspects))
+        return fresh
 
     breaches = (*map(again, incident.breaches[:_RERANKED_BREACHES]), *incident.breaches[_RERANKED_BREACHES:])
     ranked = incident._replace(breaches=breaches)
@@ -178,26 +232,3 @@ def _rerank(state: State, incident: Incident, data: TickData, now: int) -> State
         return state.replacing(incident, ranked)
     older, newer = sorted((twin, ranked), key=lambda each: each.detected)
     return others.replacing(twin, older._replace(breaches=(*older.breaches, *newer.breaches), closed=None))
-
-
-def _recover(state: State, data: TickData, now: int, effects: list[Effect]) -> State:
-    def checked(breach: Breach) -> Breach:
-        nonlocal state
-        if breach.recovered or not (
-            back := data.detector.recovery(breach.finding, breach.diagnosis.onset, now, breach.reference)
-        ):
-            return breach
-        if breach.reference.watch_from < breach.opened:
-            state = state.rewatching(breach.finding.metric, now)
-        return breach._replace(recovered=back)
-
-    waiting = [checked(breach) for breach in state.waiting]
-    effects += [Effect("passed", now, metric=breach.finding.metric) for breach in waiting if breach.recovered]
-    state = state._replace(waiting=tuple(breach for breach in waiting if not breach.recovered))
-    for incident in state.open:
-        after = incident._replace(breaches=tuple(map(checked, incident.breaches)))
-        if all(breach.recovered for breach in after.breaches) and not fixing.holds_open(state, after, now):
-            after = after._replace(closed=max(breach.recovered or 0 for breach in after.breaches))
-            effects.append(Effect("resolved", now, incident.id))
-        state = state.replacing(incident, after)
-    return state

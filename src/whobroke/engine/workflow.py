@@ -6,28 +6,31 @@ from typing import Final, NamedTuple
 
 import numpy as np
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from whobroke.debug.incident import Incident
 from whobroke.engine import baselines
 from whobroke.engine.baselines import MAX_DAYS, Plan
+from whobroke.engine.data import TickData
 from whobroke.engine.history import COMPARED, History, recent_edges, sample, slices
-from whobroke.engine.state import Effect, State, TickData
-from whobroke.engine.tick import rerank_all, tick
+from whobroke.engine.state import Effect, State
+from whobroke.engine.tick import is_undecided, next_minute, rerank_all, tick
 from whobroke.measure.changes import ChangeWatch
 from whobroke.measure.table import Ints, Table
 from whobroke.model.change import Change, Decisions, reported_changes
-from whobroke.model.clock import DAY, HOUR, LATEST, next_hour
+from whobroke.model.clock import DAY, HOUR, LATEST, MINUTE, SECOND, next_hour
 from whobroke.model.settings import Settings
 from whobroke.monitor import covariates
 from whobroke.monitor.baseline import Baseline
 from whobroke.monitor.effect_size import with_directions
+from whobroke.monitor.minutes import KEPT, Minutes, good_runs, rows_of
 from whobroke.monitor.newcomers import Learning, with_newcomers
 from whobroke.monitor.series import series_in
 from whobroke.monitor.summaries import Summaries
 from whobroke.monitor.threshold_methods import WINDOWS
 from whobroke.monitor.timeline import IGNORED, REFERENCE, Timeline
 from whobroke.monitor.watch import Watch
-from whobroke.signals.metric import Metric
+from whobroke.signals.metric import Metric, metric_for
 
 MIN_HOURS: Final = 6
 """With runs in fewer hours than this, a lasting shift cannot be told from a hiccup."""
@@ -39,6 +42,8 @@ _SAMPLE_LASTS: Final = 3 * DAY
 _REMEMBERED: Final = 45 * DAY
 """A closed incident can be reopened, or have its fix judged, for this long."""
 _RETRY_LEARNING: Final = 7 * DAY
+_SHORTEST_PAUSE: Final = 5 * SECOND
+_READ_AGAIN: Final = 1500
 
 
 class EngineState(Struct):
@@ -46,7 +51,11 @@ class EngineState(Struct):
 
     version: int = 1
     judged: int = 0
-    """The time of the last tick."""
+    """The time of the last hourly tick."""
+    watched: int = 0
+    """The time of the last tick, which may be later in the hour."""
+    assumed: Baseline | None = None
+    """What failures are held to until a baseline is learnt."""
     boundary: int = 0
     """The runs that had ended by then are the baseline's."""
     origin: int = 0
@@ -88,14 +97,19 @@ class Engine:
         progress: EngineState | None = None,
         baseline: Baseline | None = None,
         summaries: Summaries | None = None,
+        minutes: Minutes | None = None,
     ) -> None:
         """`now` is the first whole hour at or after the last run. With no `progress`, it starts from the beginning."""
         self.history, self.workflow, self.settings, self.plan, self.now = history, history.workflow, settings, plan, now
         self.progress, self.baseline, self.summaries = progress or EngineState(), baseline, summaries or Summaries()
         self.decisions = Decisions.of(d for d in plan.decisions if getattr(d, "workflow", "") in ("", self.workflow))
         self.low = max(COMPARED, now - MAX_DAYS * DAY)
-        self.data: TickData | None = None
-        """None while there is no baseline, or nothing to judge against it."""
+        self.minutes = minutes or Minutes()
+        self.current: TickData | None = None
+        """None while there is nothing to judge. Until a baseline is learnt, it has an assumed one."""
+        self.siblings: Sequence[History] = ()
+        """The other workflows of the same service."""
+        self.resumed = progress is not None
         self.baseline_runs = baseline.runs if baseline else 0
         """How many runs there were to learn from, enough or not."""
         self.summaries_replaced = summaries is None
@@ -111,6 +125,32 @@ class Engine:
     @property
     def state(self) -> State:
         return self.progress.state
+
+    @property
+    def data(self) -> TickData | None:
+        """None while there is no baseline, or nothing to judge against it."""
+        return self.current if self.baseline else None
+
+    @property
+    def _held_to(self) -> Baseline:
+        return self.baseline or self.progress.assumed or baselines.assumed_baseline(self.workflow)
+
+    @cached_property
+    def _last_minute(self) -> int:
+        return -(-(self.history.bounds(self.low, self.now) or (0, 0))[1] // MINUTE) * MINUTE
+
+    @cached_property
+    def _paused_at(self) -> int:
+        """The last run's minute, if it was followed by a pause that is long for the pace at which runs came."""
+        ends = self.history.times(max(self.low, self._last_minute - HOUR), self.now)[-10:].tolist() or [0]
+        waited = self.plan.clock - ends[-1] >= max(_SHORTEST_PAUSE, ends[-1] - ends[0])
+        return self._last_minute if waited or self.now - 3 * HOUR > self.plan.last_tick else LATEST
+
+    @property
+    def is_undecided(self) -> bool:
+        """Whether a tick in a few seconds might open an incident, even if no run comes."""
+        data = self.current
+        return bool(data and data.paused_at == LATEST and is_undecided(self.state, data, self.progress.watched))
 
     @property
     def last_tick(self) -> int:
@@ -154,7 +194,8 @@ class Engine:
         """Take up a baseline that the user chose. False for a burst of runs, as from a test suite, against it."""
         plan, progress, committed = self.plan, self.progress, self.plan.committed.get(self.workflow)
         if self.baseline is None and plan.until is not None:
-            self._learn(self.low, plan.until)
+            if self._learn(self.low, plan.until):
+                progress.judged = progress.watched = 0
         elif self.baseline is None and committed:
             self.baseline, self.baseline_runs = with_directions(committed, self.settings), committed.runs
             progress.boundary = progress.first_boundary = committed.end
@@ -174,10 +215,16 @@ class Engine:
         found = baselines.learn_baseline(self.history, low, high, self.settings, self.state, in_time_order=in_order)
         baseline, learning, self.baseline_runs = found
         if baseline:
-            kept = {metric: each for metric, each in self.state.references.items() if each.start > baseline.end}
+            # An accepted rate of failure stays on record, since a baseline alone does not excuse an outage.
+            kept = {
+                m: each
+                for m, each in self.state.references.items()
+                if each.start > baseline.end or (each.end and m.is_presence)
+            }
             self.baseline, progress.learning, progress.state = baseline, learning, self.state._replace(references=kept)
             progress.boundary, progress.first_boundary, progress.origin = high, progress.first_boundary or high, 0
-            self.data, self.summaries, self.summaries_replaced, progress.strange_labels = None, Summaries(), True, {}
+            self.current, self.summaries, self.summaries_replaced = None, Summaries(), True
+            progress.strange_labels, progress.assumed = {}, None
         return baseline is not None
 
     def _compare(self) -> Iterator[None]:
@@ -202,11 +249,15 @@ class Engine:
         start, end = int(table.start[judged].min()), int(table.end[judged].max())
         progress.batch, progress.strange_labels, progress.unfamiliar, progress.effects = True, {}, 0, []
         self._look_for_changes(high)
-        baseline = self._meet(table, judged)
-        hour = self._hours(table, timeline := Timeline(start, 1, max(1.0, (end - start) / HOUR)))
-        self.data = TickData(
-            Watch.of_table(table, baseline, timeline, hour), self.settings, self.changes, self.decisions
+        # What was down for the whole baseline is held to what is usual, like something new.
+        norms = (
+            n for n in self.baseline.norms if not (n.metric.is_presence and n.metric.component and n.mean[0] >= 0.9)
         )
+        self.baseline = replace(self.baseline, norms=list(norms))
+        baseline = self.baseline = self._meet(table, judged)
+        hour = self._hours(table, timeline := Timeline(start, 1, max(1.0, (end - start) / HOUR)))
+        watch = Watch.of_table(table, baseline, timeline, hour)
+        self.current = TickData(watch, self.minutes, self.history, self.settings, self.changes, self.decisions)
         self._tick(self.now)
         progress.judged = self.now
 
@@ -218,7 +269,7 @@ class Engine:
         last = next_hour((self.history.bounds(self.low, self.now) or (0, 0))[1])
         if self._watch():
             self._catch_up([hour for hour in changed if progress.origin <= hour < progress.judged])
-        progress.judged = max(progress.judged, progress.origin if self.baseline else min(stages, default=LATEST))
+        progress.judged = max(progress.judged, progress.origin or LATEST)
         # With no new runs nothing happens, but that a waiting breach becomes an incident.
         while progress.judged < (until := min(self.last_tick, last + DAY * bool(self.state.waiting))):
             tried = progress.tried_learning
@@ -233,17 +284,22 @@ class Engine:
                 progress.judged = min(due, default=LATEST)
                 continue
             start = max(progress.judged, progress.origin)
+            if not (self.state.open or self.state.waiting) and (found := self.history.bounds(start, self.now)):
+                # Days with no run are passed over.
+                start = progress.judged = max(start, min([found[0] - 1, until, *due]) // HOUR * HOUR - DAY)
             stop = min(until, start + DAY - (start - progress.origin) % DAY, *(each for each in due if each > start))
             self._judge(start, stop)
             yield
-        progress.judged *= bool(self.data)
+        progress.judged *= bool(self.current)
+        if self.current and progress.judged < self._last_minute:
+            self._judge_present()
 
     def _learn_stage(self, low: int, stages: Sequence[int]) -> bool:
         """Whether the baseline is still to be learnt again. It is not while anything is in breach or being fixed."""
         progress, state = self.progress, self.state
         progress.tried_learning, high = progress.judged, min(progress.judged, stages[-1])
         fixing = any(fix.state == "watching" and progress.judged - fix.at < _RETRY_LEARNING for fix in state.fixes)
-        if state.open or state.waiting or fixing or not self._learn(low, high):
+        if (self.baseline and (state.open or state.waiting or fixing)) or not self._learn(low, high):
             return True
         assert self.baseline
         self.baseline.provisional = high < stages[-1]
@@ -253,38 +309,72 @@ class Engine:
         return self.baseline.provisional
 
     def _catch_up(self, changed: Sequence[int]) -> None:
-        """Late data and decisions are taken in at the hour of the last tick."""
+        """Late data and decisions are taken in at the time of the last tick."""
         progress, decided = self.progress, len(list(self.decisions))
-        if progress.judged > progress.origin and (changed or decided != progress.decided):
-            assert self.data
+        if progress.watched and (changed or decided != progress.decided):
+            assert self.current
             self._summarise(changed, new=False)
-            self._look_for_changes(progress.judged)
+            self._look_for_changes(progress.watched)
+            self._look_at(progress.judged, progress.watched)
             if decided != progress.decided:
-                progress.state = rerank_all(self.state, self.data, progress.judged)
-            self._tick(progress.judged)
+                progress.state = rerank_all(self.state, self.current, progress.watched)
+            for now in sorted({progress.judged, progress.watched} - {progress.origin}):
+                self._tick(now)
         progress.decided = decided
 
     def _judge(self, start: int, stop: int) -> None:
         progress = self.progress
-        assert self.baseline
         if not (start - progress.origin) % DAY:
             self._forget_old(start)
-            self._use(
-                baselines.learn_due(self.history, self.baseline, progress.learning, self.state, self.settings, start)
-            )
+            if self.baseline:
+                due = baselines.learn_due(
+                    self.history, self.baseline, progress.learning, self.state, self.settings, start
+                )
+                self._use(due)
         self._look_for_changes(start)
         self._summarise(range(start, stop, HOUR), new=True)
         self._look_for_changes(stop)
         if not stop <= self._sampled_until <= stop + _SAMPLE_LASTS:
             self._sample_up_to(min(self.now, stop + _SAMPLE_LASTS))
-        for now in range(start + HOUR, stop + 1, HOUR):
-            self._tick(now)
+        self._ticks(start, stop, range(start + HOUR, stop + 1, HOUR))
         progress.judged = max(start, stop)
 
+    def _judge_present(self) -> None:
+        """The hour that is going on is summed up by the minute only. If it has many runs, just its end is read."""
+        progress, stop = self.progress, self._last_minute
+        start = progress.judged
+        if self.history.count(start, stop) > _READ_AGAIN:
+            start = max(start, progress.watched - 3 * MINUTE)
+        self.minutes.clear(start, stop)
+        for table in slices(self.history, start, stop, self._held_to):
+            self._use(with_newcomers(self._held_to, self._learning, table, table.end > progress.watched - MINUTE))
+            assert self.current
+            hour = self._hours(table, timeline := self.current.watch.timeline)
+            self.minutes.add(rows_of(table, series_in(table, self._held_to, timeline, hour).values()))
+        self._add_siblings(start, stop)
+        self._look_for_changes(stop)
+        self._ticks(progress.judged, stop, [])
+
+    def _look_at(self, start: int, stop: int) -> TickData:
+        assert self.current
+        self.current.paused_at = self._paused_at
+        self.current.sequential.look_at(start, stop, self._paused_at)
+        return self.current
+
+    def _ticks(self, start: int, stop: int, hours: Sequence[int]) -> None:
+        """At these hours, and at the minutes that need one. The last minute that had one may have gained runs."""
+        progress, data, left = self.progress, self._look_at(start, max(stop, self.progress.watched)), list(hours)
+        if start < (after := max(start, progress.watched)) <= stop and after not in left:
+            self._tick(after)
+        while (now := min([*left[:1], next_minute(self.state, data, after)])) <= stop:
+            self._tick(now)
+            after, left = max(after, now), [each for each in left if each > now]
+        progress.watched = max(progress.watched, stop)
+
     def _tick(self, now: int) -> None:
-        assert self.data
+        assert self.current
         progress = self.progress
-        state, effects = tick(self.state, self.data, now)
+        state, effects = tick(self.state, self.current, now)
         for opened in [each for each in state.incidents if each.detected == now] if self.on_record else ():
             if known := next((each for each in self.on_record if _is_same_fault(opened, each)), None):
                 self.on_record.remove(known)
@@ -301,29 +391,33 @@ class Engine:
             self.progress.state = state._replace(incidents=incidents, fixes=fixes, settled=done)
 
     def _watch(self) -> bool:
-        """Whether there is a baseline, and a run to hold against it."""
+        """Whether there is anything to judge."""
         progress = self.progress
-        if (
-            self.baseline
-            and not progress.origin
-            and (found := self.history.bounds(max(progress.boundary, self.low), self.now))
-        ):
+        if not progress.origin and (found := self.history.bounds(max(progress.boundary, self.low), self.now)):
             progress.origin = next_hour(found[0]) - HOUR
-        if self.baseline and progress.origin:
-            self._use(self.baseline)
-        return self.data is not None
+        elif not progress.origin and (self.state.incidents or self.state.waiting):
+            progress.origin = next_hour(progress.boundary)
+        if progress.origin:
+            self._use(self._held_to)
+        return self.current is not None
 
     def _use(self, baseline: Baseline) -> None:
-        if self.data is None or self.data.watch.baseline is not baseline:
-            origin, self.baseline = self.progress.origin, baseline
+        if self.current is None or self.current.watch.baseline is not baseline:
+            origin = self.progress.origin
+            self.baseline, self.progress.assumed = (baseline, None) if baseline.runs else (None, baseline)
             timeline = Timeline(origin, max(1, (max(self.now, self.progress.judged) - origin) // HOUR))
             watch = Watch(baseline, timeline, self.summaries, lambda: self._sample(timeline))
             watch.last_hour = timeline.hour(self.last_tick)
-            self.data = TickData(watch, self.settings, self.changes, self.decisions)
+            self.current = TickData(watch, self.minutes, self.history, self.settings, self.changes, self.decisions)
+
+    @property
+    def _learning(self) -> dict[Metric, Learning]:
+        """Before the first baseline, everything is being learnt, and nothing needs to be noted."""
+        return self.progress.learning if self.baseline else {}
 
     def _sample_up_to(self, time: int) -> None:
-        if time != self._sampled_until and self.data and not self.progress.batch:
-            self.data.watch.resample()
+        if time != self._sampled_until and self.current and not self.progress.batch:
+            self.current.watch.resample()
         self._sampled_until = time
 
     def _sample(self, timeline: Timeline) -> tuple[Table, Ints]:
@@ -333,21 +427,16 @@ class Engine:
         return table, self._hours(table, timeline)
 
     def _hours(self, table: Table, timeline: Timeline) -> Ints:
-        assert self.baseline
         hour = np.zeros(len(table), np.int64) if timeline.batch_hours else (table.end - 1 - timeline.origin) // HOUR
-        strange = covariates.unfamiliar(table, self.baseline.covariates, self.progress.strange_labels)
+        strange = covariates.unfamiliar(table, self._held_to.covariates, self.progress.strange_labels)
         earlier = table.reference | (table.end <= self.progress.boundary)
         return np.where(earlier, REFERENCE, np.where(strange | (hour < 0), IGNORED, hour))
 
     def _meet(self, table: Table, judged: np.ndarray) -> Baseline:
         """Take note of what is new in runs that are seen for the first time."""
-        progress = self.progress
-        assert self.baseline
-        progress.unfamiliar += covariates.note_strangers(
-            table, judged, self.baseline.covariates, progress.strange_labels
-        )
-        self.baseline = with_newcomers(self.baseline, progress.learning, table, judged)
-        return self.baseline
+        progress, baseline = self.progress, self._held_to
+        progress.unfamiliar += covariates.note_strangers(table, judged, baseline.covariates, progress.strange_labels)
+        return with_newcomers(baseline, self._learning, table, judged)
 
     def _summarise(self, hours: Collection[int], *, new: bool) -> None:
         """`hours` are their starts. A late score may be a metric's first value, so newcomers are always looked for."""
@@ -356,18 +445,39 @@ class Engine:
             days.setdefault((start - progress.origin) // DAY, []).append(start)
         for day, starts in days.items():
             clear = [(start - progress.origin) // HOUR for start in starts]
+            for start in (recent := [each for each in starts if each >= progress.judged - KEPT]):
+                self.minutes.clear(start, start + HOUR)
+                self._add_siblings(start, start + HOUR)
             for table in self._runs_in(starts):
-                assert self.baseline
                 judged = table.end > progress.boundary
                 if new:
                     self._use(self._meet(table, judged))
                     self._feed(table)
                 else:
-                    self._use(with_newcomers(self.baseline, progress.learning, table, judged))
-                assert self.data
-                hour = self._hours(table, timeline := self.data.watch.timeline)
-                self.summaries.add(day, table, hour, series_in(table, self.baseline, timeline, hour).values(), clear)
+                    self._use(with_newcomers(self._held_to, self._learning, table, judged))
+                assert self.current
+                hour = self._hours(table, timeline := self.current.watch.timeline)
+                series = series_in(table, self._held_to, timeline, hour).values()
+                self.summaries.add(day, table, hour, series, clear)
+                if recent:
+                    rows = rows_of(table, series)
+                    self.minutes.add(rows.where(rows.keys[2] * MINUTE > recent[0]))
                 clear = []
+
+    def _add_siblings(self, start: int, stop: int) -> None:
+        """A trace that does no work is a run only if it fails, so a health check that fails now and then would seem to
+        fail always. A workflow that has only such runs is therefore credited with the other runs of its service.
+        """
+        if self.siblings and not self._does_work:
+            ends = np.concatenate([each.times(start, stop) for each in self.siblings])
+            self.minutes.add(good_runs(metric_for("presence"), ends))
+
+    @cached_property
+    def _does_work(self) -> bool:
+        known = [norm.metric for norm in self._held_to.norms] or sample(
+            self.history, [self.low, self.now], 200, None
+        ).columns
+        return any(metric.component for metric in known if metric.is_presence)
 
     def _runs_in(self, starts: Sequence[int]) -> Iterator[Table]:
         """At least one table, so that an hour that has lost all its runs is emptied."""

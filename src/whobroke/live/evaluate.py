@@ -26,13 +26,14 @@ from whobroke.live.recording import record_incidents, stored_incidents
 from whobroke.live.selection import StoredSelection
 from whobroke.live.tracker import Tracker
 from whobroke.model.change import Acceptance, Decisions
-from whobroke.model.clock import DAY, HOUR, iso, last_whole_hour, parse_time, to_datetime
+from whobroke.model.clock import DAY, HOUR, iso, parse_time, to_datetime
 from whobroke.model.packing import pack
 from whobroke.model.problem import Problem
 from whobroke.model.settings import THRESHOLDS_FILE, Settings
 from whobroke.model.text import plural
 from whobroke.model.verdict import ChangeSeen, IncidentReport, Notice, Report
 from whobroke.monitor.baseline import MIN_RUNS, Baseline, upgraded
+from whobroke.monitor.minutes import Minutes
 from whobroke.monitor.notices import stopped_scores
 from whobroke.monitor.summaries import Summaries
 from whobroke.monitor.thresholds import baselines, read_thresholds
@@ -91,7 +92,7 @@ def judge(
             False,
             pinned | chosen,
             all_decisions(store, decisions),
-            last_whole_hour(now),
+            now,
             False,
         )
         if from_spans or runs.rebuilding(store):
@@ -141,7 +142,8 @@ def _go_on(
         unsaved.bases[name] = method, _digest(plan.until, chosen.get(name))
         if resumed := _resumed(store, name, unsaved.bases[name], changes[name], pinned.get(name)):
             summaries = Summaries(partial(engines.summary, store, name))
-            made.append(Engine(history, settings, plan, own_now, *resumed, summaries))
+            minutes = Minutes(partial(engines.minutes, store, name))
+            made.append(Engine(history, settings, plan, own_now, *resumed, summaries, minutes))
         else:
             made.append(_backfill(store, Engine(history, settings, plan, own_now), trimmed=name in pinned))
         made[-1].quiet_sample = max(500, min(_QUIET_SAMPLE, 3 * _QUIET_SAMPLE // len(nows)))
@@ -165,10 +167,12 @@ def _resumed(
     if not kept or kept.choice != basis[1] or (kept.method != basis[0] and not pinned):
         return None
     progress = _progress(kept.progress)
-    settled = max(progress.boundary, progress.judged - _LATE_SPANS, 0 if progress.judged else progress.changes.until)
+    settled = max(
+        progress.boundary, progress.judged - _LATE_SPANS, progress.origin if progress.judged else progress.changes.until
+    )
     added = sum(each.added for each in changes if each.hour + HOUR <= settled and each.added > 0)
     deleted = -sum(each.added for each in changes if each.added < 0)
-    if progress.batch or max(added, deleted) >= MIN_RUNS or (added and not progress.judged):
+    if progress.batch or max(added, deleted) >= MIN_RUNS or (added and not (progress.judged and progress.boundary)):
         return None
     body = engines.baseline(store, workflow) if progress.boundary and not pinned else None
     return progress, _baseline(body) if body else pinned if progress.boundary else None
@@ -227,6 +231,7 @@ def record(tracker: Tracker, judged: Judgement, unsaved: Unsaved, now: int) -> b
         profiles.replace_all(store, profiled)
         store.note("judged_revision", unsaved.revision + judged.decided)
         store.note("judged_at", now)
+        store.note("undecided", any(engine.is_undecided for engine in judged.engines))
     return True
 
 
@@ -234,6 +239,7 @@ def _save(store: Store, engine: Engine, unsaved: Unsaved) -> None:
     name = engine.workflow
     engines.save(store, name, engines.StoredEngine(*unsaved.bases[name], pack(engine.progress)))
     engines.save_summaries(store, name, engine.summaries.written, replacing=engine.summaries_replaced)
+    engines.save_minutes(store, name, engine.minutes.written, replacing=not engine.resumed)
     if engine.baseline and engine.baseline is not unsaved.loaded[name]:
         engines.save_baseline(store, name, engine.baseline.start, pack(engine.baseline))
 

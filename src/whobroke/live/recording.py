@@ -40,7 +40,7 @@ def record_incidents(tracker: Tracker, judged: Judgement, now: int) -> None:
     store, report = tracker.store, judged.report
     workflows, trimmed = {each.name: each for each in report.workflows}, engines.pinned(store)
     offers = {
-        incident.id: acceptance(incident, engine.workflow, engine.progress.judged, "")
+        incident.id: acceptance(incident, engine.workflow, max(engine.progress.judged, engine.progress.watched), "")
         for engine in judged.engines
         for incident in (*engine.forgotten, *engine.state.incidents)
     }

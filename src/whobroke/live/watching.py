@@ -1,4 +1,4 @@
-"""What is checked each minute, by the clock: rules, outages, silence, and alerts that do not get through."""
+"""What is checked each minute, by the clock: rules, silence, and alerts that do not get through."""
 
 from collections.abc import Iterator, Mapping
 from operator import attrgetter
@@ -17,7 +17,6 @@ from whobroke.model.problem import Problem, RuleState
 from whobroke.model.settings import Settings
 from whobroke.model.verdict import Notice, Report, Status
 from whobroke.monitor.detectors.clock import Arrival, wrong_clocks
-from whobroke.monitor.detectors.outage import outages
 from whobroke.monitor.detectors.rule import Course, evaluate
 from whobroke.monitor.detectors.silence import GRACE, LOOK_BACK, RETIRED_AFTER, traffic_stopped
 from whobroke.notify.disk import nearly_full
@@ -59,8 +58,6 @@ def watch(
         for name, rule in settings.rules.items()
     ]
     seen += [outcome.problem for outcome in outcomes if outcome.problem]
-    if settings.alerts.outages:
-        seen += outages(briefs, [each for each in ongoing if each.kind == "outage"], now)
     seen += nearly_full(store.path, already=any(each.kind == "disk_nearly_full" for each in ongoing))
     unknown = [outcome.state.name for outcome in outcomes if outcome.state.state in ("waiting", "broken")]
     with store.writing():
@@ -108,8 +105,8 @@ def rule_states(store: Store) -> list[RuleState]:
 
 
 def with_live_state(report: Report, store: Store, now: int) -> Report:
-    """The report with what is known of this minute. An outage, a firing rule or a silence is part of its status."""
-    cases = [case.seen for case in problems.open_cases(store, ["outage", "rule", "traffic_stopped"])]
+    """The report with what is known of this minute. A firing rule or a silence is part of its status."""
+    cases = [case.seen for case in problems.open_cases(store, ["rule", "traffic_stopped"])]
     workflows = []
     for workflow in report.workflows:
         for seen in (each for each in cases if workflow.name in each.workflows):
@@ -127,10 +124,10 @@ def with_live_state(report: Report, store: Store, now: int) -> Report:
 
 
 def fails_now(store: Store, gate: FailOn) -> bool:
-    """Whether an outage, a rule or a sure silence should make `check` exit 1."""
+    """Whether a rule or a sure silence should make `check` exit 1."""
     return any(
         gate.catches(case.seen)
-        for case in problems.open_cases(store, ["outage", "rule", "traffic_stopped"])
+        for case in problems.open_cases(store, ["rule", "traffic_stopped"])
         if case.seen.kind != "traffic_stopped" or (case.seen.pages and not case.acknowledged)
     )
 

@@ -57,6 +57,8 @@ def with_newcomers(baseline: Baseline, learning: dict[Metric, Learning], table: 
         if notes and name not in baseline.models
     }
     quota, assumed = None, []
+    if not baseline.runs:  # Until there is a baseline, only failures are known to be bad.
+        seen = {metric: rows for metric, rows in seen.items() if metric.is_presence}
     for metric in (each for each in seen if each in learning or (each not in norms and not each.spec.hidden)):
         if not len(ends := table.end[seen[metric][among[seen[metric]]]]):
             continue

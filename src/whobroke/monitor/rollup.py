@@ -30,26 +30,23 @@ class Rollup:
         self._segment = np.array([places[segment] for _, segment in lines], np.int64)
         self._line = np.full((len(places), len(columns)), -1, np.int32)
         self._line[self._segment, self._column] = np.arange(len(lines))
-        norms = list(watch.norms.values())
+        norms, in_baseline = list(watch.norms.values()), len(watch.baseline.covariates.segments)
 
         def of_norms(values: list[object]) -> Floats:
-            return np.array(values, np.float64).reshape(len(norms), -1)[self._column]
+            return np.array(values, np.float64).reshape(len(norms), len(Noise._fields))[self._column]
 
         def in_segments(values: list[object]) -> Floats:
-            return np.array(values, np.float64).reshape(len(norms), len(places))[self._column, self._segment]
+            return np.array(values, np.float64).reshape(len(norms), in_baseline)[self._column, self._segment]
 
-        noise = (
-            of_norms([norm.noise for norm in norms] or []).reshape(-1, len(Noise._fields)).T
-            if norms
-            else np.empty((6, 0))
-        )
-        spread = np.maximum(in_segments([norm.sd or [0] * len(places) for norm in norms]) ** 2, 0.01)
+        noise = of_norms([norm.noise for norm in norms]).T
+        spread = np.maximum(in_segments([norm.sd or [0] * in_baseline for norm in norms]) ** 2, 0.01)
         self.noise = Noise(noise[0] > 0, noise[1], noise[2], np.where(noise[0] > 0, noise[3], spread), *noise[4:])
         self.baseline_n, self.baseline_mean = (
             in_segments([getattr(norm, name) for norm in norms]) for name in ("n", "mean")
         )
         self.baseline_hours = np.array([norm.hours or watch.baseline.hours for norm in norms])[self._column]
-        self.first = np.array([max(0, watch.timeline.hour(norm.since)) for norm in norms], np.int64)[self._column]
+        firsts = [0 if watch.timeline.lead_hours else max(0, watch.timeline.hour(norm.since)) for norm in norms]
+        self.first = np.array(firsts, np.int64)[self._column]
         """The hour from which each line is judged. Before it are the runs that its norm was learnt from."""
         self._before: dict[int, Floats] = {}
         self._within: LRUCache[int, Sums] = LRUCache(max(_WINDOW_DAYS, _HELD_BYTES // (12 * DAY * len(lines) + 1)))

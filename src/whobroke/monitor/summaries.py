@@ -3,7 +3,7 @@
 Summaries merge by adding, so a window is a sum of them. They are kept a day at a time.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Final, NamedTuple
 
 import msgspec
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from whobroke.measure.table import Floats, Ints, Table
 from whobroke.model.text import digest_of
-from whobroke.monitor.baseline import Baseline
+from whobroke.monitor.baseline import Baseline, Segment
 from whobroke.monitor.covariates import in_segment
 from whobroke.monitor.series import Series
 
@@ -61,9 +61,9 @@ class Summaries:
         self._blocks: LRUCache[tuple[int, int], Sums] = LRUCache(_HELD_BYTES, lambda block: block.nbytes)
         self._compress, self._decompress = zstandard.ZstdCompressor(1).compress, zstandard.ZstdDecompressor().decompress
 
-    def use(self, baseline: Baseline) -> None:
+    def use(self, baseline: Baseline, segments: Sequence[Segment]) -> None:
         """From now on, columns are this baseline's norms, in order."""
-        norms, self._segments = baseline.norms, baseline.covariates.segments
+        norms, self._segments = baseline.norms, segments
         self._ids = np.array([digest_of(f"{norm.metric} {norm.since}") for norm in norms], np.int64)
         places = {norm.metric: place for place, norm in enumerate(norms)}
         self._like = np.array([places.get(norm.like, -1) if norm.like else -1 for norm in norms], np.int64)

@@ -25,11 +25,13 @@ class Watch:
     ) -> None:
         """`sample` gives the runs, and the hour of each."""
         self.baseline, self.timeline, self.summaries, self._sample = baseline, timeline, summaries, sample
-        self.norms, self.segments = {norm.metric: norm for norm in baseline.norms}, baseline.covariates.segments
+        self.norms = {norm.metric: norm for norm in baseline.norms}
+        # A few hours have too few runs for segments.
+        self.segments = baseline.covariates.segments[: 1 if timeline.lead_hours else None]
         self.last_hour = timeline.hours
         """The last that is to be judged for now."""
         self._members: dict[Segment, Mask] = {}
-        summaries.use(baseline)
+        summaries.use(baseline, self.segments)
 
     @classmethod
     def of_table(cls, table: Table, baseline: Baseline, timeline: Timeline, hour: Ints) -> "Watch":
@@ -69,7 +71,11 @@ class Watch:
 
     def members(self, segment: Segment) -> Mask:
         if segment not in self._members:
-            self._members[segment] = traffic.in_segment(self.table, segment)
+            name, value = segment or ("", "")
+            if name not in self.baseline.covariates.labels and (label := self.table.attributes.get(name)):
+                self._members[segment] = label.codes == (label.values.index(value) if value in label.values else -2)
+            else:
+                self._members[segment] = traffic.in_segment(self.table, segment)
         return self._members[segment]
 
     def first_hour(self, metric: Metric) -> int:

@@ -10,6 +10,7 @@ from whobroke.store.database import Store
 
 _SUMMARY_DAYS: Final = 125
 """The longest window is 30 days, and a diagnosis looks back over three of them and a little more."""
+_MINUTE_HOURS: Final = 26
 
 
 class StoredEngine(NamedTuple):
@@ -41,7 +42,7 @@ def save(store: Store, workflow: str, kept: StoredEngine) -> None:
 
 
 def keep_only(store: Store, workflows: list[str]) -> None:
-    for table in ("engines", "summaries"):
+    for table in ("engines", "summaries", "minutes"):
         store.rows(f"DELETE FROM {table} WHERE workflow NOT IN (SELECT value FROM json_each(?))", workflows)
 
 
@@ -78,6 +79,17 @@ def save_summaries(store: Store, workflow: str, parts: Mapping[tuple[int, int], 
     store.insert(
         "OR REPLACE INTO summaries", [(workflow, *key, body) for key, body in parts.items() if key[0] >= oldest]
     )
+
+
+def minutes(store: Store, workflow: str, hour: int) -> bytes | None:
+    found: bytes | None = store.value("SELECT body FROM minutes WHERE workflow = ? AND hour = ?", workflow, hour)
+    return found
+
+
+def save_minutes(store: Store, workflow: str, hours: Mapping[int, bytes], *, replacing: bool) -> None:
+    oldest = max(hours, default=0) - _MINUTE_HOURS
+    store.rows("DELETE FROM minutes WHERE workflow = ? AND hour < ?", workflow, 2**31 if replacing else oldest)
+    store.insert("OR REPLACE INTO minutes", [(workflow, hour, body) for hour, body in hours.items() if hour >= oldest])
 
 
 def changes(store: Store) -> list[ChangedHour]:

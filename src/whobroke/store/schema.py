@@ -132,6 +132,7 @@ MIGRATIONS: Final = (
         workflow TEXT PRIMARY KEY, method TEXT NOT NULL, choice TEXT NOT NULL, progress BLOB NOT NULL
     );
     CREATE TABLE summaries (workflow TEXT, day INTEGER, part INTEGER, body BLOB NOT NULL, UNIQUE (workflow, day, part));
+    CREATE TABLE minutes (workflow TEXT, hour INTEGER, body BLOB NOT NULL, UNIQUE (workflow, hour));
     CREATE TABLE changed_hours (
         workflow TEXT, hour INTEGER, added INTEGER NOT NULL, touched INTEGER NOT NULL, PRIMARY KEY (workflow, hour)
     ) WITHOUT ROWID;

@@ -21,10 +21,9 @@ from whobroke.model.verdict import Notice, Report, Status
 from whobroke.monitor.covariates import MAX_LABELS, MAX_VALUES
 from whobroke.monitor.detectors.silence import RETIRED_AFTER
 from whobroke.monitor.threshold_methods import covers, refuse_unmatched
-from whobroke.signals.declaration import playing
-from whobroke.signals.metric import Metric, metric_for
+from whobroke.signals.metric import Metric
 from whobroke.verdict.incidents import Described, add_decisions, advance, undoing_notices
-from whobroke.verdict.present import final_outages, silence
+from whobroke.verdict.silence import silence
 from whobroke.verdict.workflows import waiting_breaches, workflow_charts, workflow_notices, workflow_report
 
 _WORST_FIRST: Final[tuple[Status, ...]] = ("critical", "degraded", "nominal", "unknown")
@@ -37,7 +36,6 @@ class Judgement:
     now: int | None
     described: dict[str, Described] = field(default_factory=dict)
     """The incidents that are new or may have changed, by their ids."""
-    outages: list[Problem] = field(default_factory=list)
     decided: int = 0
     """A store's count of decisions, as it was read."""
 
@@ -47,18 +45,14 @@ class FailOn(NamedTuple):
     patterns: Sequence[str]
 
     def catches(self, seen: Problem) -> bool:
-        """For what is no incident. With patterns, only an outage counts, and only if they cover failures."""
-        calls = playing("presence", "tool_call")
-        failures = [Metric(calls, kind, name, "", "") for name in seen.components for kind in ("tool", "model")]
-        failures.append(metric_for("presence"))
-        covered = seen.kind == "outage" and any(covers(each, metric) for each in self.patterns for metric in failures)
-        return (seen.severity == "critical" or not self.only_critical) and (covered or not self.patterns)
+        """For what is no incident. With patterns, only incidents count."""
+        return (seen.severity == "critical" or not self.only_critical) and not self.patterns
 
     def fails(self, judged: Judgement) -> bool:
-        """Whether an outage or an open incident is severe enough, and concerns one of the chosen metrics."""
+        """Whether an open incident is severe enough, and concerns one of the chosen metrics."""
         refuse_unmatched(list(self.patterns), all_metrics(judged.engines), "--metric")
         severity = {incident.id: incident.severity for incident in judged.report.incidents}
-        return any(map(self.catches, judged.outages)) or any(
+        return any(
             (severity[incident.id] == "critical" or not self.only_critical)
             and any(
                 covers(each, breach.finding.metric) for each in self.patterns or ["*"] for breach in incident.breaches
@@ -121,6 +115,8 @@ def conclude(
     judged = Judgement(report, engines, now or None)
     for done, engine in enumerate(engines):
         progress("Checking", done, len(engines))
+        service = engine.workflow.partition("/")[0]
+        engine.siblings = [e.history for e in engines if e is not engine and e.workflow.partition("/")[0] == service]
         judged.described |= (fresh := advance(engine, (changed or {}).get(engine.workflow, ()), charts=charts))
         older = {each.report.id: each for each in on_record if each.report.workflow == engine.workflow}
         _add_workflow(report, engine, list((older | fresh).values()), charts=charts)
@@ -152,13 +148,9 @@ def _add_workflow(report: Report, engine: Engine, described: Sequence[Described]
 
 
 def _add_present(judged: Judgement, clock: int) -> None:
-    """Outages and silences, and with them the status."""
+    """Silences, and with them the status."""
     report, silent = judged.report, False
-    workflows, judged.outages = {each.name: each for each in report.workflows}, final_outages(judged.engines)
-    for outage in judged.outages:
-        for name in outage.workflows:
-            report.notices.append(Notice(name, "outage", f"{outage.title}; {outage.evidence[0]}."))
-            workflows[name].status = "critical"
+    workflows = {each.name: each for each in report.workflows}
     for engine in judged.engines:
         if stopped := silence(engine, clock if engine.plan.to_the_present else 0):
             workflow, text = workflows[engine.workflow], f"{stopped.title}. {stopped.evidence[0]}"

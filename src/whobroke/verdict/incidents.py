@@ -7,7 +7,8 @@ from whobroke.debug import figures
 from whobroke.debug.evidence import IncidentEvidence
 from whobroke.debug.incident import Incident
 from whobroke.engine import fixing
-from whobroke.engine.state import State, TickData
+from whobroke.engine.data import TickData
+from whobroke.engine.state import State
 from whobroke.engine.workflow import Engine
 from whobroke.improve.fix import Fix
 from whobroke.model.change import Attachment, Decisions, FixRecord, Hypothesis, Rollback
@@ -40,16 +41,16 @@ def advance(engine: Engine, changed: Collection[int], *, charts: bool) -> dict[s
                 incident.closed, incident.accepted, len(incident.breaches), [(fix.id, fix.state) for fix in fixes]
             )
             if marks.get(incident.id) != mark or any(fix.state == "watching" for fix in fixes):
-                assert engine.data
-                if incident.id not in marks or engine.data.hour(incident.began.onset) >= 0:
+                assert engine.current
+                if incident.id not in marks or (incident.step or engine.current.hour(incident.began.onset) >= 0):
                     fresh[incident.id] = _describe(incident, state, engine, charts=charts)
                 marks[incident.id] = mark
 
     for _ in engine.steps(changed):
-        if engine.data:
+        if engine.current:
             describe_closed(engine.state)
-    if engine.data:
-        state = fixing.take_up(engine.state, engine.data, LATEST)  # With the fixes whose time is yet to come.
+    if engine.current:
+        state = fixing.take_up(engine.state, engine.current, LATEST)  # With the fixes whose time is yet to come.
         describe_closed(state)
         fresh |= {each.id: _describe(each, state, engine, charts=charts) for each in state.open if not each.excuse}
     engine.progress.described = {
@@ -60,8 +61,9 @@ def advance(engine: Engine, changed: Collection[int], *, charts: bool) -> dict[s
 
 
 def _describe(incident: Incident, state: State, engine: Engine, *, charts: bool) -> Described:
-    assert engine.data
-    evidence_of = IncidentEvidence(incident, engine.data.debugger, engine.data.detector)
+    assert engine.current
+    debugger = engine.current.debugger_of(incident, engine.progress.watched or engine.now)
+    evidence_of = IncidentEvidence(incident, debugger, engine.current.detector)
     report = evidence_of.report()
     fixes = [_report(fix, incident, state, engine) for fix in state.fixes if fix.belongs_to(incident)]
     report.fixes = sorted(fixes, key=lambda fix: fix.at)
@@ -133,7 +135,7 @@ def undo(fix: FixReport, rollback: Rollback) -> None:
 
 
 def _report(fix: Fix, incident: Incident, state: State, engine: Engine) -> FixReport:
-    data, needed = engine.data, None
+    data, needed = engine.current, None
     assert data
     undone = from_datetime(fix.rollback.at) if fix.rollback else LATEST
     end = fix.decided or min(engine.progress.judged, undone)

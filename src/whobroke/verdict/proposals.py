@@ -67,7 +67,7 @@ def named(name: str, known: Collection[str], option: str, noun: str) -> str:
 
 
 def scene_of(engine: Engine) -> Scene:
-    return Scene(engine.table, engine.settings, engine.changes, engine.data.debugger if engine.data else None)
+    return Scene(engine.table, engine.settings, engine.changes, engine.current.debugger if engine.current else None)
 
 
 def explain_agent(judged: Judgement, name: str) -> AgentFault:

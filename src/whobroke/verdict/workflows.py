@@ -6,9 +6,10 @@ from typing import Final
 import numpy as np
 
 from whobroke.debug import charts, figures
+from whobroke.debug.incident import Incident
 from whobroke.engine.baselines import MAX_DAYS
+from whobroke.engine.data import TickData
 from whobroke.engine.history import COMPARED
-from whobroke.engine.state import TickData
 from whobroke.engine.workflow import MIN_HOURS, Engine
 from whobroke.measure.observe import CRASHED
 from whobroke.measure.table import Table
@@ -160,9 +161,10 @@ def _cost_per_success(table: Table, among: np.ndarray) -> Estimate | None:
 
 def waiting_breaches(engine: Engine) -> list[WaitingBreach]:
     found = []
-    for breach in engine.state.waiting if engine.data else ():
-        assert engine.data
-        watch, finding = engine.data.watch, breach.finding
+    for breach in engine.state.waiting if engine.current else ():
+        assert engine.current
+        debugger = engine.current.debugger_of(Incident("", breach.opened, (breach,)), engine.progress.watched)
+        watch, finding = debugger.watch, breach.finding
         among, onset = watch.members(finding.segment), watch.timeline.hour(breach.diagnosis.onset)
         before, after = among & (watch.hour >= REFERENCE) & (watch.hour < onset), among & (watch.hour >= onset)
         if evidence := figures.evidence(watch, finding.metric, before, after):

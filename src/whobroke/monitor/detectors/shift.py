@@ -38,7 +38,7 @@ class ShiftDetector:
         lines = [
             (metric, segment)
             for metric, norm in watch.norms.items()
-            if norm.worse and norm.rule.method != "off"
+            if norm.worse and norm.rule.method != "off" and watch.baseline.runs
             for segment, n in zip(watch.segments, norm.n, strict=True)
             # A segment that holds nearly all of a metric's runs says nothing new.
             if segment is None or (norm.limit is None and _MIN_SEGMENT <= n <= 0.97 * norm.n[0])
@@ -57,8 +57,9 @@ class ShiftDetector:
         )
         learnt = [not norm.assumed for norm in norms]
         self._shares = np.minimum(shares / max(shares[learnt].sum(), 1), 1) if lines else shares
+        budget = false_alarms_per_month * (1 - threshold_methods.SEQUENTIAL_SHARE)
         self.windows = np.unique([*threshold_methods.WINDOWS, *self._shortest])
-        self.bars = threshold_methods.bars(self._shares, self.windows.astype(np.float64), false_alarms_per_month)
+        self.bars = threshold_methods.bars(self._shares, self.windows.astype(np.float64), budget)
         self._usable = np.where(
             np.isnan(self._limit), self.windows[:, None] >= self._shortest, self.windows[:, None] == self._shortest
         )
