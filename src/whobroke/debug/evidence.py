@@ -1,21 +1,24 @@
 """Gathers the evidence for one incident into its report."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from typing import Final, Literal
 
 import numpy as np
 
 from whobroke.debug import advice, charts, figures
-from whobroke.debug.blame import Debugger
+from whobroke.debug.blame import Debugger, Diagnosis
 from whobroke.debug.confidence import GATE, confidences
+from whobroke.debug.impact import impact_of
 from whobroke.debug.incident import Incident
 from whobroke.debug.mediation import Sample
 from whobroke.debug.segment import find_segment
 from whobroke.debug.symptom import split_runs
 from whobroke.debug.timing import Timing
 from whobroke.model.change import Change
-from whobroke.model.clock import HOUR, iso
+from whobroke.model.clock import HOUR, MINUTE, iso
 from whobroke.model.component import Component
+from whobroke.model.names import error_kind
 from whobroke.model.text import plural
 from whobroke.model.verdict import Cause, Chart, Cleared, Evidence, IncidentReport
 from whobroke.monitor import effect_size
@@ -26,6 +29,7 @@ from whobroke.signals.metric import Metric, shown, tested
 
 _NEARBY: Final = 48 * HOUR
 _MOVED: Final = 3.0
+_OUTAGE: Final = 0.1
 
 
 class IncidentEvidence:
@@ -61,8 +65,9 @@ class IncidentEvidence:
         self._metrics = self._evidence_metrics()
         self._split = split_runs(watch, self._metrics, self._breaches, self._culprit, self._before, self._after)
 
-    def report(self) -> IncidentReport:
-        incident, watch, began = self._incident, self._watch, self._began
+    def report(self, count: Callable[[int, int], int]) -> IncidentReport:
+        """`count` gives the number of the workflow's runs that ended between two times."""
+        incident, watch, began = self._incident, self._watch, self._dated_by_change()
         sure = confidences([suspect.share for suspect in self._suspects])
         causes = [
             Cause(suspect.component.name, suspect.component.kind, round(confidence, 2), self._segment or None)
@@ -84,12 +89,14 @@ class IncidentEvidence:
         if incident.closed is not None:
             step = "None: the new level counts as normal." if incident.accepted else "None: it has recovered."
         involved = {self._culprit.name, *(metric.owner for metric in self._metrics if metric.family == "failure")}
+        outage, split = self._outage(), self._split
+        summary = advice.summary(self._culprit, fault, victims, diagnosed)
         return IncidentReport(
             id=incident.id,
             workflow=watch.baseline.workflow,
             state=self._state(diagnosed),
-            severity="critical" if any(map(self._is_critical, self._breaches)) else "degraded",
-            summary=advice.summary(self._culprit, fault, victims, diagnosed),
+            severity="critical" if outage or any(map(self._is_critical, self._breaches)) else "degraded",
+            summary=self._outage_summary(outage, diagnosed) if outage else summary,
             fault=fault,
             causes=causes,
             onset=iso(began.onset),
@@ -112,9 +119,55 @@ class IncidentEvidence:
             cleared=list(self._cleared(suspected, victims)),
             would_settle=doubts,
             next_step=step,
+            outage=outage,
+            impact=impact_of(watch.table, count, split.bad, self._before, self._after) if split else None,
             symptom=self._split.symptom if self._split else None,
             diagnosed_at=iso(named[1]) if (named := incident.diagnosed) and named[0] == self._culprit else None,
         )
+
+    def _dated_by_change(self) -> Diagnosis:
+        """If the culprit was changed once within the likely time of the onset, the fault began with that change."""
+        began, step = self._began, self._incident.step
+        # The first bad run may come a while after the change.
+        wait = (step.opened - began.onset) // 2 if step else 0
+        times = [
+            each.time
+            for each in self._changes
+            if each.component in (self._culprit.name, "" if self._culprit.kind in ("agent", "workflow") else None)
+            and began.earliest - wait <= each.time < began.latest + began.width
+        ]
+        vague = self._watch.timeline.batch_hours or began.latest - began.earliest > _NEARBY
+        if vague or not times or max(times) - min(times) > HOUR or self._incident.confidence < GATE:
+            return began
+        return began._replace(onset=min(times), earliest=min(times), latest=max(times), width=MINUTE)
+
+    def _outage(self) -> str | None:
+        """The commonest error, if calls or runs began to fail suddenly, and a tenth of them or more."""
+        failing = [
+            metric
+            for metric, breach in self._breaches.items()
+            if metric.role == "presence" and (step := breach.finding.step) and step.share >= _OUTAGE
+        ]
+        if not failing or not any(metric.role == "presence" for metric in self._suspects[0].trail[:1]):
+            return None
+        errors = [
+            (each.component, error_kind(each.message)) for each in self._watch.table.failures if self._after[each.row]
+        ]
+        own = Counter(kind for component, kind in errors if component == self._culprit)
+        return next((kind for kind, _ in (own or Counter(kind for _, kind in errors)).most_common(1)), "an error")
+
+    def _outage_summary(self, error: str, diagnosed: bool) -> str:
+        """What surely fails is named even while the cause is not sure."""
+        main = self._incident.step
+        assert main
+        failing = self._culprit if diagnosed else main.finding.metric.component
+        name = (
+            f"{failing.kind} {failing.name}"
+            if failing and failing.kind != "workflow"
+            else self._watch.baseline.workflow
+        )
+        only = "".join(f" for {key} = {value}" for key, value in list(self._segment.items())[:1])
+        return f"Outage: {name} is failing{only} with {error}"
 
     def charts(self) -> Iterator[tuple[str, Chart]]:
         marks = [(self._began.onset, "onset"), (self._incident.detected, "detected")]

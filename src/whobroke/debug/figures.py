@@ -7,6 +7,7 @@ import numpy as np
 from whobroke.measure.table import Floats, Mask, Table
 from whobroke.model.change import Change
 from whobroke.model.clock import HOUR, iso
+from whobroke.model.names import error_kind
 from whobroke.model.verdict import ChangeSeen, ErrorCount, Estimate, Evidence, Routing
 from whobroke.monitor.watch import Watch
 from whobroke.signals.builtin.routing import audited_routes
@@ -74,14 +75,13 @@ def where(metric: Metric) -> str:
 
 
 def commonest_errors(table: Table, among: Mask, most: int, names: set[str] | None = None) -> list[ErrorCount]:
-    """Messages that differ only in their numbers count together."""
+    """Messages that differ only in noise, such as ids and times, count together."""
     rows: dict[tuple[str | None, str], set[int]] = {}
     example: dict[tuple[str | None, str], str] = {}
-    digits = str.maketrans("", "", "0123456789")
     for row, component, message in table.failures:
         name = component.name if component else None
         if among[row] and (names is None or name in names):
-            rows.setdefault(key := (name, message.translate(digits)[:80]), set()).add(row)
+            rows.setdefault(key := (name, error_kind(message)[:120]), set()).add(row)
             example.setdefault(key, message)
     total, found = int(among.sum()), []
     for key in sorted(rows, key=lambda key: -len(rows[key]))[:most]:

@@ -31,10 +31,8 @@ class Sample:
         self._watch, self._now = watch, now
         hour, member = watch.hour, watch.members(segment)
         before = member & (hour >= (start or REFERENCE)) & (hour < onset)
-        self._rows: Ints = np.concatenate(
-            [_thinned(before), after := _thinned(member & (hour >= onset) & (hour < now))]
-        )
-        self.after: Mask = np.arange(len(self._rows)) >= len(self._rows) - len(after)
+        self.rows: Ints = np.concatenate([_thinned(before), after := _thinned(member & (hour >= onset) & (hour < now))])
+        self.after: Mask = np.arange(len(self.rows)) >= len(self.rows) - len(after)
         self._columns: dict[Metric, tuple[Floats, Floats]] = {}
 
     def _column(self, metric: Metric) -> tuple[Floats, Floats]:
@@ -43,11 +41,11 @@ class Sample:
             series = self._watch.series[metric]
             known, found = series.known < self._now, np.full((2, len(self._watch.hour)), np.nan)
             found[:, series.rows[known]] = series.values[known], series.residuals[known]
-            self._columns[metric] = found[0, self._rows], found[1, self._rows]
+            self._columns[metric] = found[0, self.rows], found[1, self.rows]
         return self._columns[metric]
 
     def among(self, segment: Segment) -> Mask:
-        return self._watch.members(segment)[self._rows]
+        return self._watch.members(segment)[self.rows]
 
     def has(self, metric: Metric) -> Mask:
         return ~np.isnan(self._column(metric)[0])

@@ -1,10 +1,13 @@
 """Whether a fault is confined to some of the runs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from math import hypot
 from typing import NamedTuple
 
+import numpy as np
+
 from whobroke.debug.mediation import Sample
+from whobroke.measure.attributes import customer_rank, is_version
 from whobroke.measure.table import Mask
 from whobroke.monitor.watch import Watch
 from whobroke.signals.metric import Metric
@@ -16,10 +19,12 @@ class _Split(NamedTuple):
     segment: tuple[str, str]
     inside: Mask
     confined: bool
+    gain: float
+    """How much of the shift's unevenness it explains."""
 
 
 def find_segment(watch: Watch, sample: Sample, metrics: Sequence[Metric]) -> dict[str, str]:
-    """One label value, or two, outside which the clearest of `metrics` has hardly moved. Empty if none."""
+    """One or two values of labels or attributes, outside which the clearest of `metrics` has hardly moved."""
     found: dict[str, str] = {}
     among = sample.among(None)
     for _ in range(2):
@@ -30,14 +35,15 @@ def find_segment(watch: Watch, sample: Sample, metrics: Sequence[Metric]) -> dic
         confined = [split for split in splits if split.confined and split.metric == metrics[0]]
         if not confined:
             break
-        best = max(confined, key=lambda split: split.z)
+        # Of values that explain about as much, a customer or a version tells an engineer the most.
+        best = max(confined, key=lambda split: split.gain * (1 + 0.05 * _telling(split.segment[0])))
         found[best.segment[0]], among = best.segment[1], best.inside
     return found
 
 
 def _splits(watch: Watch, sample: Sample, metric: Metric, among: Mask, taken: dict[str, str]) -> list[_Split]:
     splits = []
-    for segment in watch.segments:
+    for segment in dict.fromkeys([*watch.baseline.covariates.segments, *_suspect_values(watch, sample, metric, among)]):
         if segment and segment[0] not in taken:
             member = sample.among(segment)
             inside, outside = sample.shift(metric, among & member), sample.shift(metric, among & ~member)
@@ -47,5 +53,33 @@ def _splits(watch: Watch, sample: Sample, metric: Metric, among: Mask, taken: di
                     abs(inside.size - outside.size) / hypot(inside.error, outside.error),
                 )
                 confined = apart >= 4 and (ratio < 0.15 or (ratio < 1 / 3 and abs(outside.z) < 2.5))
-                splits.append(_Split(abs(inside.z), metric, segment, among & member, confined))
+                measured = among & sample.after & sample.has(metric)
+                gain = sum(
+                    np.count_nonzero(measured & side) * each.size**2
+                    for side, each in ((member, inside), (~member, outside))
+                )
+                splits.append(_Split(abs(inside.z), metric, segment, among & member, confined, float(gain)))
     return splits
+
+
+def _telling(name: str) -> int:
+    return 3 if is_version(name) else customer_rank(name)
+
+
+def _suspect_values(watch: Watch, sample: Sample, metric: Metric, among: Mask) -> Iterator[tuple[str, str]]:
+    """Of each attribute, however many values it has, the one that most of the bad runs share.
+
+    It must be in several conversations, and must not be one that only bad runs ever have, such as a status.
+    """
+    norm = watch.norms[metric]
+    far = 2 * (norm.sd or [0])[0] if metric.logarithmic else norm.least
+    bad, good = sample.sides(metric, (norm.worse or 1) * max(far, 1e-6))
+    if not len(rows := sample.rows[bad & among & sample.after]):
+        return
+    for name, (values, codes) in watch.table.attributes.items():
+        code = int(np.bincount(codes[rows] + 1).argmax()) - 1
+        theirs = rows[codes[rows] == code]
+        if code >= 0 and len(theirs) > len(rows) / 2 and watch.table.clusters(theirs).max() >= 2:
+            was_well = (codes[sample.rows[good & ~sample.after]] == code).sum() >= 3
+            if _telling(name) or (was_well):
+                yield name, values[code]

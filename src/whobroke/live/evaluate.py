@@ -140,7 +140,10 @@ def _go_on(
     for history, own_now in zip(histories.workflows, nows, strict=True):
         name = history.workflow
         unsaved.bases[name] = method, _digest(plan.until, chosen.get(name))
-        if resumed := _resumed(store, name, unsaved.bases[name], changes[name], pinned.get(name)):
+        resumed = _resumed(store, name, unsaved.bases[name], changes[name], pinned.get(name))
+        if resumed and resumed[0].watched > own_now + HOUR:  # Its runs were dated ahead, and have been put right.
+            resumed = None
+        if resumed:
             summaries = Summaries(partial(engines.summary, store, name))
             minutes = Minutes(partial(engines.minutes, store, name))
             made.append(Engine(history, settings, plan, own_now, *resumed, summaries, minutes))
@@ -181,7 +184,7 @@ def _resumed(
 def _backfill(store: Store, engine: Engine, *, trimmed: bool) -> Engine:
     """The incidents that are on record keep their ids."""
     first = (engine.history.bounds(0, engine.now) or (0, 0))[0]
-    cases = [case for case in problems.incidents(store) if case.seen.workflows == [engine.workflow]]
+    cases = [case for case in problems.incidents(store) if case.seen.workflows[0] == engine.workflow]
     for case in sorted(cases, key=lambda case: case.closed is not None):
         seen = case.seen
         metrics = list(map(current_name, seen.acceptance.metrics)) if seen.acceptance else []

@@ -19,7 +19,7 @@ _OUTCOMES: Final[dict[str, Happening]] = {
 
 
 def case_id(seen: Problem) -> str:
-    """A rule or an outage that comes back is the same case again, so that a silence still holds."""
+    """A rule that fires again is the same case again, so that a silence still holds."""
     if seen.kind == "incident":
         return seen.key
     return short_id(seen.kind, seen.key)
@@ -67,7 +67,7 @@ def close(case: Tracked, outcome: Happening, why: str, now: int) -> tuple[Tracke
 def _news(before: Problem, now: Problem) -> Happening | None:
     if (now.severity, before.severity) == ("critical", "degraded") or now.pages > before.pages:
         return "worsened"
-    return "revised" if (now.confidence or 0) >= GATE and now.components != before.components else None
+    return "revised" if (now.confidence or 0) >= GATE and now.components[:1] != before.components[:1] else None
 
 
 def announce(case: Tracked, now: int, patience_hours: float) -> tuple[Tracked, Happening | None, list[HistoryEntry]]:
@@ -75,14 +75,14 @@ def announce(case: Tracked, now: int, patience_hours: float) -> tuple[Tracked, H
     seen, told = case.seen, case.told
     if case.closed is not None:
         return case, case.outcome if case.routes else None, []
-    if now < case.silenced_until:
+    if now < case.silenced_until or (seen.part_of and not case.routes):
         return case, None, []
     event = _news(told, seen) if told else "reopened" if case.outcome == "reopened" else "opened"
     if event == "worsened":
         case = replace(case, acknowledged=False)
     doubtful = seen.confidence is not None and seen.confidence < GATE and now - case.opened >= patience_hours * HOUR
     entries = []
-    if not (case.escalated or case.acknowledged) and (seen.severity == "critical" or doubtful):
+    if not (case.escalated or case.acknowledged or seen.muted) and (seen.severity == "critical" or doubtful):
         why = "It is critical." if seen.severity == "critical" else f"No cause is sure after {patience_hours:g} hours."
         case, event, entries = (
             replace(case, escalated=True),

@@ -10,7 +10,7 @@ from whobroke.ingest.assemble import assemble
 from whobroke.ingest.files import Progress
 from whobroke.measure.method import method_of
 from whobroke.measure.readings import Reader
-from whobroke.measure.record import Record, RunBrief, record_of, tallies_of
+from whobroke.measure.record import Record, RuleReading, RunBrief, record_of
 from whobroke.model.ahead import in_bursts
 from whobroke.model.clock import DAY, LATEST, MINUTE
 from whobroke.model.packing import pack
@@ -85,7 +85,7 @@ class Measurer:
     def _assembled(self, group: traces.Group) -> Run | None:
         return assemble(group.items, self._settings) if group.traces[0].spans else None
 
-    def _read(self, run: Run) -> tuple[Record, dict[str, float | None]]:
+    def _read(self, run: Run) -> tuple[Record, dict[str, RuleReading]]:
         record = record_of(run, self._settings)
         return record, self._reader.read(run, record.values)
 
@@ -100,11 +100,11 @@ class Measurer:
             return None
 
 
-def _measured(group: traces.Group, found: tuple[Record, dict[str, float | None]] | None, now: int) -> runs.Measured:
+def _measured(group: traces.Group, found: tuple[Record, dict[str, RuleReading]] | None, now: int) -> runs.Measured:
     if found is None:
         return runs.Measured(group.traces, [])
     record, readings = found
     run, whole = record.run, any(trace.rooted for trace in group.traces)
-    brief = RunBrief(run.id, run.workflow_key, run.end, whole, tallies_of(run), readings)
+    brief = RunBrief(run.id, run.workflow_key, run.end, whole, readings)
     run.drop_payloads()
     return runs.measured(group, record, brief, now)

@@ -8,8 +8,8 @@ from whobroke.engine.accepting import acceptance
 from whobroke.live import lifecycle
 from whobroke.live.tracker import Tracker
 from whobroke.model.clock import DAY, parse_time
-from whobroke.model.problem import Tracked
-from whobroke.model.verdict import Report
+from whobroke.model.problem import Problem, Tracked
+from whobroke.model.verdict import IncidentReport, Report
 from whobroke.report.problems import incident_problem
 from whobroke.store import engines, problems
 from whobroke.store.database import Store
@@ -50,8 +50,10 @@ def record_incidents(tracker: Tracker, judged: Judgement, now: int) -> None:
         name = case.seen.workflows[0]
         return name in trimmed and (name not in workflows or parse_time(workflows[name].start) > case.seen.since - DAY)
 
+    found = {name: incident_problem(each.report, offers[name]) for name, each in judged.described.items()}
+    _join_outages(tracker, found, [each.report for each in judged.described.values()])
     for name, (incident, charts, shape) in judged.described.items():
-        case, seen = problems.find(store, name), incident_problem(incident, offers[name])
+        case, seen = problems.find(store, name), tracker.placed(found[name])
         alone: Report | None = replace(
             report,
             incidents=[incident],
@@ -100,3 +102,23 @@ def record_incidents(tracker: Tracker, judged: Judgement, now: int) -> None:
         else:
             continue
         tracker.file(case, [entry], now)
+
+
+def _join_outages(tracker: Tracker, found: dict[str, Problem], incidents: list[IncidentReport]) -> None:
+    """Outages with the same error, or of the same tool or model, make one alert, whatever workflows they are in."""
+    told = {case.id for case in problems.open_cases(tracker.store, ["incident"]) if case.routes}
+    outages = [each for each in incidents if each.outage and each.is_open]
+    outages.sort(key=lambda each: (not tracker.in_production(each.workflow), each.id not in told, each.detected_at))
+    firsts: dict[object, str] = {}
+    for each in outages:
+        cause, own = each.causes[0], found[each.id]
+        marks = [each.outage] * (each.outage != "an error") + [cause.component] * (cause.kind in ("tool", "model"))
+        first = next((firsts[mark] for mark in marks if mark in firsts), each.id)
+        firsts = dict.fromkeys(marks, first) | firsts
+        if first != each.id:
+            own.part_of, main = first, found[first]
+            main.workflows = list(dict.fromkeys([*main.workflows, *own.workflows]))
+            main.components = list(dict.fromkeys([*main.components, *own.components]))
+            main.evidence.insert(
+                1, f"Also {cause.kind} {cause.component} in {each.workflow}, as the incident {each.id}"
+            )

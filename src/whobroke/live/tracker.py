@@ -4,6 +4,7 @@ import logging
 import uuid
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from typing import Final
 
 from msgspec.structs import replace
@@ -13,6 +14,7 @@ from whobroke.live.links import links_to
 from whobroke.model.clock import LATEST, iso, parse_duration
 from whobroke.model.errors import InputError
 from whobroke.model.live_settings import AlertSettings
+from whobroke.model.names import environment_of, is_production
 from whobroke.model.problem import CLOSING, Alert, Happening, HistoryEntry, Problem, ProblemKind, Tracked
 from whobroke.model.text import listing, printable, shorten
 from whobroke.model.verdict import FixReport, IncidentReport, Report
@@ -71,6 +73,8 @@ class Tracker:
         """A route that is new, or was not set up for the `check` that opened the case, still hears of it."""
         if case.closed is not None or now < case.silenced_until or (case.acknowledged and alert.event == "opened"):
             return []
+        if case.seen.part_of:
+            return []
         known = [*case.routes, *[case.seen.key] * (case.seen.kind == "undeliverable")]
         return [name for name, route in self.routes.items() if name not in known and route.wants(alert)]
 
@@ -86,7 +90,18 @@ class Tracker:
                 closed, entry = lifecycle.close(case, "resolved", "It is no longer seen.", now)
                 self.file(closed, [entry], now)
         for name, problem in seen.items():
-            self.file(*lifecycle.follow(problems.find(self.store, name), problem, now), now)
+            self.file(*lifecycle.follow(problems.find(self.store, name), self.placed(problem), now), now)
+
+    def in_production(self, workflow: str) -> bool:
+        environment = environment_of(workflow)
+        return is_production(environment) or any(
+            fnmatch(environment.lower(), each.lower()) for each in self.settings.also_page
+        )
+
+    def placed(self, seen: Problem) -> Problem:
+        """What happens only outside production is told, but wakes no one."""
+        muted = bool(seen.workflows) and not any(map(self.in_production, seen.workflows))
+        return replace(seen, pages=False, muted=True) if muted else seen
 
     def remind(self, now: int) -> None:
         """Say what time alone has made due: an escalation, or news that a silence held back."""
@@ -104,7 +119,7 @@ class Tracker:
             id=uuid.uuid4().hex,
             event=event,
             time=iso(now),
-            kind=seen.kind,
+            kind="outage" if seen.outage else seen.kind,
             incident=case.id,
             severity=seen.severity,
             page=ongoing and seen.pages,

@@ -17,7 +17,7 @@ from whobroke.model.problem import Problem, RuleState
 from whobroke.model.settings import Settings
 from whobroke.model.verdict import Notice, Report, Status
 from whobroke.monitor.detectors.clock import Arrival, wrong_clocks
-from whobroke.monitor.detectors.rule import Course, evaluate
+from whobroke.monitor.detectors.rule import Courses, evaluate
 from whobroke.monitor.detectors.silence import GRACE, LOOK_BACK, RETIRED_AFTER, traffic_stopped
 from whobroke.notify.disk import nearly_full
 from whobroke.notify.dispatcher import undeliverable
@@ -32,7 +32,8 @@ _FOR_EACH_WORKFLOW: Final = 200
 """So many of a workflow's runs are read, however busy the others are."""
 _STILL_ARRIVING: Final = 15 * SECOND
 _KINDS: Final = (
-    *("outage", "rule", "broken_rule", "traffic_stopped"),
+    "outage",  # Only stores of an earlier format have these, and they are closed.
+    *("rule", "broken_rule", "traffic_stopped"),
     *("undeliverable", "source_behind", "clock", "disk_nearly_full"),
 )
 
@@ -43,44 +44,43 @@ def watch(
     """`listening` is since when traces could have come in. `arrivals` are the traces that were not on time."""
     store, arrivals = tracker.store, arrivals or {}
     ended, seen = wrong_clocks(arrivals, now)
+    if ended or store.fact("clocks_wrong"):  # What turns out to be history gets its own dates back.
+        with store.writing():
+            runs.judge_at(store, {trace: each.time + each.offset for trace, each in arrivals.items()} | ended)
+            store.note("clocks_wrong", bool(ended))
     with store.reading():
         if runs.rebuilding(store):
             return
-        briefs = _recent_briefs(store, now - look_back(settings), now, ended)
+        briefs = _recent_briefs(store, now - look_back(settings), now)
         gauges, since = reported.latest_gauges(store, now + _SKEW), store.fact("rules_since") or 0
         ongoing = [case.seen for case in problems.open_cases(store, _KINDS)]
         seen += (behind := sources_behind(store, now))
         # While history is coming in, or a source is behind, the last run that is known says nothing.
         unsure = behind or any(now - each.time < _STILL_ARRIVING for each in arrivals.values())
         seen += _silences(store, briefs, ongoing, now, None if unsure else listening)
-    outcomes = [
-        evaluate(name, rule, briefs, gauges.get(rule.gauge or ""), now, since, _course(store, name, ongoing))
+    courses = msgspec.msgpack.decode(store.fact("courses") or pack({}), type=dict[str, Courses])
+    outcomes = {
+        name: evaluate(name, rule, briefs, gauges.get(rule.gauge or ""), now, since, courses.get(name, {}))
         for name, rule in settings.rules.items()
-    ]
-    seen += [outcome.problem for outcome in outcomes if outcome.problem]
+    }
+    seen += [problem for outcome in outcomes.values() for problem in outcome.problems]
     seen += nearly_full(store.path, already=any(each.kind == "disk_nearly_full" for each in ongoing))
-    unknown = [outcome.state.name for outcome in outcomes if outcome.state.state in ("waiting", "broken")]
+    unknown = [key for outcome in outcomes.values() for key in outcome.unjudged]
     with store.writing():
         seen += undeliverable(store, tracker.routes, now)
         tracker.reconcile(_KINDS, seen, now, unknown)
         tracker.remind(now)
-        store.note("rule_states", pack([outcome.state for outcome in outcomes]))
-        store.note("rule_courses", pack({outcome.state.name: outcome.turning for outcome in outcomes}))
+        store.note("rule_states", pack([outcome.state for outcome in outcomes.values()]))
+        store.note("courses", pack({name: outcome.courses for name, outcome in outcomes.items()}))
         store.note("watched_at", now)
 
 
-def _course(store: Store, rule: str, ongoing: list[Problem]) -> Course:
-    turning = msgspec.msgpack.decode(store.fact("rule_courses") or pack({})).get(rule)
-    return Course(any((each.kind, each.key) == ("rule", rule) for each in ongoing), turning)
-
-
-def _recent_briefs(store: Store, since: int, now: int, ended: Mapping[str, int]) -> list[RunBrief]:
-    """The oldest first. Runs from a wrong clock count at the times in `ended`."""
+def _recent_briefs(store: Store, since: int, now: int) -> list[RunBrief]:
+    """The oldest first."""
     found = runs.briefs(store, since, now + _SKEW, MAX_RUNS)
     for name in runs.workflows(store, _WORKFLOWS) if len(found) == MAX_RUNS else ():
         found += runs.briefs(store, since, now + _SKEW, _FOR_EACH_WORKFLOW, name)
-    moved = [replace(brief, end=ended.get(brief.id, now)) for brief in runs.briefs_of(store, list(ended))]
-    return sorted({brief.id: brief for brief in (*found, *moved)}.values(), key=attrgetter("end"))
+    return sorted({brief.id: brief for brief in found}.values(), key=attrgetter("end"))
 
 
 def _silences(

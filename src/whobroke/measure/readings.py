@@ -1,21 +1,26 @@
 """The one number that each of the user's rules wants from a run."""
 
 import json
+from collections.abc import Collection
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 from whobroke.contracts.schemas import validator_of
 from whobroke.ingest.filters import satisfies
 from whobroke.measure.observe import Values
+from whobroke.measure.record import RuleReading
 from whobroke.model.errors import InputError
 from whobroke.model.live_settings import LiveRule
 from whobroke.model.run import Run
 from whobroke.signals.declaration import LATER, signals
 from whobroke.signals.metric import Key, Metric, current_name, shown, signal_in
 from whobroke.signals.payloads import is_empty
+
+COMPONENT: Final = "component"
+"""As a rule's `group_by`, it has each component that the rule matches judged apart."""
 
 
 def _readable() -> list[str]:
@@ -37,29 +42,37 @@ class Reader:
         self.schemas = {rule.schema: _schema(Path(rule.schema)) for rule in rules.values() if rule.schema}
         self._valid = {path: validator_of(schema, path).is_valid for path, schema in self.schemas.items()}
 
-    def read(self, run: Run, values: Values) -> dict[str, float | None]:
-        """Where a run has several values, the one nearest to breaking the rule."""
-        readings: dict[str, float | None] = {}
+    def read(self, run: Run, values: Values) -> dict[str, RuleReading]:
+        readings = {}
         for name, rule in self._rules.items():
             conditions = [(label, str(value)) for label, value in rule.where.items()]
             if not rule.gauge and satisfies(run, conditions):
-                found = self._values(rule, run, values)
-                low = rule.below is not None and (rule.above is None or min(found, default=0) < rule.below)
-                readings[name] = float((min if low else max)(found)) if found else None
+                found: dict[str, list[float]] = {}
+                for component, value in self._values(rule, run, values):
+                    found.setdefault(component, []).append(float(value))
+                group = (run.label(rule.group_by) or "") if rule.group_by else ""
+                readings[name] = RuleReading(group, {each: worst(rule, seen) for each, seen in found.items()})
         return readings
 
-    def _values(self, rule: LiveRule, run: Run, values: Values) -> list[float]:
+    def _values(self, rule: LiveRule, run: Run, values: Values) -> list[tuple[str, float]]:
+        """Each with the name of its component."""
         if rule.metric:
-            found = [shown(Metric(*key), value) for key, value in values.items() if _named(rule.metric, key)]
-            return found or [0] * bool((spec := signal_in(_in_full(rule.metric))) and spec.counts_absence)
+            found = [(key[2], shown(Metric(*key), value)) for key, value in values.items() if _named(rule.metric, key)]
+            return found or [("", 0.0)] * bool((spec := signal_in(_in_full(rule.metric))) and spec.counts_absence)
+        if rule.documents and (
+            calls := [c for c in run.calls if c.kind == "tool" and fnmatchcase(c.name, rule.documents)]
+        ):
+            if any(call.result is None and not call.error for call in calls):
+                return []
+            return [(calls[0].name, sum(_documents(call.result) for call in calls if not call.error))]
+        return [(rule.agent or "", value) for value in self._of_the_run(rule, run)]
+
+    def _of_the_run(self, rule: LiveRule, run: Run) -> list[float]:
         if rule.finding:
             ours = (each for each in run.findings or () if each.kind == rule.finding)
             return [any(rule.agent in (None, *each.agents) for each in ours)]
         if rule.documents:
-            calls = [call for call in run.calls if call.kind == "tool" and fnmatchcase(call.name, rule.documents)]
-            if any(call.result is None and not call.error for call in calls) or not (run.turns or run.calls):
-                return []
-            return [sum(_documents(call.result) for call in calls if not call.error)]
+            return [0] * bool(run.turns or run.calls)
         payloads = [payload for payload in _payloads(rule, run) if payload is not None]
         if rule.schema:
             try:
@@ -67,6 +80,11 @@ class Reader:
             except Exception:  # Such as a `$ref` that leads nowhere. With no value, the rule shows as broken.
                 return []
         return [_field(payload, rule.field or "") for payload in payloads]
+
+
+def worst(rule: LiveRule, values: Collection[float]) -> float:
+    """The value that is nearest to breaking the rule."""
+    return min(values) if rule.below is not None and (rule.above is None or min(values) < rule.below) else max(values)
 
 
 def _refuse_unreadable(name: str, pattern: str) -> None:

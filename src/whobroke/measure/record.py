@@ -1,7 +1,6 @@
 """What is kept of a run once it is measured: enough to judge it again and again, without its payloads."""
 
 import zlib
-from collections import defaultdict
 from typing import Any, Final
 
 from msgspec import Struct
@@ -28,14 +27,13 @@ class Record(Struct, array_like=True, gc=False):
     """In a conversation, the start of the last texts of the request, to compare the next turn with."""
 
 
-class CallTally(Struct, array_like=True, gc=False):
-    """One run's calls to one tool or model. The kind "run" is the run itself, as one call."""
+class RuleReading(Struct, array_like=True, gc=False):
+    """What one rule reads in one run."""
 
-    kind: str
-    name: str
-    calls: int
-    errors: list[str]
-    first_failed: bool
+    group: str
+    """The run's value of the rule's `group_by`."""
+    values: dict[str, float]
+    """For each component that it names, the value that is nearest to breaking it. Empty if the run shows none."""
 
 
 class RunBrief(Struct, array_like=True, gc=False):
@@ -46,9 +44,8 @@ class RunBrief(Struct, array_like=True, gc=False):
     end: int
     whole: bool
     """Its root span has come."""
-    tallies: list[CallTally]
-    readings: dict[str, float | None]
-    """For each rule that applies to the run, its value, or None if the run does not show it."""
+    readings: dict[str, RuleReading]
+    """For each rule that applies to the run."""
 
 
 def lot_of(run_id: str) -> int:
@@ -68,15 +65,3 @@ def record_of(run: Run, settings: Settings) -> Record:
         texts = [run.question] if run.question else [text for text in texts_in(run.input) if len(text) > 8]
         asked = tuple(text[:_OPENING_LENGTH] for text in texts[-_OPENING_TEXTS:])
     return Record(run, values, notes_of(whole, values), asked)
-
-
-def tallies_of(run: Run) -> list[CallTally]:
-    outcomes: defaultdict[tuple[str, str], list[str | None]] = defaultdict(list)
-    for call in run.calls:
-        if not call.inferred:
-            outcomes[call.kind, call.name].append(call.error)
-    outcomes["run", ""] = [(run.error or "an error") if run.status == "error" else None]
-    return [
-        CallTally(kind, name, len(errors), [error[:200] for error in errors if error], bool(errors[0]))
-        for (kind, name), errors in outcomes.items()
-    ]

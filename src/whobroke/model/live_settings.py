@@ -48,6 +48,8 @@ class LiveRule(Struct, frozen=True):
     finding: Text | None = None
     hold_minutes: Annotated[float, Meta(ge=0, le=10_080)] = 5.0
     recovery_margin: Annotated[float, Meta(ge=0, lt=1)] = 0.1
+    group_by: Text | None = None
+    """An attribute, or "component". The rule is judged apart for each of its values."""
 
     def __post_init__(self) -> None:
         limited = self.above is not None or self.below is not None
@@ -62,8 +64,8 @@ class LiveRule(Struct, frozen=True):
             )
             and (self.receiver or (self.agent and not self.finding)),
             "'share' needs statistic = 'each'": self.share and self.statistic != "each",
-            "'gauge' takes no 'where', 'share', 'statistic' or 'min_runs'": self.gauge
-            and (self.where or self.share or self.min_runs or self.statistic != "each"),
+            "'gauge' takes no 'where', 'group_by', 'share', 'statistic' or 'min_runs'": self.gauge
+            and (self.where or self.group_by or self.share or self.min_runs or self.statistic != "each"),
         }
         for problem, present in problems.items():
             if present:
@@ -122,4 +124,6 @@ class AlertSettings(Struct, frozen=True):
     link: Annotated[str, Meta(pattern=r"^https?://[^/\s]+\S*$")] | None = None
     escalate_after_hours: Annotated[float, Meta(gt=0, le=8760)] = 24.0
     outages: bool = True
+    also_page: list[Text] = []
+    """Environments that page although their names say that they are not production."""
     routes: dict[str, Route] = {}

@@ -88,3 +88,40 @@ def without_snapshot(model: str) -> str:
 def is_plumbing(name: str) -> bool:
     """Whether a span is named for a framework's machinery, and not for a part of the application."""
     return bool(_PLUMBING.match(name))
+
+
+_STATUS: Final = re.compile(
+    r"((?:(?i:http(?:/[\d.]+)?|status(?:[ _]?code)?|code|error|response|returned|got)\W{0,3}|^\W?)"
+    r"[1-5]\d\d\b(?![.,]\d| ?m?s\b)"
+    r"|(?i:errno )\d+|(?<![\d.:-])\b[45]\d\d(?=:? [A-Z][a-z]))"
+)
+_NOISE: Final = re.compile(
+    r"(?<=://)\S+?@|(?<=\?)[\w%.-]+=\S*"  # Credentials or a query in a URL,
+    r"|\b0x[0-9a-f]+|\b[a-z]{2,8}[_-](?=\w*\d)\w{8,}"  # an address or a request's id,
+    r"|(?<![a-z\d])\d+(?:[-:./,T]\d+)*Z?",  # or a number, with or without a unit.
+    re.IGNORECASE,
+)
+
+
+@lru_cache(maxsize=4096)
+def error_kind(message: str) -> str:
+    """The message without what differs from one time to the next. A status code stays, since it says what is wrong."""
+    parts = _STATUS.split(message[:_MAX_NAME].partition("\n")[0].strip())
+    return "".join(part if at % 2 else _NOISE.sub("*", _OPAQUE.sub("*", part)) for at, part in enumerate(parts))
+
+
+_NOT_PRODUCTION: Final = re.compile(
+    r"(?<![a-z])(?:dev(?:el(?:op(?:ment)?)?)?|stag(?:e|ing)|stg|test(?:s|ing)?|qa|uat|preview|sandbox|local(?:host)?"
+    r"|ci|(?:pre|non)[-_ ]?prod(?:uction)?|pr[-_ ]?\d+)(?![a-z])",
+    re.IGNORECASE,
+)
+
+
+def environment_of(workflow: str) -> str:
+    """From a workflow's name as reports give it, such as "shop/answer (staging)"."""
+    return workflow.rpartition(" (")[2][:-1] if " (" in workflow and workflow.endswith(")") else ""
+
+
+def is_production(environment: str) -> bool:
+    """Unless its name plainly says otherwise."""
+    return not _NOT_PRODUCTION.search(environment)

@@ -65,10 +65,15 @@ class Problem(Struct, kw_only=True):
     accepted: str | None = None
     acceptance: Acceptance | None = None
     """What to record if a person accepts it."""
+    outage: bool = False
+    part_of: str | None = None
+    """The id of another incident with the same cause, whose alerts speak for this one too."""
+    muted: bool = False
+    """It is not in production, so it neither pages nor escalates."""
 
 
 class Tracked(Struct, kw_only=True):
-    """A sighting over time. Its own times are the clock's, and the sighting's are the data's."""
+    """A problem over time. Its own times are the clock's, and the problem's are the data's."""
 
     id: str
     seen: Problem

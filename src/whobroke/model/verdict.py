@@ -172,6 +172,20 @@ class Symptom(Struct, omit_defaults=True):
     healthy: list[str] = []
 
 
+class Impact(Struct):
+    """Who has met the incident's symptom since its onset."""
+
+    runs: int
+    conversations: int | None
+    customers: int | None
+    """None if the runs do not say."""
+    exact: bool
+    """If not, `runs` is estimated from a sample, and the other two are only those that the sample has."""
+    extra_usd_per_day: Estimate | None
+    """How much more all runs cost than they did. None if their cost is unknown."""
+    bad_runs_usd_per_day: float | None
+
+
 class IncidentReport(Struct, kw_only=True):
     id: str
     workflow: str
@@ -196,6 +210,9 @@ class IncidentReport(Struct, kw_only=True):
     cleared: list[Cleared]
     would_settle: list[str]
     next_step: str
+    outage: str | None = None
+    """For an outage, its commonest error without ids and times."""
+    impact: Impact | None = None
     diagnosed_at: str | None = None
     fixed_at: str | None = None
     hours_to: dict[str, float | None] = {}

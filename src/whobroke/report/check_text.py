@@ -11,11 +11,12 @@ from rich.text import Text
 from whobroke.model.text import listing, plural
 from whobroke.model.verdict import ChangeSeen, ErrorCount, Evidence, IncidentReport, Report, Routing, WorkflowReport
 from whobroke.report import words
+from whobroke.report.problems import impact
 from whobroke.report.terminal import COLOURS, fields, lines, safe, table
 
 _MOST_WORKFLOWS: Final = 8
 _MOST_EVIDENCE: Final = 10
-_ALARMS: Final = {"outage": "{} going on", "rule": "{} firing", "tick_failed": "no verdict can be reached"}
+_ALARMS: Final = {"rule": "{} firing", "tick_failed": "no verdict can be reached"}
 
 
 def headline(report: Report) -> str:
@@ -69,6 +70,7 @@ def _incident(incident: IncidentReport) -> Iterator[RenderableType]:
             ("What happened", incident.summary),
             ("Since", words.since(incident)),
             ("Affects", words.affected(cause.segment) if cause.segment else None),
+            ("Impact", impact(incident.impact) if incident.impact else None),
             ("Victims", ", ".join(incident.victims)),
             ("Accepted", incident.accepted_because),
             ("Accepted", lines(safe(each.words) for each in incident.hypotheses if each.state == "accepted")),

@@ -5,7 +5,8 @@ from msgspec.structs import replace
 from whobroke.model.change import Acceptance
 from whobroke.model.clock import parse_time
 from whobroke.model.problem import HistoryEntry, Problem
-from whobroke.model.verdict import Evidence, FixReport, IncidentReport
+from whobroke.model.text import listing, plural
+from whobroke.model.verdict import Evidence, FixReport, Impact, IncidentReport
 from whobroke.report import words
 from whobroke.signals.declaration import EXPENSE
 from whobroke.signals.metric import signal_in
@@ -20,6 +21,7 @@ def incident_problem(incident: IncidentReport, acceptance: Acceptance) -> Proble
         f"{role}: {words.component(cause)}, {words.sureness(cause)}",
         f"Since {words.since(incident)}",
         *([f"Affects {words.affected(cause.segment)}"] if cause.segment else []),
+        *([impact(incident.impact)] if incident.impact else []),
         *map(_line, incident.evidence[:6]),
         *(f"Change: {words.change(change)}" for change in incident.changes[:3]),
     ]
@@ -40,7 +42,22 @@ def incident_problem(incident: IncidentReport, acceptance: Acceptance) -> Proble
         ended=parse_time(incident.closed_at) if incident.closed_at else None,
         accepted=incident.accepted_because,
         acceptance=acceptance,
+        outage=bool(incident.outage),
     )
+
+
+def impact(found: Impact) -> str:
+    """A sentence on who was affected, and what it costs."""
+    counts = ((found.conversations, "conversation"), (found.customers, "customer"))
+    others = [f"{'at least ' * (not found.exact)}{plural(n, noun)}" for n, noun in counts if n]
+    runs = "about " * (not found.exact) + plural(found.runs, "run")
+    text = f"It has affected {listing([runs, *others])}."
+    if (extra := found.extra_usd_per_day) and extra.interval and extra.interval[0] > 0:
+        low, high = (words.amount(each, "usd") for each in extra.interval)
+        return f"{text} It costs {words.amount(extra.value, 'usd')} more a day (likely {low} to {high})."
+    if found.bad_runs_usd_per_day:
+        return f"{text} Such runs cost {words.amount(found.bad_runs_usd_per_day, 'usd')} a day."
+    return text
 
 
 def fix_problem(incident: Problem, fix: FixReport, entry: HistoryEntry, bad: bool) -> Problem:

@@ -26,8 +26,9 @@ from whobroke.server.tick_process import Tick
 from whobroke.store import outbox, problems, runs
 from whobroke.store.database import Store, StoreUnavailableError
 
-_LONGEST_WAIT: Final = 10 * MINUTE
-_WITHOUT_LULL: Final = 2 * MINUTE
+_LONGEST_WAIT: Final = 45 * SECOND
+_WITHOUT_LULL: Final = 20 * SECOND
+_UNDECIDED_WAIT: Final = 6 * SECOND
 _SENDER_DONE: Final = 20 * SECOND
 """Then the rules are checked once more, since a wrong clock can only now be told from a history."""
 
@@ -165,6 +166,7 @@ class Scheduler:
         else:
             due = data != self._ticked[0] and self._ticks.allows(now)
             due = due and (waited > _WITHOUT_LULL or not runs.backlog(self._store))
+            due = due or (waited > _UNDECIDED_WAIT and self._ticks.allows(now) and bool(self._store.fact("undecided")))
         if due and not runs.rebuilding(self._store):
             self._ticks.mark(now)
             self._tick, self._ticked = Tick(self._store.path, self._settings, self._decisions), (data, occasion)

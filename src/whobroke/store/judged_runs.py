@@ -61,12 +61,14 @@ def records(
     numbers = (row[2] for row in sorted(row for stratum in strata for row in store.rows(asked, workflow, *stratum)))
     earlier = """FROM runs AS other INDEXED BY runs_by_conversation
         WHERE other.conversation = runs.conversation AND other.start < runs.start"""
-    asked = f"""SELECT record,
+    asked = f"""SELECT record, end,
             iif(conversation IS NULL, 0, (SELECT count(*) FROM (SELECT 1 {earlier} LIMIT {_MOST_TURNS}))),
             iif(conversation IS NULL, NULL,
                 (SELECT asked {earlier} AND other.workflow = runs.workflow ORDER BY other.start DESC LIMIT 1))
         FROM json_each(?) AS wanted CROSS JOIN runs ON runs.number = wanted.value"""
     decompress = zstandard.ZstdDecompressor().decompress
     while page := list(islice(numbers, 200)):
-        for data, before, previous in store.rows(asked, page):
-            yield _record(decompress(data)), before + 1, _asked(previous) if previous else None
+        for data, end, before, previous in store.rows(asked, page):
+            run = (record := _record(decompress(data))).run
+            run.start, run.end = run.start + end - run.end, end  # They differ if the sender's clock was wrong.
+            yield record, before + 1, _asked(previous) if previous else None

@@ -1,10 +1,11 @@
 """Measured runs. All of this can be rebuilt from the telemetry."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Final, NamedTuple
 
 import msgspec
 import zstandard
+from msgspec.structs import replace
 
 from whobroke.measure.facets import terms_of
 from whobroke.measure.record import Record, RunBrief, is_judged, lot_of
@@ -175,13 +176,19 @@ def earlier_turns(store: Store, conversation: str, first: Cursor) -> int:
 def briefs(store: Store, since: int, until: int, most: int, workflow: str | None = None) -> list[RunBrief]:
     """The latest runs that ended in this time, the oldest first."""
     which = "?4 IS NULL" if workflow is None else "workflow = ?4"
-    asked = f"SELECT pulse FROM runs WHERE end BETWEEN ?1 AND ?2 AND {which} ORDER BY end DESC LIMIT ?3"
-    return [_brief(data) for (data,) in reversed(store.rows(asked, since, until, most, workflow))]
+    asked = f"SELECT pulse, end FROM runs WHERE end BETWEEN ?1 AND ?2 AND {which} ORDER BY end DESC LIMIT ?3"
+    return [replace(_brief(data), end=end) for data, end in reversed(store.rows(asked, since, until, most, workflow))]
 
 
-def briefs_of(store: Store, traces: list[str]) -> list[RunBrief]:
-    asked = f"SELECT pulse FROM runs WHERE number IN (SELECT run FROM traces WHERE id IN {_AMONG})"
-    return [_brief(data) for (data,) in store.rows(asked, traces)]
+def judge_at(store: Store, ends: Mapping[str, int]) -> None:
+    """Have the runs of these traces judged as if they had ended at these times. Their spans stay as they are."""
+    moved = store.rows(
+        f"""UPDATE runs SET end = json_extract(value, '$[1]')
+        FROM json_each(?) CROSS JOIN traces ON traces.id = json_extract(value, '$[0]')
+        WHERE runs.number = traces.run AND abs(end - json_extract(value, '$[1]')) > {4 * MINUTE} RETURNING 1""",
+        list(ends.items()),
+    )
+    store.count("revision", bool(moved))
 
 
 def measured_after(store: Store, number: int, behind: int, most: int) -> list[tuple[int, RunBrief]]:

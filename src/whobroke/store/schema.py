@@ -140,6 +140,11 @@ MIGRATIONS: Final = (
         INSERT INTO changed_hours VALUES (new.workflow, (new.end - 1) / 3600000000000 * 3600000000000, 1, 1)
         ON CONFLICT DO UPDATE SET added = added + 1, touched = touched + 1;
     END;
+    CREATE TRIGGER hour_moved AFTER UPDATE OF end ON runs WHEN new.lot < 65536 BEGIN
+        INSERT INTO changed_hours VALUES (old.workflow, (old.end - 1) / 3600000000000 * 3600000000000, 0, 1),
+            (new.workflow, (new.end - 1) / 3600000000000 * 3600000000000, 0, 1)
+        ON CONFLICT DO UPDATE SET touched = touched + 1;
+    END;
     CREATE TRIGGER hour_lost AFTER DELETE ON runs WHEN old.lot < 65536 BEGIN
         INSERT INTO changed_hours VALUES (old.workflow, (old.end - 1) / 3600000000000 * 3600000000000, -1, 1)
         ON CONFLICT DO UPDATE SET added = added - 1, touched = touched + 1;

@@ -64,7 +64,7 @@ def _describe(incident: Incident, state: State, engine: Engine, *, charts: bool)
     assert engine.current
     debugger = engine.current.debugger_of(incident, engine.progress.watched or engine.now)
     evidence_of = IncidentEvidence(incident, debugger, engine.current.detector)
-    report = evidence_of.report()
+    report = evidence_of.report(engine.history.count)
     fixes = [_report(fix, incident, state, engine) for fix in state.fixes if fix.belongs_to(incident)]
     report.fixes = sorted(fixes, key=lambda fix: fix.at)
     return Described(report, dict(evidence_of.charts()) if charts else {}, evidence_of.shape() if charts else [])

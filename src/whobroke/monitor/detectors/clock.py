@@ -60,7 +60,7 @@ def _problem(service: str, offset: int, runs: int, since: int) -> Problem:
         title=f"The clock of {service} seems to be about {length} {'ahead' if offset > 0 else 'behind'}",
         evidence=[
             f"{plural(runs, 'run')} arrived about {length} {'before' if offset > 0 else 'after'} their own dates.",
-            "Outages and rules go by when these runs arrived. Baselines and incidents go by the runs' own dates.",
+            "These runs are judged by when they arrived. They are still listed under their own dates.",
         ],
         next_step="Check the clock and the time zone of that host, and whether a queue delays its traces.",
         since=since,
