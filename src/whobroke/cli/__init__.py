@@ -19,6 +19,7 @@ _COMMANDS: Final = {
     "hypothesis": ("hypotheses", "Decide about what `explain --llm` suggested."),
     "incident": ("decide", "List, acknowledge, silence or accept an incident."),
     "change": ("decide", "Report a deploy, a migration or a failed job."),
+    "deploy": ("deploys", "See whether a deploy did harm, or wait for its verdict."),
     "fix": ("fixes", "Start a fix, and see whether it worked."),
     "contract": ("contracts", "Learn and verify what agents hand to each other."),
     "replay": ("replay", "Run recorded cases again, with one part changed."),

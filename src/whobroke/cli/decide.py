@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 @click.group()
 def incident() -> None:
-    """Decide about an incident. In a store, these also take the id of a notice, such as an outage."""
+    """Decide about an incident. In a store, these also take the id of a notice, such as a rule that fires."""
 
 
 @incident.command("list")

@@ -217,15 +217,20 @@ class _Inquiry:
         """About half of all faults come with a change that shows, in a component or in a whole release."""
         if component == TRAFFIC:
             return 1.0
-        density = self._changed[component] + self._changed[Component("workflow", "")] * 0.2 * (
-            component.kind == "agent"
-        )
-        return 1 + min(density / _CHANGES_PER_HOUR, _MOST_FOR_A_CHANGE / (1 + unseen))
+        most, share = _MOST_FOR_A_CHANGE / (1 + unseen), {"agent": 0.2, "workflow": 1.0}.get(component.kind, 0.0)
+        release = min(share * self._changed[Component("workflow", "")] / _CHANGES_PER_HOUR, most)
+        # Where the traces show what a release changed, it says little about the rest.
+        if any(density > 10 * _CHANGES_PER_HOUR for each, density in self._changed.items() if each.kind == "agent"):
+            release *= 0.2
+        return 1 + min(self._changed[component] / _CHANGES_PER_HOUR + release, most)
 
     def _peers(self, symptom: Metric) -> dict[str, Metric]:
         """For each other agent, its likeliest metric of the same kind: would it share the same cause?"""
         if symptom.owner_kind not in ("tool", "model") and not (symptom.agent and symptom.spec.shared):
             return {}
+        if symptom.owner_kind == "run":
+            routes = (each for each in self._watch.norms if each._replace(agent=symptom.agent) == symptom)
+            return {each.agent: each for each in routes if each.agent not in ("", symptom.agent)}
         peers: dict[str, Metric] = {}
         for metric in self._watch.norms:
             alike = metric[:2] == symptom[:2] and (symptom.owner_kind == "agent" or metric.owner == symptom.owner)
@@ -243,6 +248,10 @@ class _Inquiry:
             return 1 - chance + chance * exp(self._evidence(peer))
 
         structure = self._structure
+        if symptom.owner_kind == "run":  # Whatever also serves other routes would have harmed those too.
+            others = (agent for agent in peers if not structure.works_with(agent, symptom.agent))
+            served = [agent for agent in others if component == TRAFFIC or agent in structure.serves(component)]
+            return min(prod(hit(peers[agent], 0.8) for agent in served), 20.0)
         if symptom.owner_kind != "agent":
             return prod(hit(peer, 0.97) for peer in peers.values()) if component == symptom.component else 1.0
         apart = {agent: peer for agent, peer in peers.items() if not structure.feeds(symptom.agent, agent)}

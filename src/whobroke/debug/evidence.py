@@ -252,7 +252,7 @@ class IncidentEvidence:
         segment = next(iter(self._segment.items()), None)
         segment = segment if (metric, segment) in self._detector.rollup.index else None
         level = firing_level(self._detector, metric, segment, max(24, breach.finding.hours) if breach else 168)
-        return None if level is None else shown(metric, level)
+        return None if level is None else shown(metric, level + self._watch.norms[metric].skew)
 
     def _is_critical(self, metric: Metric) -> bool:
         found, norm = self._evidence(metric), self._watch.norms[metric]

@@ -29,6 +29,9 @@ def estimate(watch: Watch, metric: Metric, among: Mask) -> Estimate | None:
 def of_values(metric: Metric, values: Floats, independent: float | None = None) -> Estimate | None:
     if not len(values):
         return None
+    if metric.spec.unit == "usd":  # What is paid is the sum, so this is an arithmetic mean.
+        mean, spread = float(np.exp(values).mean()), float(np.exp(values).std(ddof=len(values) > 1))
+        return Estimate(mean, len(values), of_mean(mean, spread, independent or len(values)))
     binary = not metric.logarithmic and bool(np.isin(values, (0, 1)).all()) and metric.spec.unit != "count"
     sd = float(values.std(ddof=1)) if len(values) > 1 else 0.0
     return _estimate(metric, float(values.mean()), sd, len(values), independent or len(values), binary)
@@ -52,7 +55,7 @@ def evidence(watch: Watch, metric: Metric, before: Mask, after: Mask) -> Evidenc
         )
     if earlier is None:
         binary = unit(watch, metric) == "share"
-        earlier = _estimate(metric, norm.mean[0], norm.sd[0] if norm.sd else 0.0, norm.n[0], norm.n[0], binary)
+        earlier = _estimate(metric, norm.mean[0] + norm.skew, norm.sd[0] if norm.sd else 0.0, norm.n[0], norm.n[0], binary)
     return Evidence(metric.name, where(metric), metric.words, unit(watch, metric), earlier, later)
 
 
@@ -67,6 +70,8 @@ def unit_of(metric: Metric, values: Floats) -> str:
 
 
 def where(metric: Metric) -> str:
+    if metric.owner_kind == "run" and metric.agent:
+        return f"runs with {metric.agent}"
     if metric.owner_kind in ("run", "traffic"):
         return "whole run" if metric.owner_kind == "run" else "incoming traffic"
     if metric.is_handoff:

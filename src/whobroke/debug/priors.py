@@ -75,8 +75,11 @@ class Structure:
         if cause.owner_kind == "traffic":
             return True
         earlier = cause.spec.stage < symptom.spec.stage
+        if cause.owner_kind == "run" and cause.agent:  # A route's share of a score explains only that whole score.
+            return symptom == cause._replace(agent="")
         if symptom.owner_kind == "run":
-            return cause.owner_kind != "run" or earlier
+            on_its_route = not (symptom.agent and cause.agent) or self.works_with(cause.agent, symptom.agent)
+            return on_its_route and (cause.owner_kind != "run" or earlier)
         if cause.owner_kind == "run":
             return False
         if cause.agent == symptom.agent and cause.later != symptom.later:
@@ -97,6 +100,13 @@ class Structure:
         return list(self._unseen_for_run(symptom) if symptom.owner_kind == "run" else self._unseen_for_part(symptom))
 
     def _unseen_for_run(self, symptom: Metric) -> Iterator[tuple[Component, float]]:
+        if symptom.agent:
+            yield from self._unseen_for_route(symptom.agent)
+            return
+        if symptom.role == "presence":  # A failure inside an agent or a call would have been seen there.
+            yield Component("workflow", self._watch.baseline.workflow), 1.0
+            yield from ((Component("agent", agent), 0.15 / len(self.agents)) for agent in self.agents)
+            return
         for agent in self.agents:
             hidden = 0.08 if symptom.family in ("time", "volume") else self._hidden(agent)
             yield Component("agent", agent), hidden / len(self.agents)
@@ -104,6 +114,25 @@ class Structure:
             for component in (used := self.used_by(None, kind)):
                 yield component, (odds if self.agents else 0.5) / len(used)
         yield TRAFFIC, 0.04
+
+    def _unseen_for_route(self, specialist: str) -> Iterator[tuple[Component, float]]:
+        """For a score of the runs that one agent took part in. The other routes tell these suspects apart."""
+        shares = {m.owner: self._watch.norms[m].n[0] for m in self._learnt if m.is_presence and m.owner_kind == "agent"}
+        for agent in (each for each in self.agents if self.works_with(each, specialist)):
+            on_this_route = shares.get(agent, 0) <= 1.2 * shares.get(specialist, 0)
+            yield Component("agent", agent), self._hidden(agent) * (1.0 if on_this_route else 0.4)
+        for kind, odds in (("model", 0.12), ("tool", 0.08)):
+            yield from ((component, odds) for component in self.used_by(specialist, kind))
+        yield TRAFFIC, 0.03
+
+    def serves(self, component: Component) -> list[str]:
+        """The agents in whose runs the component takes part."""
+        if component.kind == "agent":
+            return [agent for agent in self.agents if self.works_with(agent, component.name)]
+        return [agent for agent in self.agents if component in self.used_by(agent, component.kind)]
+
+    def works_with(self, one: str, other: str) -> bool:
+        return one == other or one in self.upstream(other) or other in self.upstream(one)
 
     def _unseen_for_part(self, symptom: Metric) -> Iterator[tuple[Component, float]]:
         if symptom.owner_kind != "agent":

@@ -1,5 +1,7 @@
 """Which runs a workflow's baseline is learnt from, and when."""
 
+from whobroke.model.component import Component
+from whobroke.monitor.renames import former_name, inherit
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Final
@@ -8,7 +10,7 @@ import numpy as np
 
 from whobroke.engine.history import History, sample
 from whobroke.engine.state import State
-from whobroke.model.change import Decisions
+from whobroke.model.change import Change, Decisions
 from whobroke.model.clock import DAY, LATEST, last_whole_hour, next_hour
 from whobroke.model.settings import Settings
 from whobroke.monitor.baseline import MIN_RUNS, STAGES, VERSION, Baseline, Covariates, Order
@@ -21,6 +23,8 @@ MAX_DAYS: Final = 400
 """Of one history. Earlier runs, which are usually ones with a broken clock, are left out and reported."""
 _MOST_RUNS: Final = 40_000
 """To learn from. More would only sharpen what day-to-day noise blurs anyway."""
+_RENAMED_WITHIN: Final = 7 * DAY
+"""A new name may run beside the old one for this long."""
 _LONG_PAUSE: Final = 4 * DAY
 _LONGEST_LEARNING: Final = 90 * DAY
 """For a metric that is seen so seldom that it takes this long to gather its values."""
@@ -107,6 +111,23 @@ def learn_due(
         if now >= learning[metric].first + STAGES[-1] * DAY:
             del learning[metric]  # If it had too few values after all, it begins again when it is next seen.
     return baseline
+
+
+def follow_renames(
+    history: History, baseline: Baseline, learning: dict[Metric, Learning], state: State, now: int
+) -> tuple[Baseline, list[Change]]:
+    """The same baseline, unless some agents that are being learnt turn out to be old ones under new names."""
+    found = []
+    for metric, seen in list(learning.items()):
+        if metric.is_presence and metric.owner_kind == "agent" and now - seen.first < _RENAMED_WITHIN:
+            table = sample(history, [seen.first - 3 * DAY, seen.first - 1, now], 1000, baseline)
+            old = former_name(metric.owner, seen.first, baseline, table)
+            if old and Component("agent", old) not in _under_suspicion(state):
+                baseline, inherited = inherit(baseline, old, metric.owner, seen.first - 1)
+                for each in learning.keys() & inherited:
+                    del learning[each]
+                found.append(Change(seen.first, metric.owner, "agent", "name", f"renamed from {old}", known_at=now))
+    return baseline, found
 
 
 def _under_suspicion(state: State) -> set[object]:

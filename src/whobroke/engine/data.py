@@ -1,5 +1,6 @@
 """What a tick reads: the detectors, and the runs for a diagnosis, by the hour or by the minute."""
 
+from whobroke.monitor.detectors.deploys import DeployDetector, DeployWatch
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -42,6 +43,7 @@ class TickData:
     settings: Settings
     changes: Sequence[Change]
     decisions: Decisions
+    deploys: list[DeployWatch] = field(default_factory=list)
     paused_at: int = LATEST
     """The end of the last run's minute, if no more runs are coming for now."""
     _samples: LRUCache[tuple[int, int], Table] = field(default_factory=lambda: LRUCache(2))
@@ -54,6 +56,10 @@ class TickData:
     @cached_property
     def sequential(self) -> SequentialDetector:
         return SequentialDetector(self.watch.baseline, self.minutes, self.settings)
+
+    @cached_property
+    def deploy_detector(self) -> DeployDetector:
+        return DeployDetector(self.watch, self.minutes, self.deploys)
 
     @cached_property
     def debugger(self) -> Debugger:

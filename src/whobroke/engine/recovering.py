@@ -34,10 +34,11 @@ def recover(state: State, data: TickData, now: int, effects: list[Effect], *, by
 
 
 def _back_since(breach: Breach, data: TickData, now: int, *, by_hours: bool) -> int | None:
-    """Hours show only all runs together, so they cannot speak for a customer or a version that still has runs."""
-    given, step = (breach.finding, breach.diagnosis.onset, now, breach.reference), breach.finding.step
-    by_hours = by_hours and not (step and step.group and data.sequential.has_runs(breach.finding))
-    return data.sequential.recovery(*given) or (data.detector.recovery(*given) if by_hours else None)
+    """Hours show only all runs together, so they cannot speak for a customer or a version that has few of them."""
+    back = data.sequential.recovery(finding := breach.finding, now)
+    if back or not by_hours or (finding.step and finding.step.group and data.sequential.is_minority(finding)):
+        return back
+    return data.detector.recovery(finding, breach.diagnosis.onset, now, breach.reference)
 
 
 def _ended_with(breach: Breach, incident: Incident, data: TickData, now: int) -> int | None:

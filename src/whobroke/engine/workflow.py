@@ -1,5 +1,6 @@
 """The engine of one workflow. It goes on from its stored progress, and reads only the hours that are new or changed."""
 
+from whobroke.monitor.detectors.deploys import DeployWatch
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from typing import Final, NamedTuple
@@ -66,6 +67,7 @@ class EngineState(Struct):
     effects: list[Effect] = []
     learning: dict[Metric, Learning] = {}
     changes: ChangeWatch = field(default_factory=ChangeWatch)
+    deploys: list[DeployWatch] = []
     strange_labels: dict[str, covariates.Strangeness] = {}
     unfamiliar: int = 0
     """How many runs were not judged, for a label value that the baseline lacks."""
@@ -327,6 +329,7 @@ class Engine:
         if not (start - progress.origin) % DAY:
             self._forget_old(start)
             if self.baseline:
+                self._follow_renames(self.baseline, start)
                 due = baselines.learn_due(
                     self.history, self.baseline, progress.learning, self.state, self.settings, start
                 )
@@ -338,6 +341,14 @@ class Engine:
             self._sample_up_to(min(self.now, stop + _SAMPLE_LASTS))
         self._ticks(start, stop, range(start + HOUR, stop + 1, HOUR))
         progress.judged = max(start, stop)
+
+    def _follow_renames(self, baseline: Baseline, now: int) -> None:
+        progress = self.progress
+        baseline, renames = baselines.follow_renames(self.history, baseline, progress.learning, self.state, now)
+        self._use(baseline)
+        for change in renames:
+            progress.changes.note(change)
+            self._summarise(range(max(progress.origin, next_hour(change.time) - HOUR), now, HOUR), new=False)
 
     def _judge_present(self) -> None:
         """The hour that is going on is summed up by the minute only. If it has many runs, just its end is read."""
@@ -370,10 +381,13 @@ class Engine:
             self._tick(now)
             after, left = max(after, now), [each for each in left if each > now]
         progress.watched = max(progress.watched, stop)
+        data.deploy_detector.follow(self.changes, progress.watched)
 
     def _tick(self, now: int) -> None:
         assert self.current
         progress = self.progress
+        if not progress.batch:
+            self.current.deploy_detector.follow(self.changes, now)
         state, effects = tick(self.state, self.current, now)
         for opened in [each for each in state.incidents if each.detected == now] if self.on_record else ():
             if known := next((each for each in self.on_record if _is_same_fault(opened, each)), None):
@@ -408,7 +422,8 @@ class Engine:
             timeline = Timeline(origin, max(1, (max(self.now, self.progress.judged) - origin) // HOUR))
             watch = Watch(baseline, timeline, self.summaries, lambda: self._sample(timeline))
             watch.last_hour = timeline.hour(self.last_tick)
-            self.current = TickData(watch, self.minutes, self.history, self.settings, self.changes, self.decisions)
+            given = self.history, self.settings, self.changes, self.decisions, self.progress.deploys
+            self.current = TickData(watch, self.minutes, *given)
 
     @property
     def _learning(self) -> dict[Metric, Learning]:

@@ -1,5 +1,6 @@
 """What the runs since a fix show. Evidence is needed either way, so too few runs prove nothing."""
 
+from whobroke.monitor import effect_size
 from collections.abc import Mapping, Sequence
 from math import ceil, log
 from typing import Final, Literal, NamedTuple
@@ -220,7 +221,7 @@ class Proof:
             if self.runs < _PATIENCE or self.hours < _LATE_SCORES
             if self._rollup.baseline_n[index] >= 0.1 * runs and recent[index] >= MIN_WINDOW_RUNS
         ]
-        serious = [_serious(self._rollup.lines[index][0], self._detector.least[index]) for index in chosen]
+        serious = [effect_size.serious(self._rollup.lines[index][0], self._detector.least[index]) for index in chosen]
         return _picked(lines, np.array(chosen, np.int64)), np.array(serious)
 
     def _all_lines(self, references: Mapping[Metric, Reference]) -> _Line:
@@ -286,7 +287,3 @@ class Proof:
 
 def _picked(lines: _Line, at: Ints | int) -> _Line:
     return _Line._make(part[at] for part in lines)
-
-
-def _serious(metric: Metric, least: float) -> float:
-    return log(2) if metric.logarithmic else max(4 * least, 0.1 if metric.spec.unit == "share" else 0)

@@ -60,6 +60,7 @@ def record_incidents(tracker: Tracker, judged: Judgement, now: int) -> None:
             workflows=[workflows[incident.workflow]],
             breaches=[],
             notices=[],
+            deploys=[],
             charts={(name, metric): chart for metric, chart in charts.items()},
             shapes={name: shape},
         )

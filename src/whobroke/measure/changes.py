@@ -113,6 +113,10 @@ class ChangeWatch(Struct):
         for subject, value in seen.settings:
             self._see(subject, value, start, end)
 
+    def note(self, change: Change) -> None:
+        """One that was found in another way."""
+        self._add((change.component_kind, change.component, change.kind, ""), change)
+
     def _add(self, subject: _Subject, change: Change) -> None:
         self.found[subject] = [*self.found.get(subject, ()), change][-_KEPT:]
 
@@ -141,7 +145,7 @@ class ChangeWatch(Struct):
                 setting.varies, is_change = True, False
         if is_change:
             summary = _summary(subject, json.loads(setting.previous), json.loads(value))
-            change = Change(setting.streak_start, subject[1], subject[0], subject[2], summary, known_at=end)
+            change = Change(setting.streak_start, subject[1], subject[0], subject[2], summary, known_at=end, value=str(json.loads(value))[:200])
             self._add(subject, change)
 
 

@@ -24,6 +24,8 @@ class Change(Struct, frozen=True):
     """When enough had been seen to be sure of it, if that is later than `time`."""
     expect: tuple[str, ...] = ()
     """Metrics that this change was announced to move."""
+    value: str = ""
+    """The new version, model or setting."""
 
 
 class Announcement(Struct, frozen=True, omit_defaults=True):

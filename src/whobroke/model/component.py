@@ -5,7 +5,7 @@ from typing import Final, NamedTuple
 
 class Component(NamedTuple):
     kind: str
-    """agent, tool, model or traffic."""
+    """agent, tool, model, traffic, or workflow for the code around the agents."""
     name: str
 
 

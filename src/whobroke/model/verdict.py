@@ -9,6 +9,7 @@ from whobroke.model.errors import Skipped
 
 Severity: TypeAlias = Literal["degraded", "critical"]
 Status: TypeAlias = Literal["nominal", "degraded", "critical", "unknown"]
+DeployVerdict: TypeAlias = Literal["pass", "fail", "waiting", "undecided"]
 FixState: TypeAlias = Literal["watching", "validated", "failed", "rolled_back"]
 
 
@@ -309,6 +310,21 @@ class WorkflowReport(Struct, kw_only=True):
     changes: list[ChangeSeen]
 
 
+class Deploy(Struct, kw_only=True):
+    """One or more changes that came together, and what the runs since say of them."""
+
+    workflow: str
+    time: str
+    version: str | None
+    changes: list[ChangeSeen]
+    verdict: DeployVerdict
+    reason: str
+    runs: int
+    side_by_side: bool
+    """It was compared with other versions that ran at the same time, and not with the day before."""
+    incident: str | None
+
+
 class Report(Struct, kw_only=True):
     schema_version: int = 1
     runs: int
@@ -320,6 +336,7 @@ class Report(Struct, kw_only=True):
     workflows: list[WorkflowReport]
     skipped: Skipped
     fixes: list[FixReport] = []
+    deploys: list[Deploy] = []
     charts: dict[tuple[str, str], Chart] = {}
     """By the incident's id, or else the workflow's name, and the metric."""
     shapes: dict[str, list[Evidence]] = {}

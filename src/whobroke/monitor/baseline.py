@@ -34,6 +34,8 @@ class Norm(Struct, kw_only=True, omit_defaults=True):
     """The expected value, as a regression on `covariates.design`."""
     least: float = 0.0
     """A smaller shift is no harm, however sure."""
+    skew: float = 0.0
+    """For a cost: the logarithm of its arithmetic mean, which people are shown, less the mean of its logarithms."""
     pace: list[float] = []
     """For a model's latency: seconds per call, per token read and per token written."""
     tail_from: float | None = None

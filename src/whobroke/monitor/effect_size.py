@@ -36,6 +36,11 @@ def allowance(metric: Metric, least_harm: float) -> float:
     return least_harm / 2 if metric.family in EXPENSE else 0.0
 
 
+def serious(metric: Metric, least_harm: float) -> float:
+    """The harm that must be ruled out before a fix or a deploy is called good."""
+    return log(2) if metric.logarithmic else max(4 * least_harm, 0.1 if metric.spec.unit == "share" else 0)
+
+
 def is_critical(metric: Metric, shift: float, least_harm: float) -> bool:
     """Three times as slow or costly; or, for what users get, three times the least harm and a tenth of runs."""
     if metric.logarithmic:

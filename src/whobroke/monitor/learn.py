@@ -127,6 +127,7 @@ class _Learner:
         offset = np.log(terms[inside] @ pace) if terms is not None else 0.0
         norm, residuals = self._norm(metric, at, values, offset)
         norm.pace = pace
+        norm.skew = log(np.exp(values).mean()) - norm.mean[0] if metric.spec.unit == "usd" else 0.0
         if not metric.tail:
             return [norm]
         norm.tail_from = max(float(np.quantile(residuals, 1 - _TAIL_SHARE)), log(2))

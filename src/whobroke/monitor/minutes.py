@@ -116,8 +116,8 @@ def _sums(table: Table, series: Series) -> tuple[Ints, Floats]:
     if metric.is_presence and metric.owner_kind in ("tool", "model") and bad.any():
         felt = bad * np.isin(rows, table.column(metric.with_signal(UNRECOVERED)).rows)
     kept = ~_repeats(table, rows, bad > 0.5)
-    if metric.is_score and (known := table.column(metric).known) is not None and len(known) == len(rows):
-        kept &= known <= table.end[rows] + MINUTE  # Scores that come later are left to the hourly detector.
+    if series.given is not None:
+        kept &= series.given <= table.end[rows] + MINUTE  # Scores that come later are left to the hourly detector.
     sums = np.array([np.ones(len(rows)), bad, felt, expected, series.residuals])
     return (rows, sums) if kept.all() else (rows[kept], sums[:, kept])
 
@@ -137,7 +137,6 @@ class Minutes:
 
     def __init__(self, load: Callable[[int], bytes | None] = lambda _: None) -> None:
         self._load, self._hours, self._changed = load, dict[int, Rows](), set[int]()
-        self.revision = 0
 
     def _hour(self, hour: int) -> Rows:
         if hour not in self._hours:
@@ -157,14 +156,15 @@ class Minutes:
             self._set(hour, joined([self._hour(hour), rows.where(hours == hour)]))
 
     def _set(self, hour: int, rows: Rows) -> None:
-        self._hours[hour], self.revision = rows, self.revision + 1
+        self._hours[hour] = rows
         self._changed.add(hour)
 
-    def between(self, low: int, high: int) -> Rows:
-        """Earlier hours are dropped, since nothing asks for them again."""
-        for hour in [each for each in self._hours if each < low // HOUR]:
+    def forget(self, before: int) -> None:
+        for hour in [each for each in self._hours if each < before // HOUR]:
             del self._hours[hour]
             self._changed.discard(hour)
+
+    def between(self, low: int, high: int) -> Rows:
         rows = joined(map(self._hour, range(low // HOUR + 1, -(-high // HOUR) + 1)))
         return rows.where((rows.keys[2] * MINUTE > low) & (rows.keys[2] * MINUTE <= high))
 

@@ -1,7 +1,7 @@
 """Runs held against a baseline: each value's residual, and the hour in which it counts."""
 
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import msgspec
 import numpy as np
@@ -15,6 +15,8 @@ from whobroke.signals.declaration import learners
 from whobroke.signals.metric import Metric, metric_for
 from whobroke.signals.score_names import RISING
 
+_ROUTE_SHARE: Final = 0.75
+
 
 class Series(NamedTuple):
     norm: Norm
@@ -24,6 +26,8 @@ class Series(NamedTuple):
     hour: Ints
     known: Ints
     """The hour in which each value became known. Only a score's can be later than `hour`."""
+    given: Ints | None = None
+    """For a score, the time at which each value was given."""
 
 
 def derived_columns(table: Table, baseline: Baseline) -> dict[Metric, Column]:
@@ -33,6 +37,7 @@ def derived_columns(table: Table, baseline: Baseline) -> dict[Metric, Column]:
     for segment in filter(None, baseline.covariates.segments):
         share = traffic.in_segment(table, segment).astype(np.float64)
         found[metric_for("segment", "traffic", detail="=".join(segment))] = Column(everyone, share)
+    found |= _scores_by_route(table, baseline)
     for name, learner in learners().items():
         notes = table.notes.get(name)
         if notes and name in baseline.models:
@@ -47,6 +52,18 @@ def derived_columns(table: Table, baseline: Baseline) -> dict[Metric, Column]:
                 pairs.setdefault(key, {})[row] = value  # type: ignore[arg-type]
         for key, by_row in pairs.items():
             found[Metric(*key)] = Column(np.array(list(by_row)), np.array(list(by_row.values()), np.float64))
+    return found
+
+
+def _scores_by_route(table: Table, baseline: Baseline) -> dict[Metric, Column]:
+    """A run's score also counts for each agent that took part in it, unless that agent is in most runs."""
+    found, known = {}, {norm.metric for norm in baseline.norms}
+    agents = {m.owner: each.rows for m, each in table.columns.items() if m.is_presence and m.owner_kind == "agent"}
+    for metric, (rows, values, given) in table.columns.items():
+        for agent, visited in agents.items() if metric.is_score and metric.owner_kind == "run" else ():
+            if (routed := metric._replace(agent=agent)) in known or 10 <= len(visited) < _ROUTE_SHARE * len(table) - 10:
+                chosen = np.isin(rows, visited)
+                found[routed] = Column(rows[chosen], values[chosen], given if given is None else given[chosen])
     return found
 
 
@@ -76,7 +93,7 @@ def series_in(table: Table, baseline: Baseline, timeline: Timeline, hour: Ints) 
             rows, values, known = found[head.metric].rows, over.astype(np.float64), None
         else:
             source = metric._replace(detail=metric.detail.removesuffix(RISING)) if metric.is_score else metric
-            rows, values, known = derived.get(metric) or table.column(source)
+            rows, values, known = derived.get(source) or table.column(source)
             values = _clipped(values, norm)
         if head or not norm.weights:
             residuals = values - norm.mean[0]
@@ -91,7 +108,7 @@ def series_in(table: Table, baseline: Baseline, timeline: Timeline, hour: Ints) 
             own = arrived = np.where((own >= 0) & (table.end[rows] <= norm.since), REFERENCE, own)
         if known is not None and not timeline.batch_hours:
             arrived = np.where(own < 0, own, np.maximum(own, (known - 1 - timeline.origin) // timeline.width))
-        found[metric] = Series(norm, rows, values, residuals, own, arrived)
+        found[metric] = Series(norm, rows, values, residuals, own, arrived, known)
     return {norm.metric: found[norm.metric] for norm in baseline.norms}
 
 

@@ -1,5 +1,7 @@
 """What can be asked of a store, as plain data. The API, the pages, MCP and the commands all give these answers."""
 
+from whobroke.model.text import listing
+from whobroke.verdict.deploys import VersionVerdict, verdict_on_version
 import time
 from dataclasses import dataclass
 from typing import Any, Final
@@ -69,6 +71,12 @@ class Answers:
             self._last = judged_at, problems.last_verdict(self.store)
         report = self._last[1] or empty
         return with_live_state(report, self.store, time.time_ns())
+
+    def version(self, name: str, workflow: str | None = None) -> VersionVerdict:
+        report = self.verdict()
+        if workflow and report.workflows and workflow not in (names := [each.name for each in report.workflows]):
+            raise InputError("workflow", f"none is named {workflow!r:.80}", f"There are {listing(names, 12)}.")
+        return verdict_on_version(report, name, workflow)
 
     def cases(
         self, *, incidents: bool | None, state: str | None = None, cursor: str | None = None, limit: int = 50

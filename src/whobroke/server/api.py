@@ -1,5 +1,6 @@
 """The JSON API, version 1."""
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -125,6 +126,7 @@ class Api:
         reading: dict[str, Callable[[Request], Json]] = {
             "stats": lambda _: asked.stats(),
             "rules": lambda _: asked.rules(),
+            "deploys": lambda _: {"items": asked.verdict().deploys},
             "runs": lambda r: asked.runs(**query(r, "workflow", "status", "since", "until")),
             "runs/{id}": lambda r: run_json(asked.run(r.path_params["id"]), asked.settings),
             "incidents": lambda r: asked.cases(incidents=True, **query(r, "state")),
@@ -140,9 +142,22 @@ class Api:
         }
         return [
             Route("/api/v1/verdict", lambda _: Response(report_json(asked.verdict()), media_type="application/json")),
+            Route("/api/v1/deploys/{version:path}", self._version),
             *(Route(f"/api/v1/{path}", lambda r, read=read: answer(read(r))) for path, read in reading.items()),
             *(Route(f"/api/v1/{path}", post, methods=["POST"]) for path, post in writing.items()),
         ]
+
+    async def _version(self, request: Request) -> Response:
+        """With `wait`, the answer is held back for up to so many seconds, until there is a verdict."""
+        given = query(request, "workflow", "wait")
+        if not (seconds := given.get("wait", "0")).isdecimal() or len(seconds) > 4:
+            raise InputError("wait", "is not a number of seconds below 10000", "For half an hour, give 1800.")
+        deadline, asked = time.monotonic() + int(seconds), (request.path_params["version"], given.get("workflow"))
+        while True:
+            found = await run_in_threadpool(self.answers.version, *asked)
+            if found.verdict != "waiting" or time.monotonic() >= deadline or await request.is_disconnected():
+                return answer(msgspec.structs.asdict(found))
+            await asyncio.sleep(1)
 
     def _posted(self, shape: Any, act: Callable[[Request, list[T]], Json]) -> Callable[[Request], Awaitable[Response]]:
         decode = msgspec.json.Decoder(shape).decode

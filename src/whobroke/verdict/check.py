@@ -1,5 +1,6 @@
 """`check`: every workflow through the engine, and the result as one report."""
 
+from whobroke.verdict.deploys import deploys_of
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Final, NamedTuple
@@ -136,6 +137,7 @@ def _add_workflow(report: Report, engine: Engine, described: Sequence[Described]
     report.fixes += add_decisions(incidents, engine.decisions)
     report.incidents += incidents
     report.breaches += waiting
+    report.deploys += deploys_of(engine, incidents)
     report.notices += workflow_notices(engine)
     report.workflows.append(workflow_report(engine, incidents, waiting))
     if charts:

@@ -101,6 +101,7 @@ def propose(
     """The ruling's fix has yet to be kept."""
     incident, engine = found
     kinds = {metric.owner: metric.owner_kind for metric in engine.table.columns if metric.owner}
+    kinds.setdefault(engine.workflow, "workflow")
     component = named(component, kinds, "--component", "agent, tool or model")
     _refuse_untimely(incident, at)
     fix = FixRecord(

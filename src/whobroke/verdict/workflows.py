@@ -121,7 +121,7 @@ def _metric_states(engine: Engine, data: TickData, troubled: dict[str, Severity]
             lately = figures.estimate(watch, metric, recent)
             enough = lately is not None and lately.n >= MIN_WINDOW_RUNS
             state = troubled.get(metric.name) or ("nominal" if enough else "no_data")
-            normal, unit = shown(metric, series.norm.mean[0]), figures.unit(watch, metric)
+            normal, unit = shown(metric, series.norm.mean[0] + series.norm.skew), figures.unit(watch, metric)
             yield MetricState(metric.name, metric.level, state, unit, normal, lately, _threshold(data, metric))
     for metric in _learning(engine):
         rows, values, _ = watch.table.column(metric)
@@ -131,7 +131,7 @@ def _metric_states(engine: Engine, data: TickData, troubled: dict[str, Severity]
 
 def _threshold(data: TickData, metric: Metric) -> float | None:
     level = firing_level(data.detector, metric, None, RECENT_HOURS)
-    return None if level is None else shown(metric, level)
+    return None if level is None else shown(metric, level + data.watch.norms[metric].skew)
 
 
 def _scores(table: Table, settings: Settings) -> Iterator[ScoreSeen]:
@@ -231,6 +231,7 @@ def _learning_notices(engine: Engine) -> Iterator[tuple[str, str]]:
         f"the score `{each.detail}`" if each.is_score else f"the {each.owner_kind} {each.owner}"
         for each, seen in learning.items()
         if (each.is_score or each.is_presence) and not (each.later or seen.learnt) and seen.values >= 5
+        if each.component or not each.agent
     ]
     if new:
         text = "A baseline needs two days and 20 runs. Until then, only failures and effects on the rest are watched."

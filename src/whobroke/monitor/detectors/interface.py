@@ -21,14 +21,14 @@ class Reference(NamedTuple):
 
 
 class Step(NamedTuple):
-    """What is known of a shift that was so large that minutes showed it."""
+    """What is known of a shift that began at a known minute."""
 
     began: int
     group: int
     """The version or the attribute's value in which it was found, as `minutes.group_of` numbers them."""
     level: float
     share: float
-    """The share of bad runs that is put up with, and the share that was seen."""
+    """The share of bad runs that is put up with, and the share that was seen. Both are 0 if runs were not counted."""
 
 
 class Shift(NamedTuple):
@@ -49,6 +49,3 @@ class Detector(Protocol):
 
     def scan(self, now: int, references: Mapping[Metric, Reference]) -> list[Shift]:
         """The strongest shift of each metric that breaches."""
-
-    def recovery(self, finding: Shift, onset: int, now: int, reference: Reference) -> int | None:
-        """The time since which the metric is shown to be back. A lack of runs shows nothing."""

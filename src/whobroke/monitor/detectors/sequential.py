@@ -94,6 +94,7 @@ class SequentialDetector:
     def look_at(self, start: int, stop: int, paused_at: int) -> None:
         """Prepare for ticks between these times. `paused_at` is the last minute, if no more runs are coming."""
         self._paused_at = paused_at // MINUTE
+        self._minutes.forget(start - KEPT)
         rows = self._minutes.between(start - KEPT, stop) if stop else joined([])
         self._rows, self._cache = rows, dict[object, _Alarms]()
         self._recoveries: dict[Shift, tuple[int, int] | None] = {}
@@ -181,7 +182,8 @@ class SequentialDetector:
         ripe: Mask = (lost >= TUNING.lost_minutes) | (outage & (many | ended_so))
         return ripe
 
-    def recovery(self, finding: Shift, onset: int, now: int, reference: Reference) -> int | None:
+    def recovery(self, finding: Shift, now: int) -> int | None:
+        """The time since which the metric is shown to be back. A lack of runs shows nothing."""
         found = self.next_recovery(finding)
         return found[1] if found and found[0] <= now else None
 
@@ -204,7 +206,7 @@ class SequentialDetector:
         last_bad = np.where(start > 0, minute[start - 1], minute[0] - 1)
         # A fault that has lasted may come and go with the time of day.
         patience = np.clip((last_bad - began // MINUTE) * (0.1 if share >= 0.6 else 0.5), 2, 12 * 60)
-        if (back := (evidence >= TUNING.recovery_evidence) & (minute - last_bad >= patience)).any():
+        if share and (back := (evidence >= TUNING.recovery_evidence) & (minute - last_bad >= patience)).any():
             return int(minute[back.argmax()]) * MINUTE, int(last_bad[back.argmax()]) * MINUTE
         # A version that has been taken out of service does no more harm.
         since, usual = whole.keys[2] > minute[-1], whole.sums[N, whole.keys[2] <= minute[-1]].sum() / own.sums[N].sum()
@@ -220,9 +222,11 @@ class SequentialDetector:
         sums = sums[:, (group == step.group) & (minute * MINUTE > since) & (minute * MINUTE <= now)]
         return bool(sums[BAD].sum() > sums[N].sum() * (step.level + step.share) / 2)
 
-    def has_runs(self, finding: Shift) -> bool:
-        group = finding.step.group if finding.step else WHOLE
-        return bool(((self._rows.keys[0] == number_of(finding.metric)) & (self._rows.keys[1] == group)).any())
+    def is_minority(self, finding: Shift) -> bool:
+        """Whether it was found in a group that has had runs in the last day, but not most of them."""
+        (_, group, _), sums = self._rows_of(number_of(finding.metric))
+        own = sums[N, group == finding.step.group].sum() if finding.step else 0
+        return bool(0 < own < 0.8 * sums[N, group == WHOLE].sum())
 
 
 def _share_bad(norm: Norm) -> float:

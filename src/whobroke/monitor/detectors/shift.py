@@ -235,6 +235,7 @@ class ShiftDetector:
         }
 
     def recovery(self, finding: Shift, onset: int, now: int, reference: Reference) -> int | None:
+        """The time since which the metric is shown to be back. A lack of runs shows nothing."""
         timeline = self.watch.timeline
         onset, now = max(0, timeline.hour(onset)), timeline.hour(now)
         line = self.rollup.index.get((finding.metric, finding.segment))
