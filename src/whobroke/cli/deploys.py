@@ -41,12 +41,16 @@ def list_(selection: "Selection", choice: BaselineChoice, as_json: bool) -> None
 
 @deploy.command()
 @click.argument("version")
-@click.option("--timeout", type=parse_duration, default="30m", show_default=True, metavar="TIME", help="When to give up.")
+@click.option(
+    "--timeout", type=parse_duration, default="30m", show_default=True, metavar="TIME", help="When to give up."
+)
 @click.option("--workflow", help="Only this workflow counts. By default, all those in production do.")
 @click.option("--url", help="Ask the service at this address. Its token is read from WHOBROKE_TOKEN.")
 @store_option
 @json_option
-def wait(version: str, timeout: int, workflow: str | None, url: str | None, store: "Path | None", as_json: bool) -> None:
+def wait(
+    version: str, timeout: int, workflow: str | None, url: str | None, store: "Path | None", as_json: bool
+) -> None:
     """Wait until the runs of VERSION show harm, or show that there is none.
 
     It exits 0 only if no harm was seen in enough runs. It exits 1 if there was harm, or if the time ran out.
@@ -55,7 +59,10 @@ def wait(version: str, timeout: int, workflow: str | None, url: str | None, stor
 
     if url and store:
         raise click.UsageError("Give either --url or --store.")
-    ask, deadline = _from_service(url, version, workflow) if url else _from_store(store, version, workflow), time.time_ns() + timeout
+    ask, deadline = (
+        _from_service(url, version, workflow) if url else _from_store(store, version, workflow),
+        time.time_ns() + timeout,
+    )
     while (found := ask()).verdict == "waiting" and (left := deadline - time.time_ns()) > 0:
         time.sleep(min(_ASKED_EVERY, left / SECOND))
     head = {"pass": "PASSED", "fail": "FAILED"}.get(found.verdict, "NOT PASSED")
@@ -83,12 +90,17 @@ def _from_service(url: str, version: str, workflow: str | None) -> "Callable[[],
     from whobroke.verdict.deploys import VersionVerdict
 
     check_url(url, "--url")
-    token, address = os.environ.get("WHOBROKE_TOKEN", "").strip(), f"{url.rstrip('/')}/api/v1/deploys/{quote(version, '')}"
+    token, address = (
+        os.environ.get("WHOBROKE_TOKEN", "").strip(),
+        f"{url.rstrip('/')}/api/v1/deploys/{quote(version, '')}",
+    )
 
     def ask() -> VersionVerdict:
         try:
             answer = httpx2.get(
-                address, params={"workflow": workflow or ""}, headers={"authorization": f"Bearer {token}"} if token else {}
+                address,
+                params={"workflow": workflow or ""},
+                headers={"authorization": f"Bearer {token}"} if token else {},
             )
             if answer.status_code < 500:
                 return msgspec.json.decode(answer.raise_for_status().content, type=VersionVerdict)

@@ -55,7 +55,9 @@ def evidence(watch: Watch, metric: Metric, before: Mask, after: Mask) -> Evidenc
         )
     if earlier is None:
         binary = unit(watch, metric) == "share"
-        earlier = _estimate(metric, norm.mean[0] + norm.skew, norm.sd[0] if norm.sd else 0.0, norm.n[0], norm.n[0], binary)
+        earlier = _estimate(
+            metric, norm.mean[0] + norm.skew, norm.sd[0] if norm.sd else 0.0, norm.n[0], norm.n[0], binary
+        )
     return Evidence(metric.name, where(metric), metric.words, unit(watch, metric), earlier, later)
 
 

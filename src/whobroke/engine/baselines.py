@@ -1,7 +1,5 @@
 """Which runs a workflow's baseline is learnt from, and when."""
 
-from whobroke.model.component import Component
-from whobroke.monitor.renames import former_name, inherit
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Final
@@ -12,10 +10,12 @@ from whobroke.engine.history import History, sample
 from whobroke.engine.state import State
 from whobroke.model.change import Change, Decisions
 from whobroke.model.clock import DAY, LATEST, last_whole_hour, next_hour
+from whobroke.model.component import Component
 from whobroke.model.settings import Settings
 from whobroke.monitor.baseline import MIN_RUNS, STAGES, VERSION, Baseline, Covariates, Order
 from whobroke.monitor.learn import learn, learn_more
 from whobroke.monitor.newcomers import Learning, with_newcomers
+from whobroke.monitor.renames import former_name, inherit
 from whobroke.monitor.threshold_methods import apply_rules
 from whobroke.signals.metric import Metric
 

@@ -1,6 +1,5 @@
 """What a tick reads: the detectors, and the runs for a diagnosis, by the hour or by the minute."""
 
-from whobroke.monitor.detectors.deploys import DeployDetector, DeployWatch
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -18,6 +17,7 @@ from whobroke.model.clock import DAY, HOUR, LATEST, MINUTE, next_hour
 from whobroke.model.component import Component
 from whobroke.model.settings import Settings
 from whobroke.model.text import short_id
+from whobroke.monitor.detectors.deploys import DeployDetector, DeployWatch
 from whobroke.monitor.detectors.interface import Reference, Shift
 from whobroke.monitor.detectors.sequential import SequentialDetector
 from whobroke.monitor.detectors.shift import ShiftDetector
@@ -30,7 +30,7 @@ YOUNG: Final = 12 * HOUR
 """Until a sudden fault is this old, hours are too coarse to diagnose it."""
 _BUCKETS: Final = 48
 _LEAD: Final = 3 * DAY
-_RUNS_A_SIDE: Final = 1500
+_RUNS_A_SIDE: Final = 1000
 
 
 @dataclass
@@ -99,7 +99,8 @@ class TickData:
         if (key := (width, now, group, began * bool(group))) not in self._debuggers:
             origin = now - _BUCKETS * width
             if (period := (origin // HOUR * HOUR, next_hour(now))) not in self._samples:
-                edges = max(COMPARED, period[0] - _LEAD), *period
+                earlier = self.history.times(low := max(COMPARED, period[0] - _LEAD), period[0])[-_RUNS_A_SIDE:]
+                edges = int(earlier[0]) - 1 if len(earlier) else low, *period
                 self._samples[period] = sample_each(self.history, edges, _RUNS_A_SIDE, self.watch.baseline)
             table = self._samples[period]
             ignored = table.end > now

@@ -1,6 +1,5 @@
 """The engine of one workflow. It goes on from its stored progress, and reads only the hours that are new or changed."""
 
-from whobroke.monitor.detectors.deploys import DeployWatch
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from typing import Final, NamedTuple
@@ -23,6 +22,7 @@ from whobroke.model.clock import DAY, HOUR, LATEST, MINUTE, SECOND, next_hour
 from whobroke.model.settings import Settings
 from whobroke.monitor import covariates
 from whobroke.monitor.baseline import Baseline
+from whobroke.monitor.detectors.deploys import DeployWatch
 from whobroke.monitor.effect_size import with_directions
 from whobroke.monitor.minutes import KEPT, Minutes, good_runs, rows_of
 from whobroke.monitor.newcomers import Learning, with_newcomers

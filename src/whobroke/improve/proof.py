@@ -1,8 +1,7 @@
 """What the runs since a fix show. Evidence is needed either way, so too few runs prove nothing."""
 
-from whobroke.monitor import effect_size
 from collections.abc import Mapping, Sequence
-from math import ceil, log
+from math import ceil
 from typing import Final, Literal, NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ from whobroke.debug.incident import Breach
 from whobroke.measure.table import Floats, Ints, Mask
 from whobroke.model.clock import next_hour
 from whobroke.model.component import Component
+from whobroke.monitor import effect_size
 from whobroke.monitor.baseline import Segment
 from whobroke.monitor.detectors.interface import Reference
 from whobroke.monitor.detectors.shift import ShiftDetector

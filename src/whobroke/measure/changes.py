@@ -145,7 +145,15 @@ class ChangeWatch(Struct):
                 setting.varies, is_change = True, False
         if is_change:
             summary = _summary(subject, json.loads(setting.previous), json.loads(value))
-            change = Change(setting.streak_start, subject[1], subject[0], subject[2], summary, known_at=end, value=str(json.loads(value))[:200])
+            change = Change(
+                setting.streak_start,
+                subject[1],
+                subject[0],
+                subject[2],
+                summary,
+                known_at=end,
+                value=str(json.loads(value))[:200],
+            )
             self._add(subject, change)
 
 

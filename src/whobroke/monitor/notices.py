@@ -52,7 +52,11 @@ def stopped_scores(watch: Watch) -> dict[str, str]:
     for metric, series in watch.series.items():
         expected = series.norm.n[0] / (series.norm.runs or watch.baseline.runs) * runs
         usual = metric.is_score and expected > 30 and not (metric.later or metric.detail.endswith(RISING))
-        if usual and (metric.component or not metric.agent) and not (watch.hour[series.rows] >= max(0, hours - _RECENT)).any():
+        if (
+            usual
+            and (metric.component or not metric.agent)
+            and not (watch.hour[series.rows] >= max(0, hours - _RECENT)).any()
+        ):
             found[metric.name] = f"No run of the last three days has the score {metric.name}."
     return found
 

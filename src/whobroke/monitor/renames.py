@@ -19,7 +19,11 @@ def former_name(agent: str, appeared: int, baseline: Baseline, table: Table) -> 
     before, lately = table.end < appeared, table.end > max(appeared, int(table.end.max(initial=0)) - 12 * HOUR)
     if (share := _share(table, agent, lately)) * lately.sum() < 10:
         return None
-    known = [n.metric.owner for n in baseline.norms if n.metric == metric_for("presence", "agent", n.metric.owner) and not n.appeared]
+    known = [
+        n.metric.owner
+        for n in baseline.norms
+        if n.metric == metric_for("presence", "agent", n.metric.owner) and not n.appeared
+    ]
     alike = [
         old
         for old in known
@@ -30,12 +34,17 @@ def former_name(agent: str, appeared: int, baseline: Baseline, table: Table) -> 
 
 
 def _share(table: Table, agent: str, among: Mask) -> float:
-    return int(np.count_nonzero(among[table.column(metric_for("presence", "agent", agent)).rows])) / max(1, int(among.sum()))
+    return int(np.count_nonzero(among[table.column(metric_for("presence", "agent", agent)).rows])) / max(
+        1, int(among.sum())
+    )
 
 
 def _is_alike(table: Table, order: Order, old: str, new: str) -> bool:
     setups = [table.setups[each] for each in np.unique(table.setup)]
-    prompts = [{text.replace(name, "") for each in setups for agent, text in each.prompts if agent == name} for name in (old, new)]
+    prompts = [
+        {text.replace(name, "") for each in setups for agent, text in each.prompts if agent == name}
+        for name in (old, new)
+    ]
     tools = [{m.owner for m in table.columns if m.owner_kind == "tool" and m.agent == name} for name in (old, new)]
     same_place = set(order.before.get(old, ())) == set(order.before.get(new, ()))
     return bool(prompts[0] & prompts[1]) or (tools[0] == tools[1] and (bool(tools[0]) or same_place))

@@ -1,7 +1,5 @@
 """What can be asked of a store, as plain data. The API, the pages, MCP and the commands all give these answers."""
 
-from whobroke.model.text import listing
-from whobroke.verdict.deploys import VersionVerdict, verdict_on_version
 import time
 from dataclasses import dataclass
 from typing import Any, Final
@@ -16,10 +14,12 @@ from whobroke.model.errors import InputError, Skipped
 from whobroke.model.problem import Tracked
 from whobroke.model.run import Run
 from whobroke.model.settings import Settings
+from whobroke.model.text import listing
 from whobroke.model.verdict import Report
 from whobroke.report.runs_json import run_json
 from whobroke.store import outbox, problems, reported, runs, traces, upkeep
 from whobroke.store.database import Store
+from whobroke.verdict.deploys import VersionVerdict, verdict_on_version
 
 MAX_PAGE: Final = 500
 Json = dict[str, Any]

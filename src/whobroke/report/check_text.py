@@ -158,6 +158,7 @@ def _workflow(workflow: WorkflowReport, report: Report) -> Iterator[RenderableTy
     )
     learnt = f"{plural(baseline.runs, 'run')}, {baseline.start[:10]} to {baseline.end[:10]}" if baseline else None
     cost = words.estimate(workflow.cost_per_successful_run, "usd") if workflow.cost_per_successful_run else None
+    deploys = [each for each in report.deploys if each.workflow == workflow.name]
     rows: list[tuple[str, RenderableType | None]] = [
         ("No verdict", workflow.lacking),
         (
@@ -175,6 +176,7 @@ def _workflow(workflow: WorkflowReport, report: Report) -> Iterator[RenderableTy
             "Cost",
             cost and f"{cost[0].partition(' in ')[0]} per successful run" + (f" (likely {cost[1]})" if cost[1] else ""),
         ),
+        ("Last deploy", words.deploy_line(deploys[-1]) if deploys else None),
         ("Notices", lines(safe(notice.text) for notice in report.notices if notice.workflow == workflow.name)),
     ]
     if workflow.lacking:

@@ -9,6 +9,7 @@ from whobroke.model.text import plural, same_data, shorten
 from whobroke.model.verdict import (
     Cause,
     ChangeSeen,
+    Deploy,
     Estimate,
     Evidence,
     FixEvidence,
@@ -161,4 +162,13 @@ def routes(matrix: Routing) -> list[str]:
 
 
 def duration(hours: float) -> str:
-    return f"{max(1, round(hours))} h" if hours < 72 else f"{hours / 24:.0f} days"
+    if hours < 1.5:
+        return f"{max(1, round(60 * hours))} min"
+    return f"{round(hours)} h" if hours < 72 else f"{hours / 24:.0f} days"
+
+
+def deploy_line(deploy: Deploy) -> str:
+    what = "; ".join(
+        f"{each.component}: {each.summary}" if each.component else each.summary for each in deploy.changes[:4]
+    )
+    return f"{moment(deploy.time)}  {deploy.verdict.upper()}  {what} (in {deploy.workflow}). {deploy.reason}"

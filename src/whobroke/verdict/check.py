@@ -1,6 +1,5 @@
 """`check`: every workflow through the engine, and the result as one report."""
 
-from whobroke.verdict.deploys import deploys_of
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Final, NamedTuple
@@ -23,6 +22,7 @@ from whobroke.monitor.covariates import MAX_LABELS, MAX_VALUES
 from whobroke.monitor.detectors.silence import RETIRED_AFTER
 from whobroke.monitor.threshold_methods import covers, refuse_unmatched
 from whobroke.signals.metric import Metric
+from whobroke.verdict.deploys import deploys_of
 from whobroke.verdict.incidents import Described, add_decisions, advance, undoing_notices
 from whobroke.verdict.silence import silence
 from whobroke.verdict.workflows import waiting_breaches, workflow_charts, workflow_notices, workflow_report

@@ -47,7 +47,9 @@ def _came_with(deploy: DeployWatch, report: IncidentReport, incident: Incident |
     if report.accepted_because or parse_time(report.detected_at) < deploy.time:
         return False
     cause, (low, high) = report.causes[0], map(parse_time, report.onset_interval)
-    if deploy.version and (named := [value for name, value in (cause.segment or {}).items() if name.endswith("version")]):
+    if deploy.version and (
+        named := [value for name, value in (cause.segment or {}).items() if name.endswith("version")]
+    ):
         return deploy.version.value in named
     steps = [each.finding.step for each in incident.breaches] if incident else []
     changed = {each.component for each in deploy.changes}
@@ -83,7 +85,9 @@ def verdict_on_version(report: Report, version: str, workflow: str | None = None
     names = [workflow] if workflow else [each for each in names if is_production(environment_of(each))] or names
     latest = {each.workflow: each for each in report.deploys if each.version == version and each.workflow in names}
     if not (found := list(latest.values())):
-        reason = f"No run has shown a change to the version {version} yet. Runs tell their version in `service.version`."
+        reason = (
+            f"No run has shown a change to the version {version} yet. Runs tell their version in `service.version`."
+        )
         return VersionVerdict(version, "waiting", reason, [])
     # A workflow that is seldom used can stop a version, but does not hold it up.
     counted = [each for each in found if each.verdict == "fail" or each.runs >= 0.1 * max(d.runs for d in found)]

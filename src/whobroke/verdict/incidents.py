@@ -100,7 +100,7 @@ def conclude(incident: IncidentReport) -> None:
     incident.fixed_at = next((fix.at for fix in reversed(incident.fixes) if fix.state == "validated"), None)
     times = {"detect": incident.detected_at, "diagnose": incident.diagnosed_at, "fix": incident.fixed_at}
     onset = parse_time(incident.onset)
-    incident.hours_to = {k: round((parse_time(t) - onset) / HOUR, 1) if t else None for k, t in times.items()}
+    incident.hours_to = {k: round((parse_time(t) - onset) / HOUR, 2) if t else None for k, t in times.items()}
     latest = next((fix for fix in reversed(incident.fixes) if fix.recorded), None)
     if not incident.is_open:
         if incident.fixed_at and not incident.accepted_because:

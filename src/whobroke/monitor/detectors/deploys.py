@@ -88,10 +88,17 @@ class DeployDetector:
     def follow(self, changes: Sequence[Change], now: int) -> None:
         """Take up the changes that are known by now, and add the runs of the whole hours until then."""
         known = {change for each in self.deploys for change in each.changes}
-        for change in (each for each in changes if each not in known and each.kind not in ("fix", "failed-job", "name")):
-            if max(now - KEPT, self.watch.timeline.origin - HOUR) <= change.time and max(change.time, change.known_at) <= now:
+        for change in (
+            each for each in changes if each not in known and each.kind not in ("fix", "failed-job", "name")
+        ):
+            if (
+                max(now - KEPT, self.watch.timeline.origin - HOUR) <= change.time
+                and max(change.time, change.known_at) <= now
+            ):
                 self._take_up(change)
-        self.deploys[:] = sorted((each for each in self.deploys if now - each.time < TUNING.listed), key=lambda each: each.time)
+        self.deploys[:] = sorted(
+            (each for each in self.deploys if now - each.time < TUNING.listed), key=lambda each: each.time
+        )
         for deploy, later in zip(self.deploys, [*(each.time for each in self.deploys[1:]), LATEST], strict=False):
             if deploy.final is None:
                 end = min(deploy.time + TUNING.watched, LATEST if deploy.group else later)
@@ -122,7 +129,9 @@ class DeployDetector:
             _add(sums, new, _BESIDE, -1)
         return sums
 
-    def _compared(self, deploy: DeployWatch, sums: dict[int, list[float]], now: int) -> tuple[list[Norm], Noise, Comparison, bool]:
+    def _compared(
+        self, deploy: DeployWatch, sums: dict[int, list[float]], now: int
+    ) -> tuple[list[Norm], Noise, Comparison, bool]:
         expected = [pattern for change in deploy.changes for pattern in change.expect]
         norms = [
             norm
@@ -134,7 +143,15 @@ class DeployDetector:
         (n, new), (m, old) = sides[_NEW], sides[_BESIDE] + sides[_BEFORE] * (not beside)
         level, noise = old / np.maximum(m, 1), Noise(*np.array([norm.noise for norm in norms]).reshape(-1, 6).T)
         normal, hours = np.array([norm.mean[0] for norm in norms]), (now - deploy.time) / HOUR
-        seen = Comparison(normal + level, new / n - level, n, hours, m, 24, self.watch.cluster_size(max(0, self.watch.timeline.hour(now))))
+        seen = Comparison(
+            normal + level,
+            new / n - level,
+            n,
+            hours,
+            m,
+            24,
+            self.watch.cluster_size(max(0, self.watch.timeline.hour(now))),
+        )
         # Runs of the same hours share the same good or bad day.
         return norms, noise._replace(day_variance=noise.day_variance * (not beside)), seen, bool(beside)
 
@@ -164,8 +181,13 @@ class DeployDetector:
                 norm, metric, shift = norms[at], norms[at].metric, float(seen.shift[at])
                 harmful = worse[at] * shift > norm.least + effect_size.allowance(metric, norm.least)
                 if harmful and references.get(metric, Reference()).watch_from <= deploy.time:
-                    hours, critical = ceil((now - deploy.time) / HOUR), effect_size.is_critical(metric, shift, norm.least)
-                    found.append(Shift(metric, None, hours, shift, float(z[at]), critical, Step(deploy.time, deploy.group, 0, 0)))
+                    hours, critical = (
+                        ceil((now - deploy.time) / HOUR),
+                        effect_size.is_critical(metric, shift, norm.least),
+                    )
+                    found.append(
+                        Shift(metric, None, hours, shift, float(z[at]), critical, Step(deploy.time, deploy.group, 0, 0))
+                    )
         return found
 
 
