@@ -38,6 +38,7 @@ class Timing:
     ) -> None:
         """`began` is the first and last hour of the onset, if that is to be assumed."""
         self._watch, self._rollup, self._now = watch, rollup, now
+        self._sudden = finding.step is not None
         self._segment, self._cluster = finding.segment, watch.cluster_size(now)
         timeline, line = watch.timeline, self.line(finding.metric)
         self._worse = np.array([watch.norms[metric].worse for metric, _ in rollup.lines])
@@ -98,7 +99,9 @@ class Timing:
         if depth and strength > 3 and not self.earliest - 2 <= step <= self.latest + 2:
             start, stop = (step + 1, stop) if step < self.earliest else (start, step)
             if start < self.onset < stop - 1:
-                return max(evidence, self._weigh(line, start, stop, hazard, depth - 1))
+                beside = self._weigh(line, start, stop, hazard, depth - 1)
+                # A symptom that began within minutes is no late effect of a slow change.
+                return beside if self._sudden else max(evidence, beside)
         return max(evidence, -5.0)
 
     def _profile(
@@ -139,9 +142,11 @@ class Timing:
         reference_n = before[N] + self._rollup.baseline_n[lines] * counts
         level = before[RESIDUAL] / np.maximum(reference_n, 1e-9)
         n = np.maximum(after[N], 1e-9)
+        # What has been gone all along has not moved, however its expected level varies with the traffic.
+        gone = (before[N] >= _ENOUGH_BEFORE) & (np.abs(before[VALUE]) + np.abs(after[VALUE]) < 1e-6)
         return Comparison(
             (after[VALUE] - after[RESIDUAL]) / n + level,
-            after[RESIDUAL] / n - level,
+            (after[RESIDUAL] / n - level) * ~gone,
             np.round(after[N]),
             timeline.batch_hours or (stop - hour) * timeline.bucket_hours,
             np.round(reference_n),

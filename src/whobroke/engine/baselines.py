@@ -1,6 +1,6 @@
 """Which runs a workflow's baseline is learnt from, and when."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Final
 
@@ -92,7 +92,13 @@ def learn_baseline(
 
 
 def learn_due(
-    history: History, baseline: Baseline, learning: dict[Metric, Learning], state: State, settings: Settings, now: int
+    history: History,
+    baseline: Baseline,
+    learning: dict[Metric, Learning],
+    state: State,
+    settings: Settings,
+    now: int,
+    doubtful: Callable[[], set[Metric]],
 ) -> Baseline:
     """The same baseline, unless it is time for some metrics to get their own, each from its own first days."""
     norms, suspected = {norm.metric: norm for norm in baseline.norms}, _under_suspicion(state)
@@ -101,6 +107,9 @@ def learn_due(
         for metric, each in learning.items()
         if each.is_due(now, norms.get(metric)) and not {metric, metric.tail, metric.component} & suspected
     }
+    for metric in doubtful() & due.keys() if due else ():
+        if not norms[metric].assumed:  # Its provisional norm is kept until it is clear whether it has got worse.
+            del due[metric]
     if not due:
         return baseline
     table = sample(history, [min(due.values()) - 1, now], _MOST_RUNS // 2, baseline)

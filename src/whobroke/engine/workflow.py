@@ -42,7 +42,8 @@ _SAMPLE_LASTS: Final = 3 * DAY
 """When many hours are judged in one go, one sample serves so many."""
 _REMEMBERED: Final = 45 * DAY
 """A closed incident can be reopened, or have its fix judged, for this long."""
-_RETRY_LEARNING: Final = 7 * DAY
+_RETRY_LEARNING: Final = 2 * DAY
+_FIX_AWAITED: Final = 7 * DAY
 _SHORTEST_PAUSE: Final = 5 * SECOND
 _READ_AGAIN: Final = 1500
 
@@ -275,9 +276,8 @@ class Engine:
         # With no new runs nothing happens, but that a waiting breach becomes an incident.
         while progress.judged < (until := min(self.last_tick, last + DAY * bool(self.state.waiting))):
             tried = progress.tried_learning
-            due = (
-                [each for each in (*stages, tried + _RETRY_LEARNING if tried else 0) if each > tried] if stages else []
-            )
+            retry = tried + _RETRY_LEARNING if tried > progress.boundary else 0
+            due = [each for each in (*stages, retry) if each > tried] if stages else []
             if due and min(due) <= progress.judged:
                 yield
                 stages = stages if self._learn_stage(low, stages) else []
@@ -297,11 +297,16 @@ class Engine:
             self._judge_present()
 
     def _learn_stage(self, low: int, stages: Sequence[int]) -> bool:
-        """Whether the baseline is still to be learnt again. It is not while anything is in breach or being fixed."""
+        """Whether the baseline is still to be learnt again.
+
+        It is not while anything is in breach, looks worse or is being fixed, or it would take that for normal.
+        """
         progress, state = self.progress, self.state
         progress.tried_learning, high = progress.judged, min(progress.judged, stages[-1])
-        fixing = any(fix.state == "watching" and progress.judged - fix.at < _RETRY_LEARNING for fix in state.fixes)
-        if (self.baseline and (state.open or state.waiting or fixing)) or not self._learn(low, high):
+        fixing = any(fix.state == "watching" and progress.judged - fix.at < _FIX_AWAITED for fix in state.fixes)
+        if (self.baseline and (state.open or state.waiting or fixing or self._doubtful())) or not self._learn(
+            low, high
+        ):
             return True
         assert self.baseline
         self.baseline.provisional = high < stages[-1]
@@ -309,6 +314,10 @@ class Engine:
             since = max(progress.origin, progress.judged - max(WINDOWS) * HOUR)
             self._summarise(range(since, progress.judged, HOUR), new=True)
         return self.baseline.provisional
+
+    def _doubtful(self) -> set[Metric]:
+        data = self.data
+        return data.detector.doubtful(max(1, data.hour(self.progress.judged)), self.state.references) if data else set()
 
     def _catch_up(self, changed: Sequence[int]) -> None:
         """Late data and decisions are taken in at the time of the last tick."""
@@ -331,7 +340,7 @@ class Engine:
             if self.baseline:
                 self._follow_renames(self.baseline, start)
                 due = baselines.learn_due(
-                    self.history, self.baseline, progress.learning, self.state, self.settings, start
+                    self.history, self.baseline, progress.learning, self.state, self.settings, start, self._doubtful
                 )
                 self._use(due)
         self._look_for_changes(start)

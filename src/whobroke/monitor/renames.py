@@ -55,6 +55,8 @@ def renamed(metric: Metric, old: str, new: str) -> Metric:
         return new if applies and name == old else name
 
     owner, detail = swapped(metric.owner, metric.owner_kind == "agent"), swapped(metric.detail, metric.is_route)
+    if metric.role == "field_value" and detail.endswith(f"={old}"):  # As when a router says whose turn it is.
+        detail = detail.removesuffix(old) + new
     return metric._replace(owner=owner, agent=swapped(metric.agent), detail=detail)
 
 

@@ -104,8 +104,12 @@ class DeployDetector:
                 end = min(deploy.time + TUNING.watched, LATEST if deploy.group else later)
                 if (until := end if end <= now else now // HOUR * HOUR) > deploy.until:
                     deploy.sums, deploy.until = self._sums(deploy, until), until
-                if end <= now:
-                    deploy.final, deploy.sums = self.standing(deploy, until), {}
+                # A full rollout that has passed for a day is not held to account for what comes later.
+                a_day_more = not now % HOUR and now - deploy.time >= DAY and (now - deploy.time) % DAY < HOUR
+                if end <= now or a_day_more:
+                    standing = self.standing(deploy, until)
+                    if end <= now or (standing.clear and not standing.side_by_side):
+                        deploy.final, deploy.sums = standing, {}
 
     def _take_up(self, change: Change) -> None:
         near = (each for each in self.deploys if abs(each.time - change.time) <= TUNING.together and each.final is None)

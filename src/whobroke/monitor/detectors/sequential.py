@@ -194,7 +194,7 @@ class SequentialDetector:
         return self._recoveries.get(finding)
 
     def _recovery(self, rows: Rows, step: Step) -> tuple[int, int] | None:
-        began, group, level, share = step
+        (began, group, _, share), level = step, max(step.level, 1e-3)
         rows = rows.where(rows.keys[2] * MINUTE > began)
         own, whole = (rows.where(rows.keys[1] == each) for each in (group, WHOLE))
         if not len(minute := own.keys[2]):

@@ -20,6 +20,8 @@ _MIX_MARGIN: Final = 0.3
 """Labels describe the traffic only roughly, so allow this much more than they explain."""
 _MIN_SEGMENT: Final = 30
 _IMPROVED_FOR: Final = 168
+_DOUBT: Final = 2.7
+_DOUBT_WINDOWS: Final = np.array([24, 48, 168])
 _RECOVERY_WINDOWS: Final = np.array([12, 24, 48, 96, 192, 384])
 
 
@@ -217,6 +219,15 @@ class ShiftDetector:
             return 0.0
         sums = self.rollup.hourly(line, start, max(start, stop), now).sum(axis=1)
         return float(sums[RESIDUAL] / max(sums[N], 1) / (finding.shift or np.inf))
+
+    def doubtful(self, now: int, references: Mapping[Metric, Reference]) -> set[Metric]:
+        """The metrics that have looked worse of late, though not surely enough to breach. `now` is an hour."""
+        levels, windows = self.levels(references, now), np.minimum(_DOUBT_WINDOWS, now)
+        lines = np.flatnonzero(self._whole == np.arange(len(self._whole)))
+        sums = self.rollup.since(now - windows, now)[:, :, lines]
+        harm = self.worse[lines] * (sums[RESIDUAL] / np.maximum(sums[N], 1) - levels.offset[lines])
+        worse = (harm > self.least[lines]) & (self._z(lines, sums, windows[:, None], levels, now) > _DOUBT)
+        return {self.rollup.lines[line][0] for line in lines[worse.any(axis=0)]}
 
     def improved(self, now: int, references: Mapping[Metric, Reference]) -> dict[Metric, Reference]:
         """The metrics that have been clearly better for a whole week, each with that week as its new level."""
