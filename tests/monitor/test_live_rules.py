@@ -1,49 +1,25 @@
 import json
-import random
-from statistics import median
 
 import pytest
 
-from benchmarks.outages import brief, minutes_to_report, traffic
 from tests.servers import small_run
 from tests.spans import line, one_run, span
 from whobroke.measure.readings import Reader
-from whobroke.measure.record import RunBrief, record_of
+from whobroke.measure.record import RuleReading, RunBrief, record_of
 from whobroke.model.clock import DAY, HOUR, MINUTE
 from whobroke.model.live_settings import LiveRule
 from whobroke.model.problem import Gauge
 from whobroke.model.settings import Settings
-from whobroke.monitor.detectors.outage import outages
-from whobroke.monitor.detectors.rule import Course, evaluate
+from whobroke.monitor.detectors.rule import evaluate
 from whobroke.monitor.detectors.silence import traffic_stopped
 
 NOW = 100 * DAY
 
 
-def test_half_of_the_calls_failing_is_reported_in_about_a_quarter_of_an_hour():
-    delays = [minutes_to_report(random.Random(seed), 0.02, 0.5, history_hours=2) for seed in range(60)]
-    assert median(delays) <= 12
-    assert sorted(delays)[54] <= 22
-
-
-@pytest.mark.parametrize("usual", [0.02, 0.1])
-def test_a_tool_that_always_fails_a_little_is_no_outage(usual):
-    runs = traffic(random.Random(1), NOW - 2 * DAY, NOW, usual)
-    assert not [
-        now
-        for now in range(NOW - DAY, NOW, 10 * MINUTE)
-        if outages([p for p in runs if now - DAY < p.end <= now], [], now)
-    ]
-
-
-def test_outages_are_grouped_by_message_and_silence_is_not_recovery():
-    errors = {"search": "no route to db-{}", "fetch": "no route to db-{}", "mail": "quota"}
-    runs = [brief(NOW - 30 + n, error.format(n), name) for n in range(10) for name, error in errors.items()]
-    seen = outages(runs, [], NOW)
-    assert {each.key: each.components for each in seen} == {"no route to db-*": ["search", "fetch"], "quota": ["mail"]}
-    assert (outages(runs, [], NOW + 2 * HOUR), outages([], seen, NOW + 2 * DAY)) == ([], seen)
-    mended = [brief(NOW + n, None, name) for n in range(20) for name in ("search", "mail")]
-    assert [each.components for each in outages(runs + mended, seen, NOW + MINUTE)] == [["fetch"]]
+def brief(number, end, value, workflow="w", group="", component="", whole=True):
+    return RunBrief(
+        str(number), workflow, end, whole, {"r": RuleReading(group, {} if value is None else {component: value})}
+    )
 
 
 def retrieval(result):
@@ -79,7 +55,8 @@ def test_what_a_rule_reads_from_a_run(tmp_path, rule, more, value):
         rule = rule | {"schema": str(tmp_path / "schema.json")}
     run = one_run(tmp_path, small_run(1, 0, root={"app.needs_context": True}) + more)
     readings = Reader({"r": LiveRule(**rule)}).read(run, record_of(run, Settings()).values)
-    assert readings.get("r", "does not apply") == pytest.approx(value, abs=0.005)
+    read = max(readings["r"].values.values(), default=None) if readings else "does not apply"
+    assert read == pytest.approx(value, abs=0.005)
 
 
 @pytest.mark.parametrize(
@@ -101,16 +78,46 @@ def test_what_a_rule_reads_from_a_run(tmp_path, rule, more, value):
     ],
 )
 def test_a_rule_over_one_run_a_minute(rule, values, state, told):
-    briefs = [
-        RunBrief(str(n), "w", NOW - (len(values) - n - 1) * MINUTE, True, [], {"r": v}) for n, v in enumerate(values)
-    ]
-    outcome = evaluate("r", LiveRule(metric="latency", **rule), briefs, None, NOW, 0)
-    assert (outcome.state.state, outcome.problem and outcome.problem.kind) == (state, told)
+    briefs = [brief(n, NOW - (len(values) - n - 1) * MINUTE, v) for n, v in enumerate(values)]
+    outcome = evaluate("r", LiveRule(metric="latency", **rule), briefs, None, NOW, 0, {})
+    assert (outcome.state.state, next((each.kind for each in outcome.problems), None)) == (state, told)
+
+
+def test_a_busy_workflow_does_not_dilute_a_rule_in_another():
+    briefs = [*(brief(n, NOW, 0, "busy") for n in range(200)), *(brief(n, NOW, 1, "small") for n in range(6))]
+    (problem,) = evaluate("r", LiveRule(metric="error", above=0, share=0.5), briefs, None, NOW, 0, {}).problems
+    assert (problem.key, problem.workflows) == ("r", ["small"])
+
+
+def test_each_group_fires_apart_and_one_that_has_gone_ends():
+    rule = LiveRule(metric="error", above=0, share=0.5, group_by="customer")
+    briefs = [brief(n, NOW, n % 50 < 2, group=f"c{n % 50}") for n in range(500)]
+    outcome = evaluate("r", rule, briefs, None, NOW, 0, {})
+    assert [each.key for each in outcome.problems] == ["r (customer = c0)", "r (customer = c1)"]
+    few = evaluate("r", rule, [brief(1, NOW + HOUR, 0, group="c0")], None, NOW + HOUR, 0, outcome.courses)
+    assert (few.problems, few.unjudged) == ([], ["r (customer = c0)"])
+
+
+@pytest.mark.parametrize(
+    ("group_by", "title"),
+    [
+        (None, "Rule r: tool:*/call_latency is above 2, for search"),
+        ("component", "Rule r (component = search): tool:*/call_latency is above 2"),
+    ],
+)
+def test_a_rule_names_the_component_that_its_wildcard_matched(group_by, title):
+    briefs = [RunBrief(str(n), "w", NOW, True, {"r": RuleReading("", {"mail": 1, "search": 5})}) for n in range(5)]
+    rule = LiveRule(metric="tool:*/call_latency", above=2, group_by=group_by)
+    (problem,) = evaluate("r", rule, briefs, None, NOW, 0, {}).problems
+    assert (problem.title, problem.components) == (title, ["search"])
 
 
 def test_a_run_that_is_still_going_is_not_held_to_a_rule():
-    rule, going = LiveRule(documents="docs", below=1), [RunBrief("1", "w", NOW, False, [], {"r": 0})]
-    assert [evaluate("r", rule, going, None, NOW + m * MINUTE, 0).state.state for m in (1, 6)] == ["waiting", "firing"]
+    rule, going = LiveRule(documents="docs", below=1), [brief(1, NOW, 0, whole=False)]
+    assert [evaluate("r", rule, going, None, NOW + m * MINUTE, 0, {}).state.state for m in (1, 6)] == [
+        "waiting",
+        "firing",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -123,7 +130,7 @@ def test_a_run_that_is_still_going_is_not_held_to_a_rule():
     ],
 )
 def test_a_rule_on_a_gauge(gauge, state):
-    assert evaluate("r", LiveRule(gauge="g", below=0.98), [], gauge, NOW, 0).state.state == state
+    assert evaluate("r", LiveRule(gauge="g", below=0.98), [], gauge, NOW, 0, {}).state.state == state
 
 
 def test_a_usual_night_or_weekend_is_no_stop_and_neither_is_our_own_downtime():
@@ -138,12 +145,12 @@ def test_a_usual_night_or_weekend_is_no_stop_and_neither_is_our_own_downtime():
 
 
 def test_a_rule_near_its_limit_does_not_flap_as_its_window_slides():
-    rule, states, course = LiveRule(metric="latency", statistic="mean", above=1.0), [], Course()
-    runs = [RunBrief(str(n), "w", NOW + n * MINUTE, True, [], {"r": 1 + 0.4 * (-1) ** n}) for n in range(15)]
+    rule, states, course = LiveRule(metric="latency", statistic="mean", above=1.0), [], {}
+    runs = [brief(n, NOW + n * MINUTE, 1 + 0.4 * (-1) ** n) for n in range(15)]
     for minute in range(14, 24):
         outcome = evaluate("r", rule, runs, None, NOW + minute * MINUTE, 0, course)
         states.append(outcome.state.state)
-        course = Course(bool(outcome.problem), outcome.turning)
+        course = outcome.courses
     assert set(states) == {"ok"}
 
 
@@ -157,12 +164,12 @@ def test_a_rule_near_its_limit_does_not_flap_as_its_window_slides():
     ],
 )
 def test_hold_time_and_recovery_margin(levels, expected):
-    rule, states, course = LiveRule(metric="latency", statistic="mean", above=1.0, min_runs=1), [], Course()
+    rule, states, course = LiveRule(metric="latency", statistic="mean", above=1.0, min_runs=1), [], {}
     for step, level in enumerate(levels):
         now = NOW + 3 * step * MINUTE
-        outcome = evaluate("r", rule, [RunBrief("1", "w", now, True, [], {"r": level})], None, now, 0, course)
+        outcome = evaluate("r", rule, [brief(1, now, level)], None, now, 0, course)
         states.append(outcome.state.state)
-        course = Course(bool(outcome.problem), outcome.turning)
+        course = outcome.courses
     assert states == expected.split()
 
 

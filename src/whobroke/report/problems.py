@@ -13,9 +13,7 @@ from whobroke.signals.metric import signal_in
 
 
 def incident_problem(incident: IncidentReport, acceptance: Acceptance) -> Problem:
-    """Wrong or failed work pages, and so does taking three times as long. Cost never does."""
     cause = incident.causes[0]
-    families = {kind.family for kind in map(signal_in, acceptance.metrics) if kind}
     role = "Root cause" if cause.confidence >= 0.7 else "First suspect"
     evidence = [
         f"{role}: {words.component(cause)}, {words.sureness(cause)}",
@@ -31,7 +29,7 @@ def incident_problem(incident: IncidentReport, acceptance: Acceptance) -> Proble
         title=incident.summary,
         evidence=evidence,
         severity=incident.severity,
-        pages=not families <= set(EXPENSE) or any(map(_far_slower, incident.evidence)),
+        pages=pages(incident),
         workflows=[incident.workflow],
         components=[cause.component],
         confidence=cause.confidence,
@@ -44,6 +42,12 @@ def incident_problem(incident: IncidentReport, acceptance: Acceptance) -> Proble
         acceptance=acceptance,
         outage=bool(incident.outage),
     )
+
+
+def pages(incident: IncidentReport) -> bool:
+    """Wrong or failed work pages, and so does taking three times as long. Cost never does."""
+    families = {kind.family for each in incident.evidence if each.breached and (kind := signal_in(each.metric))}
+    return not families or not families <= set(EXPENSE) or any(map(_far_slower, incident.evidence))
 
 
 def impact(found: Impact) -> str:
