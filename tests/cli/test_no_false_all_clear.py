@@ -23,7 +23,9 @@ def test_runs_that_crash_before_their_first_agent_are_failed_runs(whobroke, tmp_
     file = shop.write(tmp_path / "h.jsonl", shop.history(days=5, hours_ago=24) + crashes)
     done = whobroke("check", file, "--json")
     assert (done.returncode, done.json["status"]) == (1, "critical")
-    assert [each["workflow"] for each in done.json["notices"] if each["kind"] == "outage"] == [f"shop/{entry}"]
+    (incident,) = done.json["incidents"]
+    assert (incident["workflow"], incident["causes"][0]["kind"]) == (f"shop/{entry}", "workflow")
+    assert incident["summary"] == f"Outage: shop/{entry} is failing with KeyError: 'M'"
     whobroke("import", file)
     assert whobroke("check", env={"WHOBROKE_WEBHOOK_URL": hook.url}).returncode == 1
     assert [alert["page"] for alert in hook.taken() if alert["kind"] == "outage"] == [True]
@@ -66,7 +68,7 @@ def test_a_comparison_that_could_not_be_made_has_not_passed(whobroke, tmp_path):
 def test_an_outage_fails_a_check_that_has_no_baseline(whobroke, tmp_path):
     file = shop.write(tmp_path / "h.jsonl", shop.history(days=1, a_day=100, broken_days=0.3, share=1))
     done = whobroke("check", file)
-    assert (done.returncode, done.stdout.split("(")[0]) == (1, "CRITICAL  1 outage going on ")
+    assert (done.returncode, done.stdout.split("(")[0]) == (1, "CRITICAL  1 open incident ")
     assert [whobroke("check", file, "--metric", each).returncode for each in ("cost", "failure")] == [0, 1]
 
 

@@ -12,6 +12,7 @@ from whobroke.engine import fixing
 from whobroke.engine.accepting import accept_decided, accept_excused, accept_expected, settle
 from whobroke.engine.data import TickData
 from whobroke.engine.recovering import recover
+from whobroke.engine.second_faults import second_faults
 from whobroke.engine.state import Effect, State
 from whobroke.model.clock import HOUR, LATEST, MINUTE
 from whobroke.monitor.detectors.interface import Detector, Reference, Shift
@@ -55,6 +56,8 @@ def tick(state: State, data: TickData, now: int) -> tuple[State, list[Effect]]:
     due += [_diagnosed(each, references.get(each.metric, Reference()), now, state, data, now) for each in findings]
     if due:
         state = _attribute(state, due, data, now, batch, effects)
+    if hourly and hour % 6 == 0 and not batch:
+        state = _open_second_faults(state, data, now, effects)
     for incident in state.open:
         age = now - incident.detected
         stale = (hourly and age // HOUR in _HOURS.rerank) or (incident.step and age / MINUTE in _MINUTES.rerank)
@@ -156,6 +159,19 @@ def _attribute(state: State, due: list[Breach], data: TickData, now: int, batch:
                 effects.append(Effect("opened", now, incident.id, suspect=incident.suspects[0]))
         else:
             state = state._replace(waiting=(*state.waiting, breach))
+    return state
+
+
+def _open_second_faults(state: State, data: TickData, now: int, effects: list[Effect]) -> State:
+    for first in state.open:
+        for finding, reference in second_faults(first, state, data, now):
+            # The runs have shown that it is not the known fault, so that is given no head start.
+            breach = Breach(finding, reference, now, data.diagnose(finding, reference, now, now, {}))
+            suspect = breach.diagnosis.suspects[0]
+            if suspect.share >= 0.5 and all(suspect.component != each.culprit for each in state.open):
+                second = Incident.opening(data.incident_id(finding.metric, now), now, (breach,))
+                state = state._replace(incidents=(*state.incidents, second))
+                effects.append(Effect("opened", now, second.id, suspect=suspect))
     return state
 
 

@@ -242,6 +242,8 @@ def _levels(norm: Norm, rows: Rows, reference: Reference) -> tuple[Floats, Mask]
     n, bad = _earlier(rows, 60)
     if reference.end:  # Its level is no longer the baseline's, and its own runs must show what it is.
         expected = np.maximum(expected, (bad + 3) / (n + 3))
+    elif norm.assumed and not norm.metric.is_presence:  # It is new, and is held to others of its kind.
+        margin = 0.01
     elif norm.assumed:
         prior = max(TUNING.unknown_level, _share_bad(norm))
         expected, margin, known = np.minimum((bad + 30 * prior) / (n + 30), TUNING.most_put_up_with), 0.01, n >= 50
