@@ -4,7 +4,7 @@ import hashlib
 import pkgutil
 import re
 import runpy
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib import import_module
@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Final, Literal, NamedTuple, TypeAlias, TypeVar, get_args
 
 from whobroke.model.errors import InputError
+from whobroke.signals.learner import Learner
 
 Subject: TypeAlias = Literal["run", "request", "turn", "calls", "handoff", "tool_call", "model_call", "follow_up"]
 """What a signal's function is given: see `views.py`."""
@@ -59,19 +60,6 @@ class About(NamedTuple):
     detail: str = ""
 
 
-class Learner(NamedTuple):
-    """For a signal that has to learn from the baseline's runs before it can judge one."""
-
-    note: Callable[[Any], Any]
-    """From a run, the little that must be kept of it, as plain data. None if the signal does not apply."""
-    learn: Callable[[Sequence[Any]], Any]
-    """From many such notes, a `model`."""
-    model: Any
-    """The type of what is learnt. It is stored, so a new field in it needs a default."""
-    observe: Callable[[Any, Any], Iterable[tuple[tuple[str, str, str, str, str], float]]]
-    """From the model and one note, each metric's key and value."""
-
-
 @dataclass(eq=False)
 class Signal:
     name: str
@@ -114,7 +102,10 @@ class Signal:
     """Its words for a detail, where `label` will not do."""
     variants: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """Details for which some of the above differs."""
-    learner: Learner | None = None
+    learner: type[Learner[Any]] | None = None
+    """For a signal that has to learn from the baseline's runs, what observes it. Several signals may share one."""
+    wording: bool = False
+    """New wording can move it. Its breach is put to its learner, and is only a notice if that is all that happened."""
     functions: dict[Subject, Callable[[Any], Any]] = field(default_factory=dict)
 
     def on(self, *subjects: Subject) -> Callable[[F], F]:
@@ -222,8 +213,8 @@ def observers(subject: Subject) -> tuple[tuple[Signal, Callable[[Any], Any]], ..
 
 
 @cache
-def learners() -> dict[str, Learner]:
-    return {name: each.learner for name, each in sorted(signals().items()) if each.learner}
+def learners() -> dict[str, type[Learner[Any]]]:
+    return {each.learner.name: each.learner for _, each in sorted(signals().items()) if each.learner}
 
 
 def is_tail(name: str) -> bool:

@@ -2,28 +2,69 @@
 
 import re
 import unicodedata
+import zlib
 from collections.abc import Iterator
 from typing import Any, Final
+
+import msgspec
 
 _UNSPACED: Final = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"
 """Thai, Lao, Burmese, Khmer, Japanese and Chinese, which put no spaces between words."""
 _MARKS: Final = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0966-\u0dff"
 """Vowel signs and the like, which are part of a word although they are no letters."""
-_WORD: Final = re.compile(rf"([{_UNSPACED}]+)|(?:[^\W_{_UNSPACED}]|[{_MARKS}])+")
+_WORD: Final = re.compile(rf"(?:[^\W_{_UNSPACED}]+|[{_MARKS}]+)+")
+_PAIR: Final = re.compile(rf"(?=([{_UNSPACED}]{{2}}|(?<![{_UNSPACED}])[{_UNSPACED}]))")
+_HAS_UNSPACED: Final = re.compile(f"[{_UNSPACED}]")
+_ANY_WORD: Final = re.compile(rf"{_WORD.pattern}|[{_UNSPACED}]+")
 _ASCII: Final = bytes(byte if chr(byte).isalnum() and byte < 128 else 32 for byte in range(256)).lower()
+_OTHER_DIGIT: Final = re.compile(r"[^\D0-9]")
+_MOST_CACHED: Final = 200_000
+_encode: Final = msgspec.json.Encoder(enc_hook=str).encode
+
+
+def normal(text: str) -> str:
+    """In lower case, with one form for each letter, and with the digits of every script as 0 to 9."""
+    if text.isascii():
+        return text.lower()
+    text = unicodedata.normalize("NFKC", text).lower().replace("\u066b", ".").replace("\u066c", ",")
+    return _OTHER_DIGIT.sub(lambda found: str(int(found[0])), text)
 
 
 def words(text: str) -> list[str]:
     """In lower case. In a script without spaces, each pair of neighbouring characters stands for a word."""
     if text.isascii():
         return text.encode().translate(_ASCII).decode().split()
+    if not _HAS_UNSPACED.search(text := normal(text)):
+        return _WORD.findall(text)
     found: list[str] = []
-    for match in _WORD.finditer(unicodedata.normalize("NFKC", text).lower()):
-        if len(run := match[1] or "") > 2:
-            found += [run[at : at + 2] for at in range(len(run) - 1)]
-        else:
-            found.append(match[0])
+    for run in _ANY_WORD.findall(text):
+        found += _PAIR.findall(run) or [run]
     return found
+
+
+class _Digests(dict[str, int]):
+    def __missing__(self, word: str) -> int:
+        if len(self) > _MOST_CACHED:
+            self.clear()
+        digest = zlib.crc32(word.encode(errors="replace")) & ~1 | (word[-1:].isdigit() or word[:1].isdigit())
+        if len(word) < 40:
+            self[word] = digest
+        return digest
+
+
+digest_of_word: Final = _Digests().__getitem__
+"""32 bits that stand for a word wherever it is counted. They are odd if it begins or ends with a digit."""
+
+
+def text_of(payload: Any, most: int) -> str:
+    """Data as JSON. Of more than `most` characters, the start and the end."""
+    if type(payload) is not str:
+        try:
+            payload = _encode(payload).decode()
+        except (UnicodeEncodeError, RecursionError, TypeError, OverflowError):
+            payload = " ".join(texts_in(payload))
+    text: str = payload
+    return text if len(text) <= most else f"{text[: most * 3 // 4]} … {text[-(most // 4) :]}"
 
 
 def texts_in(payload: Any, depth: int = 0) -> Iterator[str]:

@@ -2,11 +2,12 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, Final, TypeAlias
 
-from whobroke.signals.declaration import About, Learner, declare, signal
+from whobroke.signals.declaration import About, declare, signal
+from whobroke.signals.learner import Learner
 from whobroke.signals.metric import Key
 from whobroke.signals.views import RunView, TurnView
 
@@ -66,28 +67,36 @@ def hops(whole: RunView) -> int | None:
     return len(whole.run.handoffs) if whole.run.turns else None
 
 
-def _audit(whole: RunView) -> Audit | None:
-    run, attribute = whole.run, whole.settings.runs.true_route_attribute
-    for name, value in (*run.attributes.items(), *[(s.name, s.label) for s in run.scores if s.label]):
-        if value and (name == attribute if attribute else _names_a_route(name)):
-            sent = [each for turn in whole.turns for each in turn.sent]
-            return value.strip().lower(), {each.sender.agent: each.receiver.agent.lower() for each in reversed(sent)}
-    return None
+class Routers(Learner[dict[str, str]]):
+    """Learns each agent's router, which is the one that usually hands to it."""
 
+    name, model = "misroute", dict[str, str]
 
-def _routers(audits: Sequence[Audit]) -> dict[str, str]:
-    """An agent's router is the one that usually hands to it."""
-    senders: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for _, taken in audits:
-        for sender, receiver in taken.items():
-            senders[receiver][sender] += 1
-    return {receiver: counts.most_common(1)[0][0] for receiver, counts in senders.items()}
+    @staticmethod
+    def note(whole: RunView) -> Audit | None:
+        run, attribute = whole.run, whole.settings.runs.true_route_attribute
+        for name, value in (*run.attributes.items(), *[(s.name, s.label) for s in run.scores if s.label]):
+            if value and (name == attribute if attribute else _names_a_route(name)):
+                sent = [each for turn in whole.turns for each in turn.sent]
+                return value.strip().lower(), {s.sender.agent: s.receiver.agent.lower() for s in reversed(sent)}
+        return None
 
+    @staticmethod
+    def learn(notes: Sequence[Audit], parts: Collection[str] | None = None) -> dict[str, dict[str, str]]:
+        senders: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        for _, taken in notes:
+            for sender, receiver in taken.items():
+                senders[receiver][sender] += 1
+        return {"": {receiver: counts.most_common(1)[0][0] for receiver, counts in senders.items()}}
 
-def _misrouted(routers: dict[str, str], audit: Audit) -> Iterator[tuple[Key, float]]:
-    truth, taken = audit
-    if (router := routers.get(truth)) and router in taken:
-        yield (misroute.name, "agent", router, router, ""), taken[router] != truth
+    def observe(self, notes: Sequence[Audit], ends: Sequence[int]) -> Iterator[dict[Key, float]]:
+        for truth, taken in notes:
+            if "" not in self.models:
+                yield {self.unlearnt("", "run", ""): 0}
+            elif (router := self.models[""].get(truth)) and router in taken:
+                yield {(self.name, "agent", router, router, ""): taken[router] != truth}
+            else:
+                yield {}
 
 
 misroute = declare(
@@ -100,14 +109,14 @@ misroute = declare(
     reaction=0.05,
     marks_failure=True,
     fault="misrouting",
-    learner=Learner(_audit, _routers, dict[str, str], _misrouted),
+    learner=Routers,
 )
 
 
 def audited_routes(notes: dict[str, dict[int, Any]]) -> Iterator[tuple[int, str, str, str]]:
     """From a table's notes: each audited run's row, its router, its true route and the route taken."""
     audits: dict[int, Audit] = notes.get(misroute.name, {})
-    routers = _routers(list(audits.values()))
+    routers = Routers.learn(list(audits.values()))[""]
     for row, (truth, taken) in audits.items():
         if (router := routers.get(truth)) and router in taken:
             yield row, router, truth, taken[router]

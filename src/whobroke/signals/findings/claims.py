@@ -39,11 +39,13 @@ _INSIDE: Final = re.compile(
 )
 
 
-def error_of(step: Step) -> str | None:
+def is_error_text(result: object) -> bool:
     """Many tools report a failure as an ordinary result."""
-    if step.error or not (type(step.content) is str and _ERROR_TEXT.match(step.content, 0, 80)):
-        return step.error
-    return step.content[:300]
+    return type(result) is str and _ERROR_TEXT.match(result, 0, 80) is not None
+
+
+def error_of(step: Step) -> str | None:
+    return step.content[:300] if not step.error and is_error_text(step.content) else step.error
 
 
 def ignored_errors(path: Path, settings: Settings) -> Iterable[Finding]:

@@ -1,0 +1,68 @@
+"""The models of the signals that learn: how a baseline gets them, and the values that they give to runs."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+import numpy as np
+import zstandard
+
+from whobroke.measure.table import Column, Table
+from whobroke.model.packing import pack
+from whobroke.monitor.baseline import MIN_VALUES, Baseline
+from whobroke.signals.declaration import learners
+from whobroke.signals.learner import Learner
+from whobroke.signals.metric import Key, Metric
+
+
+def learn_models(table: Table, names: Collection[str] | None = None) -> dict[str, bytes]:
+    """A model's name is its learner's, a slash, and its part's. With no `names`, all are learnt."""
+    found = {}
+    for name, learner in learners().items():
+        notes, parts = list(table.notes.get(name, {}).values()), names and _parts(name, dict.fromkeys(names))
+        if len(notes) >= MIN_VALUES and (parts or names is None):
+            found |= {f"{name}/{part}": zstandard.compress(pack(m)) for part, m in learner.learn(notes, parts).items()}
+    return found
+
+
+def _parts(learner: str, models: Mapping[str, Any]) -> dict[str, Any]:
+    return {name.partition("/")[2]: each for name, each in models.items() if name.partition("/")[0] == learner}
+
+
+def learner_in(baseline: Baseline, name: str) -> Learner[Any]:
+    return _loaded(name, tuple(_parts(name, baseline.models).items()))
+
+
+@lru_cache(maxsize=8)
+def _loaded(name: str, packed: tuple[tuple[str, bytes], ...]) -> Learner[Any]:
+    learner = learners()[name]
+    decode = msgspec.msgpack.Decoder(learner.model).decode
+    return learner({part: decode(zstandard.decompress(data)) for part, data in packed})
+
+
+def learnt_columns(table: Table, baseline: Baseline) -> dict[Metric, Column]:
+    """A metric that was learnt anew has no values from before that, since its model does not describe those runs."""
+    found = {}
+    for name, notes in ((name, table.notes[name]) for name in learners() if table.notes.get(name)):
+        learner, rows = learner_in(baseline, name), np.array(list(notes))
+        if not learner.models and any(norm.metric.signal == name for norm in baseline.norms):
+            learner = type(learner)(learner.learn(list(notes.values())))  # A file of format version 1 has no models.
+        rows = rows[np.argsort(table.end[rows], kind="stable")].tolist()
+        # Most runs have the very same values as many others.
+        alike: dict[int, tuple[Mapping[Key, float], list[int]]] = {}
+        for row, values in zip(rows, learner.observe([notes[row] for row in rows], table.end[rows].tolist()), strict=True):
+            (alike.get(id(values)) or alike.setdefault(id(values), (values, [])))[1].append(row)
+        columns: defaultdict[Key, tuple[list[int], list[float]]] = defaultdict(lambda: ([], []))
+        for values, among in alike.values():
+            for key, value in values.items():
+                columns[key][0].extend(among)
+                columns[key][1].extend([value] * len(among))
+        for key, (among, numbers) in sorted(columns.items()):
+            order = np.argsort(held := np.array(among))
+            found[Metric(*key)] = Column(held[order], np.array(numbers, np.float64)[order])
+    for norm in (each for each in baseline.norms if each.appeared and each.metric in found):
+        held, numbers, _ = found[norm.metric]
+        found[norm.metric] = Column(held[kept := table.end[held] >= norm.appeared], numbers[kept])
+    return found

@@ -1,0 +1,207 @@
+"""What is learnt of each site from the baseline's exchanges."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence, Set
+from itertools import chain, compress
+from typing import Final
+
+import numpy as np
+from msgspec import Struct
+
+from whobroke.signals.content.exchanges import AGREES, FAILED, KEPT, Exchange
+from whobroke.signals.content.links import FEWEST, RELIABLE, Link, Links, Pairs
+from whobroke.text.words import digest_of_word
+
+MOST_EXCHANGES: Final = 3000
+FEWEST_EXCHANGES: Final = 20
+_MOST_WORDS: Final = 1500
+_MOST_SLOTS: Final = 200
+_MOST_BROKEN: Final = 0.1
+"""If more of the baseline's exchanges than this would break something, only what is more reliable is expected."""
+_NO_LINKS: Final = Links({}, {})
+_NOTHING: Final = _NO_LINKS, frozenset[int](), frozenset[int]()
+
+
+class Habits(Struct, omit_defaults=True):
+    """Of one site. Words are kept as their digests, and only if at least three exchanges had them."""
+
+    known: frozenset[int] = frozenset()
+    """The words of its inputs."""
+    strange: float = 1.0
+    """An input with a larger share of other words than this is unlike those that it was learnt from."""
+    wording: frozenset[int] = frozenset()
+    """The words that it uses without having been given them."""
+    constant: frozenset[int] = frozenset()
+    """The words that most of its inputs and outputs share."""
+    links: Links = _NO_LINKS
+    routes: Links = _NO_LINKS
+    actions: Links = _NO_LINKS
+    names: frozenset[int] = frozenset()
+    """The agents that it hands to, and the tools that it calls."""
+    slots: dict[int, Link] = {}
+    """The marks of the values that it passes on."""
+    usual_values: frozenset[int] = frozenset()
+    """Those that it often states with no source, such as a number from its instructions."""
+    invented: dict[int, float] = {}
+    """For each shape of value, the share of outputs with one in which it has no source."""
+    echoes: bool = True
+    """Whether its outputs normally take something from their inputs."""
+    routine: frozenset[int] | None = None
+    """If not, the words of its commonest outputs. None if those are too varied to be known by their words."""
+    stock: frozenset[int] = frozenset()
+    """Whole outputs that it gives again and again."""
+    calls_tools: float = 0.0
+    """The share of its turns in which it does."""
+
+    def is_familiar(self, exchange: Exchange) -> bool:
+        if not (new := exchange.given - self.known):
+            return True
+        return _share(new, exchange.given) <= self.strange
+
+    def takes_nothing(self, exchange: Exchange) -> bool:
+        """A tool's own words are its data, in which the very words that it is asked for come up."""
+        telling = exchange.taken - self.constant
+        return not telling if exchange.site.kind == "result" else telling <= self.wording
+
+    def is_blank(self, exchange: Exchange) -> bool:
+        """Whether it is a tool's way of saying that it found nothing. No link is expected to hold then."""
+        return exchange.site.kind == "result" and self.echoes and len(exchange.own) <= 12 and self.takes_nothing(exchange)
+
+
+def _share(part: Collection[int], whole: Collection[int]) -> float:
+    """Without the numbers and ids, which are always new."""
+    return sum([not word & 1 for word in part]) / max(1, sum([not word & 1 for word in whole]))
+
+
+def mostly_in(words: frozenset[int], known: frozenset[int]) -> bool:
+    return bool(words) and _share(words - known, words) < 0.5
+
+
+def action_cues(exchange: Exchange) -> frozenset[int]:
+    """What it was asked, and apart from that what it said."""
+    return exchange.given.union([word ^ 2 for word in exchange.said])
+
+
+def fingerprint(words: frozenset[int]) -> int:
+    return sum(words) % 2**32
+
+
+def learn_site(exchanges: Sequence[Exchange], requests: Sequence[int]) -> list[Habits]:
+    """Several sets of habits, each learnt without some of the requests. A run is judged by the one that left it out.
+
+    So the baseline's own runs are judged exactly as later ones are. A request that is very common is in every set.
+    One that came only a few times counts once, since it would pass for a pattern.
+    """
+    counts, firsts = Counter(requests), dict[object, tuple[Exchange, int]]()
+    folds = 2 if len(exchanges) >= MOST_EXCHANGES / 2 else 5
+    for place, (each, request) in enumerate(zip(exchanges, requests, strict=True)):
+        is_common = counts[request] >= FEWEST
+        firsts.setdefault(place if is_common else (request, each.given), (each, -1 if is_common else fold_of(request, folds)))
+    exchanges, left_out = [each for each, _ in firsts.values()], np.array([fold for _, fold in firsts.values()])
+    parts = [list(compress(exchanges, left_out != fold)) for fold in range(folds)]
+    learnt = list(map(_vocabulary, parts))
+    usable = np.array([each.known and not learnt[0].is_blank(each) for each in exchanges])
+    words = Pairs([each.given | each.found for each in exchanges], [each.said for each in exchanges], of_words=True)
+    routes = _choices([each.given for each in exchanges], [each.routes for each in exchanges])
+    actions = _choices(map(action_cues, exchanges), [each.tools for each in exchanges])
+    went_on = np.array([each.slip != FAILED for each in exchanges])
+    for fold, (habits, part) in enumerate(zip(learnt, parts, strict=True)):
+        habits.links = words.links(among := (left_out != fold) & usable)
+        habits.routes = routes.links((left_out != fold) & went_on) if routes else _NO_LINKS
+        habits.actions = actions.links(among) if actions else _NO_LINKS
+        habits.slots = _slots([each for each in part if not habits.is_blank(each)])
+    _keep_the_reliable(learnt, [(each, learnt[fold]) for each, fold in zip(exchanges[:1000], left_out, strict=False)])
+    return learnt
+
+
+def fold_of(request: int, folds: int) -> int:
+    return (request >> 1) % folds
+
+
+def _choices(cues: Iterable[frozenset[int]], chosen: list[tuple[str, ...]]) -> Pairs | None:
+    if len(set(chosen)) < 2:
+        return None
+    return Pairs(list(cues), [set(map(digest_of_word, names)) for names in chosen], of_words=False)
+
+
+def _common(rows: Iterable[Iterable[int]], least: float) -> frozenset[int]:
+    counts = Counter(chain.from_iterable(rows))
+    return frozenset(word for word, count in counts.most_common(_MOST_WORDS) if count >= max(3, least))
+
+
+def _vocabulary(exchanges: Sequence[Exchange]) -> Habits:
+    if not exchanges:
+        return Habits()
+    outputs, n = [each for each in exchanges if each.known], len(exchanges)
+    habits = Habits(
+        known=_common((each.given for each in exchanges), n / 500),
+        wording=_common((each.own for each in outputs), n / 300),
+        constant=_common((each.taken for each in outputs), len(outputs) / 2),
+        names=frozenset(digest_of_word(name) for each in exchanges for name in (*each.routes, *each.tools)),
+        stock=_common(([fingerprint(each.said)] for each in outputs), n / 200),
+        calls_tools=sum(bool(each.tools) for each in exchanges) / n,
+    )
+    surely = _common((each.given for each in exchanges), max(3, n / 500) + 1)  # As if each were left out in turn.
+    habits.strange = float(np.quantile([_share(each.given - surely, each.given) for each in exchanges[:500]], 0.92))
+    traced = [each for each in outputs if each.unsupported is not None]
+    habits.usual_values = _common(({value for _, value, _, _ in each.unsupported or ()} for each in traced), n * 0.03)
+    shapes = Counter(chain.from_iterable(each.shapes for each in traced))
+    invented = Counter(
+        shape
+        for each in traced
+        for shape in {shape for shape, value, _, _ in each.unsupported or () if value not in habits.usual_values}
+    )
+    habits.invented = {shape: round(count / (shapes[shape] + 10), 2) for shape, count in invented.most_common(50)}
+    plain = [each for each in outputs if habits.takes_nothing(each)]
+    habits.echoes = len(plain) <= (0.6 if exchanges[0].site.kind == "result" else 0.25) * len(outputs)
+    if not habits.echoes:
+        routine = _common((each.said for each in plain), 0.04 * len(outputs))
+        odd = sum(not mostly_in(each.said, habits.wording | habits.constant) for each in plain)
+        habits.routine = routine if odd <= 0.2 * len(outputs) else None
+    return habits
+
+
+def _slots(exchanges: Sequence[Exchange]) -> dict[int, Link]:
+    seen = Counter(chain.from_iterable(each.slots for each in exchanges))
+    kept = Counter(mark for each in exchanges for mark, state in each.slots.items() if state == KEPT)
+    slots = {mark: Link((), count, kept[mark]) for mark, count in seen.most_common(_MOST_SLOTS) if count >= FEWEST}
+    return {mark: link for mark, link in slots.items() if link.held >= (0.6 if mark == AGREES else RELIABLE) * link.seen}
+
+
+def _keep_the_reliable(learnt: Sequence[Habits], held_out: Sequence[tuple[Exchange, Habits]]) -> None:
+    """Drops the least reliable links and slots, until few of the exchanges that they were not learnt from break any."""
+    worst = np.zeros((4, len(held_out)))
+    for place, (each, habits) in enumerate(held_out):
+        if not habits.is_blank(each):
+            lost = [habits.slots[mark] for mark, state in each.slots.items() if state and mark in habits.slots]
+            worst[0, place] = max([link.reliability for link in lost], default=0.0)
+            for kind, (links, cues, outcomes) in enumerate(expectations(each, habits), 1):
+                broken = broken_links(links, cues, outcomes)[1]
+                worst[kind, place] = max([links.by_cue[cue].reliability for cue in broken], default=0.0)
+    floors = np.minimum(np.quantile(worst, 1 - _MOST_BROKEN, axis=1, method="lower"), 0.97)
+    for habits in learnt:
+        kinds = habits.slots, habits.links.by_cue, habits.routes.by_cue, habits.actions.by_cue
+        for links, floor in zip(kinds, floors, strict=True):
+            for cue in [cue for cue, link in links.items() if link.reliability <= floor and cue != AGREES]:
+                del links[cue]
+
+
+def expectations(exchange: Exchange, habits: Habits) -> list[tuple[Links, Set[int], Set[int]]]:
+    """The links, the cues and the outcomes of its words, of its routes and of its tool calls.
+
+    An agent or a tool that the baseline did not know may well be the right one, so nothing is expected beside it.
+    """
+    routes, tools = (set(map(digest_of_word, names)) for names in (exchange.routes, exchange.tools))
+    speaks, acts = exchange.known and habits.links.by_cue, exchange.known and habits.actions.by_cue
+    return [
+        (habits.links, exchange.given | exchange.found, exchange.said) if speaks else _NOTHING,
+        (habits.routes, exchange.given, routes) if exchange.slip != FAILED and routes <= habits.names else _NOTHING,
+        (habits.actions, action_cues(exchange), tools) if acts and tools <= habits.names else _NOTHING,
+    ]
+
+
+def broken_links(links: Links, cues: Set[int], outcomes: Set[int]) -> tuple[set[int], set[int]]:
+    """The cues that expect something, and those of them whose partner did not come."""
+    by_cue = links.by_cue
+    present = by_cue.keys() & cues
+    return present, {cue for cue in present if outcomes.isdisjoint(by_cue[cue].partners)}
