@@ -6,19 +6,23 @@ of the earlier metrics that moved with it. The weights are odds, multiplied by t
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from math import exp, log, prod
+from functools import cached_property
+from itertools import pairwise
+from math import exp, log, prod, sqrt
 from typing import Final, NamedTuple
 
 import numpy as np
 
-from whobroke.debug.mediation import Sample, log_ratio
+from whobroke.debug.mediation import Difference, Sample, log_ratio
 from whobroke.debug.priors import Structure
 from whobroke.debug.timing import Timing
+from whobroke.measure.table import Mask
 from whobroke.model.change import Change
 from whobroke.model.clock import HOUR
 from whobroke.model.component import TRAFFIC, Component
 from whobroke.monitor.baseline import Segment
 from whobroke.monitor.detectors.interface import Reference, Shift
+from whobroke.monitor.requests import Asked
 from whobroke.monitor.rollup import Rollup
 from whobroke.monitor.summaries import RESIDUAL, N
 from whobroke.monitor.watch import Watch
@@ -27,6 +31,7 @@ from whobroke.signals.metric import Metric, metric_for
 _CHANGES_PER_HOUR: Final = 1 / 240
 _MOST_FOR_A_CHANGE: Final = 10.0
 """A deploy at the onset is evidence, never proof. It counts half for a component that shows nothing else."""
+_OTHER_REQUESTS: Final = 5.0
 _ALREADY_OPEN: Final = 3.0
 _MOST_MEDIATION: Final = 4.0
 _WORTH_FOLLOWING: Final = 0.03
@@ -140,6 +145,8 @@ class _Inquiry:
         for component, odds in self._structure.unseen(symptom):
             agent = component.name if component.kind == "agent" else None
             found.append(alone(component, odds * self._where_it_worked(agent, symptom)))
+        if odds := self._harder_requests(symptom):
+            found.append((odds, [Suspect(TRAFFIC, 1.0, ())]))
         for owner, (odds, cause) in self._best_of_each_owner(symptom).items():
             if owner and (owner == symptom.component or self._evidence(cause) > 0):
                 odds *= self._common_cause(owner, symptom, peers)
@@ -151,6 +158,28 @@ class _Inquiry:
             elif owner:
                 found.append((odds, [Suspect(owner, 1.0, ())]))
         return found
+
+    def _harder_requests(self, symptom: Metric) -> float:
+        """The odds that users ask other things since the onset, and that like requests do as well as before."""
+        if symptom.owner_kind == "traffic" or not (strata := self._strata):
+            return 0.0
+        shifts = [shift for among in strata if (shift := self._sample.shift(symptom, among))]
+        if not shifts:  # None of the requests is like the earlier ones.
+            return _OTHER_REQUESTS / 10
+        weights = [1 / (shift.error**2 + max(each.error for each in shifts) ** 2 / 4) for shift in shifts]
+        size = sum(weight * shift.size for weight, shift in zip(weights, shifts, strict=True)) / sum(weights)
+        error = sqrt(sum((weight * shift.error) ** 2 for weight, shift in zip(weights, shifts, strict=True))) / sum(weights)
+        return _OTHER_REQUESTS * exp(-min(max(log_ratio(Difference(size, error), self._shift(symptom)), -4.0), 30.0))
+
+    @cached_property
+    def _strata(self) -> list[Mask]:
+        """The sample's runs in groups of like requests, without those that are too new to have a comparison."""
+        rows, after = self._sample._rows, self._sample.after
+        if not (shift := Asked(self._watch.table).shift(rows[~after], rows[after])):
+            return []
+        scores = shift.scores[rows]
+        edges = np.unique(np.nanquantile(scores[~after], [0, 0.3, 0.6, 0.8, 0.92, 0.98]))
+        return [(scores >= low) & (scores < high) for low, high in pairwise(edges)]
 
     def _best_of_each_owner(self, symptom: Metric) -> dict[Component | None, tuple[float, Metric]]:
         """One owner's metrics move together, so adding their odds up would count one event many times."""

@@ -68,8 +68,18 @@ class Structure:
         return own | {agent for agent in self.agents if own.intersection(self.upstream(agent))}
 
     def _candidates(self, symptom: Metric) -> list[tuple[Metric, float]]:
-        found = ((metric, _odds(metric, symptom)) for metric in self._watch.norms if metric != symptom)
-        return [(metric, odds) for metric, odds in found if odds and self._precedes(metric, symptom)]
+        found, effects = [], self._in_each_caller(symptom)
+        for metric in (each for each in self._watch.norms if each != symptom and each.spec.explains):
+            pairs = ((cause, effect) for cause in self._in_each_caller(metric) for effect in effects)
+            if odds := max(_odds(*pair) and _odds(*pair) * self._precedes(*pair) for pair in pairs):
+                found.append((metric, odds))
+        return found
+
+    def _in_each_caller(self, metric: Metric) -> list[Metric]:
+        """Some of a tool's metrics are of all its calls, whoever made them."""
+        if metric.owner_kind != "tool" or metric.agent:
+            return [metric]
+        return [metric._replace(agent=a) for a in self.agents if metric.component in self.used_by(a, "tool")] or [metric]
 
     def _precedes(self, cause: Metric, symptom: Metric) -> bool:
         if cause.owner_kind == "traffic":
@@ -136,8 +146,9 @@ class Structure:
 
     def _unseen_for_part(self, symptom: Metric) -> Iterator[tuple[Component, float]]:
         if symptom.owner_kind != "agent":
-            if symptom.agent:  # The caller may be asking for the wrong thing.
-                yield Component("agent", symptom.agent), 0.12 if symptom.spec.stage == 2 else 0.04
+            for each in (callers := self._in_each_caller(symptom)):  # The caller may be asking for the wrong thing.
+                odds = 0.12 if symptom.spec.stage == 2 and not symptom.spec.learner else 0.04
+                yield from [(Component("agent", each.agent), odds / len(callers))] * bool(each.agent)
             return
         reaction = symptom.spec.reaction
         others = self.upstream(symptom.owner)
@@ -159,8 +170,9 @@ class Structure:
             yield TRAFFIC, 0.1 if symptom.is_route else 0.02
 
     def _hidden(self, agent: str) -> float:
-        """How easily worse output from this agent would go unmeasured."""
-        return (0.15 if self._measured("score", agent) else 1.0) * (0.7 if self._measured("field_type", agent) else 1.0)
+        """How easily worse output from this agent would go unmeasured. One that calls no model is a rule, or code."""
+        seen = (0.15 if self._measured("score", agent) else 1.0) * (0.7 if self._measured("field_type", agent) else 1.0)
+        return seen * (0.1 if self.used_by(None, "model") and not self.used_by(agent, "model") else 1.0)
 
     def _measured(self, role: str, owner: str) -> bool:
         return (role, owner) in self._roles

@@ -18,9 +18,3 @@ class Quotes(Struct):
     """What they show, in a sentence."""
     since: list[Quote]
     before: list[Quote]
-    runs: list[str]
-    """The latest of the runs that show the same, by their ids."""
-    count: int
-    """How many there are in all, among those that were sampled."""
-    link: str | None = None
-    """A page that lists them."""

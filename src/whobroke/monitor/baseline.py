@@ -32,6 +32,8 @@ class Norm(Struct, kw_only=True, omit_defaults=True):
     sd: list[float]
     weights: list[float]
     """The expected value, as a regression on `covariates.design`."""
+    words: dict[int, float] = {}
+    """What each of these words in the request adds to that. A word is known by its digest."""
     least: float = 0.0
     """A smaller shift is no harm, however sure."""
     skew: float = 0.0
@@ -88,7 +90,7 @@ class Baseline(Struct, kw_only=True):
     provisional: bool = False
     warnings: list[str] = []
     models: dict[str, bytes] = {}
-    """What each signal that learns has learnt, as compressed MessagePack."""
+    """What the signals that learn have learnt, as compressed MessagePack. See `models.py`."""
     version: int = 1
     """Of its format. `VERSION` is the current one."""
 

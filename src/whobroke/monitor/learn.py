@@ -1,26 +1,26 @@
 """Learns a baseline from chosen runs of a table."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from itertools import combinations, groupby
 from math import log, sqrt
 from typing import Final
 
 import numpy as np
-import zstandard
 from msgspec.structs import replace
 
 from whobroke.ingest.contacts import without_contacts
 from whobroke.measure.table import Column, Floats, Ints, Table
 from whobroke.model.clock import DAY, HOUR
-from whobroke.model.packing import pack
 from whobroke.model.settings import Settings
 from whobroke.monitor import covariates as traffic
 from whobroke.monitor import effect_size
 from whobroke.monitor.baseline import MIN_VALUES, VERSION, Baseline, Covariates, Norm, Order
-from whobroke.monitor.newcomers import model_of
+from whobroke.monitor.models import learn_models, model_of
 from whobroke.monitor.order import order_of
+from whobroke.monitor.requests import Asked
 from whobroke.monitor.series import derived_columns, pace_terms
-from whobroke.signals.declaration import is_tail, learners
+from whobroke.signals.declaration import is_tail
+from whobroke.signals.learner import UNLEARNT
 from whobroke.signals.metric import Metric
 from whobroke.signals.score_names import RISING, better
 from whobroke.stats.shift import Noise
@@ -48,7 +48,7 @@ def learn(table: Table, runs: int, settings: Settings, *, in_time_order: bool = 
         order=order_of(table),
         norms=[],
         version=VERSION,
-        models=_models(table, learners()),
+        models=learn_models(table),
     )
     learner, derived = _Learner(table, rows, covariates, settings), derived_columns(table, baseline)
     for metric in (*table.columns, *derived):
@@ -60,11 +60,20 @@ def learn_more(
     baseline: Baseline, table: Table, firsts: Mapping[Metric, int], settings: Settings, now: int
 ) -> tuple[Baseline, list[Norm]]:
     """The baseline with a new norm for each of these metrics, from the runs since the time given. Also those norms."""
-    firsts, modelled = dict(firsts), [name for name in learners() if model_of(name) in firsts]
-    baseline = replace(baseline, models=baseline.models | _models(table, modelled))
+    parts = {metric.detail: first for metric, first in firsts.items() if metric.signal == UNLEARNT}
+    for first in set(parts.values()):
+        names, since = [name for name in parts if parts[name] == first], table.take(np.flatnonzero(table.end >= first))
+        baseline = replace(baseline, models=baseline.models | learn_models(since, names))
+    known = {norm.metric: norm for norm in baseline.norms}
     derived, fresh = derived_columns(table, baseline), list[Norm]()
-    firsts |= {metric: firsts[model_of(metric.signal)] for metric in derived if metric.signal in modelled}
-    appeared = {norm.metric: norm.appeared for norm in baseline.norms}
+    # A level means nothing against another model. One that no model bears on comes with its component's first.
+    unseen = {metric.component: first for metric, first in firsts.items() if metric.signal == UNLEARNT}
+    firsts = {
+        **{m: unseen[m.component] for m in derived if m.spec.learner and m.component in unseen and m not in known},
+        **firsts,
+        **(anew := {m: parts[name] for m in derived if (name := model_of(m, baseline)) in parts}),
+    }
+    appeared = {metric: norm.appeared for metric, norm in known.items() if metric not in anew}
     for hour, metrics in groupby(sorted(firsts, key=firsts.__getitem__), lambda metric: firsts[metric] // HOUR):
         if len(rows := np.flatnonzero(table.end >= hour * HOUR)):
             learner, own = _Learner(table, rows, baseline.covariates, settings), {"since": now, "runs": len(rows)}
@@ -87,18 +96,10 @@ def _hours(table: Table, rows: Ints) -> float:
     )
 
 
-def _models(table: Table, names: Iterable[str]) -> dict[str, bytes]:
-    notes = {name: list(table.notes.get(name, {}).values()) for name in names}
-    return {
-        name: zstandard.compress(pack(learners()[name].learn(noted)))
-        for name, noted in notes.items()
-        if len(noted) >= MIN_VALUES
-    }
-
-
 class _Learner:
     def __init__(self, table: Table, rows: Ints, covariates: Covariates, settings: Settings) -> None:
         self._table, self._covariates, self._settings = table, covariates, settings
+        self._rows, self._asked = rows, Asked(table)
         self._position = np.full(len(table.ids), -1)
         self._position[rows] = np.arange(len(rows))
         self._design = traffic.design(table, covariates, rows)
@@ -145,8 +146,12 @@ class _Learner:
         design, gram, members = self._grams[key]
         weights = self._regress(metric, design, gram, values - offset)
         residuals = values - offset - design[:, : len(weights)] @ weights
-        n = members.sum(axis=1)
-        variance = float(residuals @ residuals) / max(len(at) - int(np.count_nonzero(weights)), len(at) / 2)
+        words: dict[int, float] = {}
+        if metric.owner_kind != "traffic" and not is_tail(metric.signal) and np.ptp(values):
+            words, constant, residuals = self._asked.fit(self._rows[at], residuals)
+            weights[0] += constant
+        n, terms = members.sum(axis=1), int(np.count_nonzero(weights)) + 4 * len(words)  # A word is the best of many.
+        variance = float(residuals @ residuals) / max(len(at) - terms, len(at) / 2)
         mean = float(values.mean())
         worse = effect_size.worse(metric, mean, self._settings)
         norm = Norm(
@@ -157,6 +162,7 @@ class _Learner:
             mean=((members @ values + 1e-6 * mean) / (n + 1e-6)).tolist(),
             sd=np.sqrt((members @ residuals**2 + 30 * variance) / (n + 30)).tolist(),
             weights=weights.tolist(),
+            words=words,
             least=effect_size.least(metric, mean, sqrt(variance), span),
         )
         return norm, residuals

@@ -35,7 +35,13 @@ def learner_in(baseline: Baseline, name: str) -> Learner[Any]:
     return _loaded(name, tuple(_parts(name, baseline.models).items()))
 
 
-@lru_cache(maxsize=8)
+def model_of(metric: Metric, baseline: Baseline) -> str | None:
+    """The name of the model that the metric's level depends on."""
+    learner = metric.spec.learner
+    return learner and f"{learner.name}/{learner_in(baseline, learner.name).part_of(metric)}"
+
+
+@lru_cache(maxsize=16)
 def _loaded(name: str, packed: tuple[tuple[str, bytes], ...]) -> Learner[Any]:
     learner = learners()[name]
     decode = msgspec.msgpack.Decoder(learner.model).decode

@@ -1,17 +1,15 @@
 """Runs held against a baseline: each value's residual, and the hour in which it counts."""
 
-from functools import lru_cache
-from typing import Any, Final, NamedTuple
+from typing import Final, NamedTuple
 
-import msgspec
 import numpy as np
-import zstandard
 
 from whobroke.measure.table import Column, Floats, Ints, Table
 from whobroke.monitor import covariates as traffic
 from whobroke.monitor.baseline import Baseline, Norm
+from whobroke.monitor.models import learnt_columns
+from whobroke.monitor.requests import Asked
 from whobroke.monitor.timeline import REFERENCE, Timeline
-from whobroke.signals.declaration import learners
 from whobroke.signals.metric import Metric, metric_for
 from whobroke.signals.score_names import RISING
 
@@ -37,22 +35,7 @@ def derived_columns(table: Table, baseline: Baseline) -> dict[Metric, Column]:
     for segment in filter(None, baseline.covariates.segments):
         share = traffic.in_segment(table, segment).astype(np.float64)
         found[metric_for("segment", "traffic", detail="=".join(segment))] = Column(everyone, share)
-    found |= _scores_by_route(table, baseline)
-    for name, learner in learners().items():
-        notes = table.notes.get(name)
-        if notes and name in baseline.models:
-            model = _decoded(baseline.models[name], learner.model)
-        elif notes and any(norm.metric.signal == name for norm in baseline.norms):  # From a file of format version 1.
-            model = learner.learn(list(notes.values()))
-        else:
-            continue
-        pairs: dict[Metric, dict[int, float]] = {}
-        for row, note in notes.items():
-            for key, value in learner.observe(model, note):
-                pairs.setdefault(key, {})[row] = value  # type: ignore[arg-type]
-        for key, by_row in pairs.items():
-            found[Metric(*key)] = Column(np.array(list(by_row)), np.array(list(by_row.values()), np.float64))
-    return found
+    return found | _scores_by_route(table, baseline) | learnt_columns(table, baseline)
 
 
 def _scores_by_route(table: Table, baseline: Baseline) -> dict[Metric, Column]:
@@ -65,11 +48,6 @@ def _scores_by_route(table: Table, baseline: Baseline) -> dict[Metric, Column]:
                 chosen = np.isin(rows, visited)
                 found[routed] = Column(rows[chosen], values[chosen], given if given is None else given[chosen])
     return found
-
-
-@lru_cache(maxsize=16)
-def _decoded(packed: bytes, shape: Any) -> Any:
-    return msgspec.msgpack.decode(zstandard.decompress(packed), type=shape)
 
 
 def pace_terms(table: Table, metric: Metric) -> Floats | None:
@@ -85,6 +63,7 @@ def series_in(table: Table, baseline: Baseline, timeline: Timeline, hour: Ints) 
     """One for each of the baseline's norms, empty if these runs lack it. `hour` is each run's."""
     derived, found = derived_columns(table, baseline), dict[Metric, Series]()
     design = np.asfortranarray(traffic.design(table, baseline.covariates, np.arange(len(table))))
+    asked = Asked(table).columns(words) if (words := {word for norm in baseline.norms for word in norm.words}) else {}
     heads = {tail: norm for norm in baseline.norms if norm.tail_from is not None and (tail := norm.metric.tail)}
     for norm in sorted(baseline.norms, key=lambda norm: norm.metric in heads):
         metric = norm.metric
@@ -103,6 +82,8 @@ def series_in(table: Table, baseline: Baseline, timeline: Timeline, hour: Ints) 
             residuals = values - scale - (design[:, : len(norm.weights)] @ norm.weights)[rows]
         else:
             residuals = values - (design[:, : len(norm.weights)] @ norm.weights)[rows] if any(norm.weights) else values
+        for word, weight in norm.words.items():
+            residuals = residuals - weight * asked[word][rows]
         own = arrived = hour[rows]
         if norm.since and not timeline.lead_hours:  # It was learnt from the runs before that.
             own = arrived = np.where((own >= 0) & (table.end[rows] <= norm.since), REFERENCE, own)

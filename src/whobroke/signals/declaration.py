@@ -104,6 +104,8 @@ class Signal:
     """Details for which some of the above differs."""
     learner: type[Learner[Any]] | None = None
     """For a signal that has to learn from the baseline's runs, what observes it. Several signals may share one."""
+    explains: bool = True
+    """It can be the cause of another metric's breach."""
     wording: bool = False
     """New wording can move it. Its breach is put to its learner, and is only a notice if that is all that happened."""
     functions: dict[Subject, Callable[[Any], Any]] = field(default_factory=dict)

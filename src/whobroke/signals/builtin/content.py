@@ -34,4 +34,4 @@ _content("missing_action", "turns without the tool call that their words used to
 _content("outvoted", "answers that no agent with the same question shares", "lower quality", stage=14)
 _content("slips", "turns with a slip in the use of tools", "slips", stage=3, wording=False, min_effect=0.06)
 _content("foreign", "{} in a language or style that it has not used before", "foreign output")
-_content("wording", "{} in new words, or for new kinds of input", "lower quality", min_effect=0.4, marks_failure=False)
+_content("wording", "{} in new words, or for new kinds of input", "lower quality", min_effect=0.4, marks_failure=False, explains=False)

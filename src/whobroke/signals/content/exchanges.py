@@ -12,7 +12,7 @@ from msgspec import Struct
 from whobroke.model.packing import pack
 from whobroke.model.run import Call
 from whobroke.signals.content.conclusions import conclusion_of, disagrees
-from whobroke.signals.content.texts import FOUND, Text, Texts
+from whobroke.signals.content.texts import FOUND, Text, Texts, keeps_content
 from whobroke.signals.findings.claims import is_error_text
 from whobroke.signals.views import RunView, TurnView
 from whobroke.text.debris import debris_in, is_stuck
@@ -137,13 +137,9 @@ def dialogue_in(note: bytes) -> Dialogue:
 
 
 def note_of(whole: RunView) -> bytes | None:
-    if whole.settings.privacy and not whole.settings.privacy.content:
+    if not (keeps_content(whole) and (exchanges := _Reader(whole).read())):
         return None
-    exchanges = _Reader(whole).read()
-    if not exchanges:
-        return None
-    asked = whole.input if whole.input is not None else next((turn.input for turn in whole.turns), None)
-    request = digest_of_word(whole.run.id if asked is None else Texts.of(whole)[asked].excerpt())
+    request = digest_of_word(asked.excerpt() if (asked := Texts.request(whole)) else whole.run.id)
     return zstandard.compress(pack(Dialogue(request, exchanges)), 1)
 
 

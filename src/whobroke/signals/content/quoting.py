@@ -13,7 +13,6 @@ from whobroke.signals.content.texts import Texts
 from whobroke.signals.metric import Metric
 from whobroke.text.words import digest_of_word, words
 
-_MOST_RUNS: Final = 50
 _MOST_MARKS: Final = 4
 Side: TypeAlias = Sequence[tuple[str, Reading]]
 """Exchanges in order of time, each with its run's id."""
@@ -46,10 +45,9 @@ def quote(metric: Metric, before: Side, since: Side) -> Quotes | None:
     text = f"`{metric.owner}` now {_what(signal, chosen[0][1])} in {_percent(now)} of {len(now):,} {unit}{was}."
     if example := fault_in(signal, chosen[0][1], [reading for _, reading in before]):
         text += f" For example, it {example}."
-    runs = list(dict.fromkeys(run for run, _ in reversed(flagged)))
     shown = [marked(signal, *each) for each in chosen]
     plain = [Quote(run, *_texts(signal, reading)) for run, reading in earlier[:1]]
-    return Quotes(metric.name, text, shown, plain, runs[:_MOST_RUNS], len(runs))
+    return Quotes(metric.name, text, shown, plain)
 
 
 def _percent(flags: Sequence[bool]) -> str:

@@ -63,6 +63,10 @@ def _marks(shape: str, before: str, after: str) -> tuple[tuple[int, ...], tuple[
     return tuple(map(digest_of_word, filter(None, names))), (digest_of_word(f"any {shape}"), digest_of_word("any value"))
 
 
+def keeps_content(whole: RunView) -> bool:
+    return not whole.settings.privacy or whole.settings.privacy.content
+
+
 class Texts:
     def __init__(self) -> None:
         self._by_id: dict[int, tuple[Any, Text]] = {}
@@ -72,6 +76,12 @@ class Texts:
     def of(cls, whole: RunView) -> "Texts":
         found: Texts = whole.memo.get(cls) or whole.memo.setdefault(cls, cls())
         return found
+
+    @classmethod
+    def request(cls, whole: RunView) -> Text | None:
+        """What was asked. None if that is not recorded, or if no content is to be kept."""
+        asked = whole.input if whole.input is not None or not whole.turns else whole.turns[0].input
+        return None if asked is None or not keeps_content(whole) else cls.of(whole)[asked]
 
     def __getitem__(self, payload: Any) -> Text:
         if id(payload) not in self._by_id:
