@@ -4,6 +4,8 @@ import math
 import random
 from dataclasses import dataclass, field
 
+from benchmarks.simulation import prose
+
 TOPOLOGIES = ("chain", "fan-out", "supervisor", "router", "loop")
 MODELS = ("model-s", "model-m", "model-l")
 BASELINE_DAYS = 14
@@ -70,6 +72,7 @@ class System:
     shifts: dict[str, float]  # The day on which each harmless change in the traffic begins.
     deploys: list[Deploy]
     faults: list[Fault] = field(default_factory=list)
+    prose: "prose.Prose | None" = None  # What is said, if the payloads are prose.
 
 
 def draw_system(seed: int, days: float, runs_per_day: float | None = None) -> System:
@@ -102,7 +105,7 @@ def draw_system(seed: int, days: float, runs_per_day: float | None = None) -> Sy
         for day in _poisson(rng, 3 / 7, days)
     ]
     shifts = ("volume", "mix", "conversations", "inputs")
-    return System(
+    system = System(
         seed=seed,
         topology=topology,
         agents=agents,
@@ -123,6 +126,50 @@ def draw_system(seed: int, days: float, runs_per_day: float | None = None) -> Sy
         shifts={shift: rng.uniform(BASELINE_DAYS, max(days, 40)) for shift in shifts if rng.random() < 0.5},
         deploys=deploys,
     )
+    if system.payloads == "prose":
+        system.prose = prose.draw_prose(seed, names)
+        for day in _poisson(rng, 1 / 30, max(days, 40) - BASELINE_DAYS):
+            add_change(system, rng.choice(prose.CHANGES + prose.HELD_BACK_CHANGES), BASELINE_DAYS + day, rng)
+    return system
+
+
+def add_change(system: System, kind: str, day: float, rng: random.Random) -> None:
+    """A harmless change to what is said. Only the agent that answers the user may leave facts out."""
+    if kind in ("new topic", "new language", "harder", "new subjects", "curt users"):
+        component = ""
+        system.shifts.setdefault(kind, day)
+    elif kind == "tool format":
+        component = rng.choice([agent.tool for agent in system.agents if agent.tool])
+    else:
+        component = last_agent(system) if kind in ("terse", "masked ids") else rng.choice(system.agents).name
+        system.deploys = sorted([*system.deploys, *[Deploy(day, component)] * (rng.random() < 0.7)], key=lambda d: d.day)
+    system.prose.changes.setdefault((kind, component), day)
+
+
+def last_agent(system: System) -> str:
+    return system.agents[0 if system.topology == "supervisor" else -1].name
+
+
+def content_faults(system: System, kinds: tuple[str, ...]) -> list[tuple[str, list[str]]]:
+    """Each kind with the components that can have it, if there are any."""
+    users = [agent for agent in system.agents if agent.tool]
+    needs = {"omits": "wishes", "leaks": "id", "wrong day": "date", "swaps": "topic", "skips action": "topic"}
+    needs |= dict.fromkeys(("invents", "off by ten"), "amount")
+    found = []
+    for kind in kinds:
+        if kind in prose.TOOL_FAULTS + prose.HELD_BACK_TOOL_FAULTS:
+            found.append((kind, [agent.tool for agent in users]))
+            continue
+        able = users if kind in ("bad argument", "misreads") else users[:1] if kind == "skips action" else system.agents
+        if names := [agent.name for agent in able if kind not in needs or _hears(system, agent, needs[kind])]:
+            found.append((kind, names))
+    return found
+
+
+def _hears(system: System, agent: Agent, fact: str) -> bool:
+    """Whether the fact surely comes through to what this agent writes."""
+    earlier = system.agents[: system.agents.index(agent) + 1]
+    return all(fact in voice.carries for voice in (system.prose.user, *(system.prose.voices[e.name] for e in earlier)))
 
 
 def add_faults(system: System, first_day: float = BASELINE_DAYS, *, large: bool = False) -> None:
@@ -161,6 +208,7 @@ def _draw_fault(rng: random.Random, system: System) -> tuple[str, str]:
     ]
     options += [("misroutes", [agents[0].name])] * 4 * (system.topology == "router")
     options += [("picky", [agents[-1].name])] * 4 * (system.topology == "loop")
+    options += content_faults(system, prose.TOOL_FAULTS + prose.AGENT_FAULTS) if system.prose else []
     kind, components = rng.choice(options)
     return kind, rng.choice(components)
 

@@ -4,9 +4,10 @@ import heapq
 import math
 import random
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
+from benchmarks.simulation.prose import Facts, Speaker
 from benchmarks.simulation.systems import MODELS, Agent, Deploy, System
 from whobroke.ingest.calls import mark_retries
 from whobroke.ingest.handoffs import credit_fields, link_turns
@@ -30,6 +31,8 @@ class Conversation:
     turns_left: int
     turn: int = 1
     question: str = ""
+    facts: Facts | None = None
+    harder: float = 0.0
 
 
 @dataclass
@@ -40,6 +43,8 @@ class Work:
     right: bool = True
     whole: bool = True
     bloat: float = 0.0
+    facts: Facts | None = None
+    """What the payload says, if it is prose."""
 
 
 def play(system: System, first_day: float = 0.0) -> Iterator[Run]:
@@ -110,15 +115,21 @@ class _Job:
         self.hiccup = any(start <= day < end for start, end in system.hiccups)
         self.size = math.exp(rng.gauss(0, 0.4) + 0.6 * _shifted(system, "inputs", day))
         self.facts = f"order {rng.randrange(10**5, 10**6)} of {rng.randrange(20, 900)} units"
-        self.right, self.error = True, None
+        self.right, self.error, self.known = True, None, {}
+        self.speaker = system.prose and Speaker(system.prose, rng, day, self._hits, self._noise("prose", 0.15))
 
     def run(self) -> Run:
         system, conversation, rng = self.system, self.conversation, self.rng
-        conversation.question = conversation.question or " ".join(rng.sample(WORDS, 8))
-        request = f"{conversation.question} {self.facts}"
+        if self.speaker:
+            if not conversation.question:
+                conversation.facts, conversation.harder = self.speaker.ask()
+            request = conversation.question = self.speaker.request(conversation.facts)
+        else:
+            conversation.question = conversation.question or " ".join(rng.sample(WORDS, 8))
+            request = f"{conversation.question} {self.facts}"
         self.state = {"request": request}
         result = getattr(self, system.topology.replace("-", "_"))(
-            Work(request if system.payloads != "state" else self.state)
+            Work(request if system.payloads != "state" else self.state, facts=conversation.facts)
         )
         self.right = result.right and not self.error
         if system.scores != "none":
@@ -164,14 +175,8 @@ class _Job:
         start, ends, results, state = self.clock, [], [], self.state
         for number, agent in enumerate(branches):
             self.clock = start + number
-            results.append(
-                self._turn(
-                    agent,
-                    Work(
-                        state if self.system.payloads == "state" else work.payload, work.right, work.whole, work.bloat
-                    ),
-                )
-            )
+            given = replace(work, payload=state) if self.system.payloads == "state" else work
+            results.append(self._turn(agent, given))
             ends.append(self.clock)
         self.clock = max(ends)
         return work if self.error else self._turn(merger, self._joined(results), last=True)
@@ -180,7 +185,7 @@ class _Job:
         boss, *workers = self.system.agents
         index, results = self._open(boss, work), []
         self._model(boss, index, work)
-        brief = self._output(boss, work, Work(None, work.right, not self._hits("drops", boss.name, 0.8)))
+        brief = self._output(boss, work, Work(None, work.right, not self._hits("drops", boss.name, 0.8)), work.facts)
         for number, worker in enumerate(workers):
             # The last worker is called for just one label value, so its visits coincide with a segment.
             wanted = (
@@ -200,6 +205,7 @@ class _Job:
             if label and self.rng.random() < 0.8
             else self.rng.randrange(len(specialists))
         )
+        true = work.facts["topic"] % len(specialists) if self.speaker else true
         taken = true if self.rng.random() > 0.04 else self.rng.randrange(len(specialists))
         taken = 0 if self._hits("misroutes", router.name, 0.45) else taken
         work = self._turn(router, work)
@@ -222,14 +228,14 @@ class _Job:
             if isinstance(self.turns[-1].output, dict):
                 self.turns[-1].output["approved"] = approved
             if approved:
-                return Work(draft.payload, review.right)
+                return Work(draft.payload, review.right, facts=draft.facts)
         self.error = self.error or "stopped at the cap"
         return draft
 
     def _joined(self, results: list[Work]) -> Work:
         payload = self.state if self.system.payloads == "state" else results[0].payload
         right, whole = all(each.right for each in results), all(each.whole for each in results)
-        return Work(payload, right, whole, max(each.bloat for each in results))
+        return Work(payload, right, whole, max(each.bloat for each in results), results[0].facts)
 
     def _turn(self, agent: Agent, given: Work, parent: int = -1, last: bool = False) -> Work:
         return self._finish(agent, self._open(agent, given, parent), given, last)
@@ -243,7 +249,8 @@ class _Job:
 
     def _finish(self, agent: Agent, index: int, given: Work, last: bool) -> Work:
         rng, turn = self.rng, self.turns[index]
-        informed = self._tool(agent.tool, index) if agent.tool else True
+        self.known = given.facts
+        informed = self._tool(agent, index) if agent.tool else True
         answered = self._model(agent, index, given)
         if not (given.whole and informed) and rng.random() < 0.4:  # It asks the model again for what is lacking.
             self._model(agent, index, given)
@@ -251,11 +258,11 @@ class _Job:
             turn.error = self.error = "the agent raised"
         cut = self._hits("cut off", agent.name, 0.3) or rng.random() < 0.002
         self.calls[-1].finish = "cut_off" if cut else None
-        wrong = agent.wrong * math.exp(self.conversation.difficulty) * self._noise(agent.name, 0.12)
+        wrong = agent.wrong * math.exp(self.conversation.difficulty + self.conversation.harder) * self._noise(agent.name, 0.12)
         wrong += 0.3 * self._fault("worse", agent.name) + 0.12 * self._fault("worse", agent.model)
         wrong += 0.85 * (not given.right) + 0.4 * (not given.whole) + 0.6 * (not informed) + 0.7 * cut
         whole = not self._hits("drops", agent.name, 0.8) and rng.random() > 0.005
-        made = self._output(agent, given, Work(None, rng.random() > wrong, whole))
+        made = self._output(agent, given, Work(None, rng.random() > wrong, whole), self.known, last)
         if last and not made.right and rng.random() < 0.25:
             made.payload = turn.output = "Sorry, I cannot answer that."
         elif not turn.error:
@@ -267,14 +274,14 @@ class _Job:
             self._score("correct", agent.name, made.right, 0)
         return made
 
-    def _output(self, agent: Agent, given: Work, made: Work) -> Work:
+    def _output(self, agent: Agent, given: Work, made: Work, facts: Facts | None, last: bool = False) -> Work:
         deploy = self.deployed.get(agent.name, (0, Deploy(0, "")))[1]
         length = 150 * deploy.wording * (1 + 2.5 * self._fault("verbose", agent.name)) * self.rng.lognormvariate(0, 0.3)
         made.bloat = self._fault("verbose", agent.name)
         text = FILLER[: int(length)]
-        if self.system.payloads == "prose":
-            kept = made.whole and (given.whole or self.rng.random() < 0.2) and self.rng.random() < 0.97
-            made.payload = f"{self.facts} {text}" if kept else text
+        if self.speaker:
+            said = self.speaker.answer(agent.name, facts, last=last, whole=made.whole, length=length / 150)
+            made.payload, made.facts, made.right = said[0], said[1], made.right and said[2]
             return made
         made.payload = {"text": text, "items": ["item"] * self.rng.randint(1, 5) * made.whole}
         made.payload |= {"trace": "optional note to self"} if deploy.extra_field else {}
@@ -298,7 +305,8 @@ class _Job:
         call.usage = None if call.error else Usage(round(read), round(written))
         return not call.error
 
-    def _tool(self, tool: str, index: int) -> bool:
+    def _tool(self, agent: Agent, index: int) -> bool:
+        tool = agent.tool
         seconds = self.system.tool_seconds[tool] * (1 + 1.5 * self._fault("slow", tool))
         seconds *= 8 if self._hits("second mode", tool, 0.25) else 1
         call = self._call(
@@ -307,6 +315,15 @@ class _Job:
         found = not self._hits("no result", tool, 0.4) and self.rng.random() > 0.01
         if not call.error and self.system.payloads != "none":
             call.result = ["hit"] * self.rng.randint(2, 6) * found
+        if self.speaker:
+            call.arguments, result, known = self.speaker.call(agent.name, tool, self.known)
+            if call.result:
+                call.result, self.known, found = result, known, known is not self.known
+            if agent is next(each for each in self.system.agents if each.tool):
+                acts, self.known = self.speaker.acts(agent.name, self.known)
+                if acts:
+                    action = self._call("tool", "tool-act", index, 0.2, 0.002)
+                    action.arguments, action.result = call.arguments, None if action.error else {"ok": True}
         return found and not call.error
 
     def _call(self, kind: str, name: str, index: int, seconds: float, fails: float) -> Call:

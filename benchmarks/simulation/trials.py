@@ -76,7 +76,10 @@ def engine_for(table: Table, **plan) -> Engine:
 
 
 def run_trial(seed: int, faulty: bool, cache: Path | None, runs_per_day: float | None = None) -> Trial:
-    system, table = history(seed, faulty, cache, runs_per_day)
+    return trial_of(*history(seed, faulty, cache, runs_per_day))
+
+
+def trial_of(system: System, table: Table) -> Trial:
     engine, trial = engine_for(table), Trial(system)
     engine.run()
     incidents = [*engine.forgotten, *engine.state.incidents]
@@ -97,7 +100,7 @@ def run_trial(seed: int, faulty: bool, cache: Path | None, runs_per_day: float |
         trial.verdicts.append(
             Verdict(incident.suspects[0].share, true(incident.culprit.name, table.end.max()), "final")
         )
-        trial.false_incidents += not faulty
+        trial.false_incidents += not system.faults
     for name, onset in onsets.items():
         times = [each.detected for each in incidents if each.culprit.name == name and each.detected >= onset]
         trial.delays.append((min(times) - onset) / HOUR if times else None)
