@@ -283,6 +283,10 @@ class _Job:
             said = self.speaker.answer(agent.name, facts, last=last, whole=made.whole, length=length / 150)
             made.payload, made.facts, made.right = said[0], said[1], made.right and said[2]
             return made
+        if self.system.payloads == "prose":  # For tests: filler, with the request's numbers.
+            kept = made.whole and (given.whole or self.rng.random() < 0.2) and self.rng.random() < 0.97
+            made.payload = f"{self.facts} {text}" if kept else text
+            return made
         made.payload = {"text": text, "items": ["item"] * self.rng.randint(1, 5) * made.whole}
         made.payload |= {"trace": "optional note to self"} if deploy.extra_field else {}
         if self.system.payloads == "state":
