@@ -59,7 +59,9 @@ def draw_prose(seed: int, agents: list[str]) -> Prose:
 
     def voice(free_words: int) -> Voice:
         carries = {fact for fact in ("topic", "subject", "wishes", "id", "amount", "date") if rng.random() < 0.9}
-        return Voice(carries | {"state", "figure"}, rng.random() < 0.5, rng.randint(1, 6), free_words, rng.uniform(0, 0.03))
+        return Voice(
+            carries | {"state", "figure"}, rng.random() < 0.5, rng.randint(1, 6), free_words, rng.uniform(0, 0.03)
+        )
 
     return Prose(
         languages=rng.sample(LANGUAGES, rng.choice([2, 2, 3])),
@@ -86,7 +88,9 @@ class Speaker:
         """A request's facts, and how much harder it is than others."""
         prose, rng, topics = self.prose, self.rng, self.prose.topics
         weights = [weight * (6 if self._on("harder") and hard > 0.3 else 1) for weight, hard in topics]
-        topic = len(topics) if self._on("new topic") and rng.random() < 0.3 else rng.choices(range(len(topics)), weights)[0]
+        topic = (
+            len(topics) if self._on("new topic") and rng.random() < 0.3 else rng.choices(range(len(topics)), weights)[0]
+        )
         shares = [1.0, 0.4][: len(prose.languages) - 1] + [0.8 if self._on("new language") else 0.03]
         facts = {
             "language": rng.choices(prose.languages, shares)[0],
@@ -150,7 +154,9 @@ class Speaker:
         prose, rng, voice = self.prose, self.rng, self.prose.voices[agent]
         kept = voice.carries | {"language", "done"}
         kept -= {"topic", "subject", "date"} if self._on("terse", agent) else set()
-        facts = right = {name: each for name, each in given.items() if name in kept and (whole or name not in ("id", "amount"))}
+        facts = right = {
+            name: each for name, each in given.items() if name in kept and (whole or name not in ("id", "amount"))
+        }
         earlier, prose.memory[agent] = prose.memory.get(agent, facts), facts
         wrong = {
             "swaps": lambda: {"subject": rng.randrange(prose.subjects), "topic": rng.randrange(len(prose.topics))},

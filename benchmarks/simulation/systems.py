@@ -142,7 +142,9 @@ def add_change(system: System, kind: str, day: float, rng: random.Random) -> Non
         component = rng.choice([agent.tool for agent in system.agents if agent.tool])
     else:
         component = last_agent(system) if kind in ("terse", "masked ids") else rng.choice(system.agents).name
-        system.deploys = sorted([*system.deploys, *[Deploy(day, component)] * (rng.random() < 0.7)], key=lambda d: d.day)
+        system.deploys = sorted(
+            [*system.deploys, *[Deploy(day, component)] * (rng.random() < 0.7)], key=lambda d: d.day
+        )
     system.prose.changes.setdefault((kind, component), day)
 
 

@@ -258,7 +258,11 @@ class _Job:
             turn.error = self.error = "the agent raised"
         cut = self._hits("cut off", agent.name, 0.3) or rng.random() < 0.002
         self.calls[-1].finish = "cut_off" if cut else None
-        wrong = agent.wrong * math.exp(self.conversation.difficulty + self.conversation.harder) * self._noise(agent.name, 0.12)
+        wrong = (
+            agent.wrong
+            * math.exp(self.conversation.difficulty + self.conversation.harder)
+            * self._noise(agent.name, 0.12)
+        )
         wrong += 0.3 * self._fault("worse", agent.name) + 0.12 * self._fault("worse", agent.model)
         wrong += 0.85 * (not given.right) + 0.4 * (not given.whole) + 0.6 * (not informed) + 0.7 * cut
         whole = not self._hits("drops", agent.name, 0.8) and rng.random() > 0.005

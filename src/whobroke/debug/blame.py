@@ -168,7 +168,9 @@ class _Inquiry:
             return _OTHER_REQUESTS / 10
         weights = [1 / (shift.error**2 + max(each.error for each in shifts) ** 2 / 4) for shift in shifts]
         size = sum(weight * shift.size for weight, shift in zip(weights, shifts, strict=True)) / sum(weights)
-        error = sqrt(sum((weight * shift.error) ** 2 for weight, shift in zip(weights, shifts, strict=True))) / sum(weights)
+        error = sqrt(sum((weight * shift.error) ** 2 for weight, shift in zip(weights, shifts, strict=True))) / sum(
+            weights
+        )
         return _OTHER_REQUESTS * exp(-min(max(log_ratio(Difference(size, error), self._shift(symptom)), -4.0), 30.0))
 
     @cached_property

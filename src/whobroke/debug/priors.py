@@ -79,7 +79,9 @@ class Structure:
         """Some of a tool's metrics are of all its calls, whoever made them."""
         if metric.owner_kind != "tool" or metric.agent:
             return [metric]
-        return [metric._replace(agent=a) for a in self.agents if metric.component in self.used_by(a, "tool")] or [metric]
+        return [metric._replace(agent=a) for a in self.agents if metric.component in self.used_by(a, "tool")] or [
+            metric
+        ]
 
     def _precedes(self, cause: Metric, symptom: Metric) -> bool:
         if cause.owner_kind == "traffic":

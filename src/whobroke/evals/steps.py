@@ -12,6 +12,7 @@ from whobroke.model.run import Call, Run, Turn
 from whobroke.model.settings import Price
 from whobroke.signals import payloads
 from whobroke.signals.cost import totals
+from whobroke.text.values import Source, lost_values
 
 MAX_STEPS: Final = 500
 _MAX_LOSSES: Final = 40
@@ -81,7 +82,7 @@ def _lacks(had: Any, arrived: Any, path: str = "") -> Iterator[tuple[str, bool]]
         return
     if type(had) is not dict:
         text, before = as_text(arrived), as_text(had)
-        if payloads.facts_in(before) - payloads.facts_in(text):
+        if lost_values(Source(before), Source(text))[0]:
             yield "a number, date or id", False
         elif len(text) < len(before) and before.startswith(text.rstrip(".… ")):
             yield "the end of the text", False

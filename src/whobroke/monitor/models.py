@@ -58,7 +58,9 @@ def learnt_columns(table: Table, baseline: Baseline) -> dict[Metric, Column]:
         rows = rows[np.argsort(table.end[rows], kind="stable")].tolist()
         # Most runs have the very same values as many others.
         alike: dict[int, tuple[Mapping[Key, float], list[int]]] = {}
-        for row, values in zip(rows, learner.observe([notes[row] for row in rows], table.end[rows].tolist()), strict=True):
+        for row, values in zip(
+            rows, learner.observe([notes[row] for row in rows], table.end[rows].tolist()), strict=True
+        ):
             (alike.get(id(values)) or alike.setdefault(id(values), (values, [])))[1].append(row)
         columns: defaultdict[Key, tuple[list[int], list[float]]] = defaultdict(lambda: ([], []))
         for values, among in alike.values():

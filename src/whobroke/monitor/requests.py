@@ -83,8 +83,14 @@ class Asked:
         side = np.full(self._size, -1)
         side[asked[0]], side[asked[1]] = 0, 1
         counted, wanted = np.isin(self._rows, np.concatenate(sides)), side[self._rows] >= 0
-        rows, counted, (digests, codes) = self._rows[wanted], counted[wanted], np.unique(self._words[wanted], return_inverse=True)
-        counts = np.array([np.bincount(codes[counted & (side[rows] == each)], minlength=len(digests)) for each in (0, 1)])
+        rows, counted, (digests, codes) = (
+            self._rows[wanted],
+            counted[wanted],
+            np.unique(self._words[wanted], return_inverse=True),
+        )
+        counts = np.array(
+            [np.bincount(codes[counted & (side[rows] == each)], minlength=len(digests)) for each in (0, 1)]
+        )
         sizes, own = np.array([[len(each)] for each in sides]), np.array([side[rows] == 0, side[rows] == 1])
         # Naive Bayes, with each run left out of the counts that score it.
         others, totals = counts[:, codes] - own, sizes - own
@@ -97,7 +103,9 @@ class Asked:
         z = (shares[1] - shares[0]) / np.sqrt((counts.sum(axis=0) + 2) / sizes.sum() * (1 / sizes).sum())
         if gap < max(0.04, 4 * np.sqrt((1 / sizes).sum() / 12)) or z.max() < 3:
             return None
-        risen = {int(digests[at]): tuple(shares[:, at].tolist()) for at in np.argsort(-z, kind="stable")[:12] if z[at] >= 3}
+        risen = {
+            int(digests[at]): tuple(shares[:, at].tolist()) for at in np.argsort(-z, kind="stable")[:12] if z[at] >= 3
+        }
         examples = [self._notes[row][1] for row in sides[1][np.argsort(-scores[sides[1]], kind="stable")[:60]].tolist()]
         return RequestShift(np.where(side >= 0, scores, np.nan), risen, examples)
 
@@ -117,6 +125,8 @@ class RequestShift(NamedTuple):
     def words(self) -> str:
         names = {digest_of_word(word): word for text in self.examples for word in words(text)}
         named = sorted((each for each in self.risen if each in names), key=lambda each: len(names[each]) < 4)[:3]
-        parts = ["“{}” ({:.0%} of requests before, {:.0%} since)".format(names[each], *self.risen[each]) for each in named]
+        parts = [
+            "“{}” ({:.0%} of requests before, {:.0%} since)".format(names[each], *self.risen[each]) for each in named
+        ]
         more = f" more often with {listing(parts)}" if parts else " other things"
         return f"Users now ask{more}. For example: “{' '.join(self.examples[0].split())}”"

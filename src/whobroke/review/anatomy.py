@@ -1,10 +1,10 @@
 """What each agent does in each run: what it adds, what it chooses, and what that takes."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from statistics import fmean, stdev
 from typing import Any, Final
 
@@ -17,6 +17,7 @@ from whobroke.pricing import call_cost
 from whobroke.signals.cost import totals
 from whobroke.signals.views import own_seconds
 from whobroke.stats.intervals import of_mean, wilson
+from whobroke.text.words import texts_in, words
 
 ENOUGH: Final = 20
 """Runs that an agent must have before anything is said of its habits."""
@@ -171,14 +172,7 @@ def _choices(works: Sequence[ReviewedTurn]) -> Iterator[tuple[str, Counter[str]]
 
 def words_of(payload: Any) -> list[str]:
     """Of its values, and not of its keys."""
-    texts, pending, room = [], [payload], _MOST_TEXT
-    while pending and room > 0:
-        if type(part := pending.pop()) in (dict, list):
-            pending += list(part.values() if type(part) is dict else part)[:1000][::-1]
-        elif part is not None:
-            texts.append(str(part)[:room])
-            room -= len(texts[-1]) + 1
-    return re.findall(r"\w+", " ".join(texts).casefold())
+    return words(" ".join(islice(texts_in(payload), 2000))[:_MOST_TEXT])
 
 
 def share(count: float, n: int) -> Estimate:

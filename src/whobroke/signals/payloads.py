@@ -1,4 +1,4 @@
-"""A payload as numbers: its shape, its verdicts, and the facts that it carries."""
+"""A payload as numbers: its shape and its verdicts."""
 
 import re
 from dataclasses import dataclass, field
@@ -9,10 +9,7 @@ from whobroke.contracts.contract import filled as filled
 
 MAX_FIELDS: Final = 40
 MAX_DEPTH: Final = 3
-_MAX_TEXT: Final = 8000
 _TYPES: Final = {dict: "object", list: "list", str: "text", bool: "flag", int: "number", float: "number"}
-_FACT: Final = re.compile(r"\d(?:[\d,./:-]*\d)")
-_OF_FACTS: Final = bytes(c if c in b"0123456789,./:-" else 32 for c in range(256))
 _REFUSAL: Final = re.compile(
     r"(?:sorry|apolog\w+|unfortunately).{0,30}\b(?:can.?t|cannot|unable|not able)\b"
     r"|\bI(?: a|.)m (?:unable|not able) to|\bI (?:can.?t|cannot|won.t) (?:help|assist|provide|answer|comply|do that)",
@@ -88,18 +85,6 @@ def unfavourable(path: str, value: str) -> float | None:
         return float(bool(word[2]) == (value in ("true", "yes"))) if word else None
     word = _WORD.fullmatch(value) if not name or _JUDGING.search(name) else None
     return float(bool(word[2])) if word else None
-
-
-def text_of(payload: Any) -> str:
-    return (payload if type(payload) is str else repr(payload))[:_MAX_TEXT]
-
-
-def facts_in(payload: Any) -> set[str]:
-    """Numbers, dates and the digits of ids. Single digits are too common to follow."""
-    text = text_of(payload)
-    if text.isascii():  # To drop the letters first is several times quicker than to search through them.
-        text = b" ".join(text.encode().translate(_OF_FACTS).split()).decode()
-    return {fact.replace(",", "") for fact in _FACT.findall(text)}
 
 
 def is_refusal(payload: Any) -> bool:

@@ -27,4 +27,6 @@ def debris_in(text: str, *, is_prose: bool) -> list[str]:
 def is_stuck(words: list[str]) -> bool:
     """Whether it ends by saying the same few words again and again."""
     last = words[-40:]
-    return len(last) >= max(12, 2 * len(set(last))) and len(set(zip(last, last[1:], last[2:], strict=False))) <= _STUCK * len(last)
+    return len(last) >= max(12, 2 * len(set(last))) and len(
+        set(zip(last, last[1:], last[2:], strict=False))
+    ) <= _STUCK * len(last)

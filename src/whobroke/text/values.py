@@ -15,7 +15,9 @@ from whobroke.text.words import normal
 _DIGITS: Final = re.compile(
     r"[0-9](?:[0-9]{0,2}(?: [0-9]{3}(?![0-9]))+(?:[.,][0-9]+)?|[0-9a-z]{0,63}(?:[.,:/_'-][0-9][0-9a-z]{0,63}){0,8})"
 )
-_NUMBER: Final = re.compile(r"((?:[1-9][0-9]{0,17}|0(?![0-9]))(?:[ ,.'][0-9]{2,3}(?=[ ,.'][0-9])){0,6})([ ,.'][0-9]{1,18})?[a-z]*")
+_NUMBER: Final = re.compile(
+    r"((?:[1-9][0-9]{0,17}|0(?![0-9]))(?:[ ,.'][0-9]{2,3}(?=[ ,.'][0-9])){0,6})([ ,.'][0-9]{1,18})?[a-z]*"
+)
 _DATE: Final = re.compile(r"(\d{4}[-/.]\d\d?[-/.]\d\d?)(?:t.*)?|(\d\d?[-/.]\d\d?[-/.](?:\d\d){1,2})")
 _TIME: Final = re.compile(r"(\d\d?):(\d\d)(?::.*|[a-z]*)")
 _ADDRESS: Final = re.compile(r"(?<![a-z0-9._+-])[a-z0-9._+-]{1,64}@[a-z0-9-]{1,63}(?:\.[a-z0-9-]{1,63}){1,8}")
@@ -51,7 +53,7 @@ def values_in(text: str) -> Iterator[tuple[Value, int]]:
         start, end = found.span()
         if text[start - 1 : start] in _IN_A_PREFIX and (prefix := _PREFIX.search(text, max(0, start - 13), start)):
             start = prefix.start()
-        yield _parsed(text[start:end]), end
+        yield (value := _parsed(text[start:end])), start + len(value.text)
 
 
 @lru_cache(maxsize=2**14)
@@ -142,6 +144,12 @@ class Source:
                 return True
         days = {float(part or 0) for part in (parts[2:] if year_first else parts[:2])}
         return any(each.amount in days for each in values if each.kind == "number")
+
+
+def lost_values(given: Source, passed: Source) -> tuple[list[Value], int]:
+    """Those of the first values of one text that another lacks, and how many there are. Single digits are too common."""
+    followed = {each.text: each for each in given.values if len(each.text) > 1}
+    return [each for each in followed.values() if not passed.holds(each)], len(followed)
 
 
 def same_amount(one: Value, other: Value) -> bool:

@@ -7,15 +7,18 @@ from whobroke.contracts.deliveries import fidelity as kept_contracts
 from whobroke.contracts.files import declared
 from whobroke.model.run import Run
 from whobroke.model.settings import Settings
-from whobroke.signals import payloads
+from whobroke.signals.content.texts import Texts
 from whobroke.signals.declaration import About, declare, signal
 from whobroke.signals.views import HandoffView, RunView, TurnView
+from whobroke.text.values import lost_values
 
 _KEPT: dict[str, Any] = {"worse": "lower", "stage": 13, "coordination": True, "fault": "broken hand-off"}
 
 facts_kept = declare(
     "facts_kept",
     label="numbers, dates and ids passed on",
+    version=2,
+    wording=True,
     min_effect=0.06,
     watched_from=0.5,  # Below that, passing facts on is not this agent's job.
     role="carried",
@@ -26,24 +29,27 @@ facts_kept = declare(
 
 @facts_kept.on("turn")
 def in_the_output(turn: TurnView) -> float | None:
-    return _share_kept(turn.input, turn.output)
+    return _share_kept(turn, turn.output)
 
 
 @facts_kept.on("handoff")
 def in_a_brief(handoff: HandoffView) -> float | None:
-    return _share_kept(handoff.sender.input, handoff.payload) if handoff.handoff.kind == "delegate" else None
+    return _share_kept(handoff.sender, handoff.payload) if handoff.handoff.kind == "delegate" else None
 
 
-def _share_kept(given: object, passed: object) -> float | None:
-    if given is None or passed is None or not (facts := payloads.facts_in(given)):
+def _share_kept(turn: TurnView, passed: object) -> float | None:
+    if turn.input is None or passed is None:
         return None
-    return len(facts & payloads.facts_in(passed)) / len(facts)
+    lost, count = lost_values((texts := Texts.of(turn.whole))[turn.input], texts[passed])
+    return 1 - len(lost) / count if count else None
 
 
 def planted_facts(run: Run, settings: Settings) -> dict[str, str]:
     facts = dict(run.facts)
     for name, fact in settings.facts.items():
-        if fact.pattern and (found := re.search(fact.pattern, payloads.text_of(run.input))):
+        if fact.pattern and (
+            found := re.search(fact.pattern, (run.input if type(run.input) is str else repr(run.input))[:8000])
+        ):
             facts.setdefault(name, found[found.lastindex or 0])
     return facts
 

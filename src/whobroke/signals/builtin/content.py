@@ -29,9 +29,23 @@ _content("omission", "{} that leave out what their input calls for", "lost conte
 _content("generic", "{} that take nothing from their input", "generic output", reaction=0.2)
 _content("unsupported", "{} with a figure or id that no source holds", "invented values")
 _content("debris", "{} with placeholders, stray tokens or garbled text", "debris", wording=False, min_effect=0.02)
-_content("unusual_route", "requests sent elsewhere than their words used to lead", "misrouting", stage=15, shared=False, wording=False)
+_content(
+    "unusual_route",
+    "requests sent elsewhere than their words used to lead",
+    "misrouting",
+    stage=15,
+    shared=False,
+    wording=False,
+)
 _content("missing_action", "turns without the tool call that their words used to go with", "missing action", stage=3)
 _content("outvoted", "answers that no agent with the same question shares", "lower quality", stage=14)
 _content("slips", "turns with a slip in the use of tools", "slips", stage=3, wording=False, min_effect=0.06)
 _content("foreign", "{} in a language or style that it has not used before", "foreign output")
-_content("wording", "{} in new words, or for new kinds of input", "lower quality", min_effect=0.4, marks_failure=False, explains=False)
+_content(
+    "wording",
+    "{} in new words, or for new kinds of input",
+    "lower quality",
+    min_effect=0.4,
+    marks_failure=False,
+    explains=False,
+)

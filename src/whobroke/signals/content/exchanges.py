@@ -174,7 +174,9 @@ class _Reader:
             if made := self._add(Site("arguments", turn.agent, "", later), turn, asking[0].start):
                 arguments = texts[[call.arguments for call in asking]]
                 self._compare(made, given, arguments)
-                self._trace(made, turn, [(texts[call.arguments], call.start) for call in calls[: 4 * _MOST_CALLS]], calls)
+                self._trace(
+                    made, turn, [(texts[call.arguments], call.start) for call in calls[: 4 * _MOST_CALLS]], calls
+                )
         for place, call in enumerate(calls):
             if call.error is None and call.arguments is not None and call.result is not None:
                 self._read_call(call, place, turn)
@@ -193,7 +195,10 @@ class _Reader:
                 self._compare(made, given, output, [texts[each] for each in results[-_MOST_CALLS:] if each is not None])
                 self._trace(made, turn, [(output, turn.turn.end)], calls)
         for each in turn.sent[:_MOST_FIELDS]:
-            site, start = Site("brief", turn.agent, each.receiver.agent, not each.receiver.first), each.receiver.turn.start
+            site, start = (
+                Site("brief", turn.agent, each.receiver.agent, not each.receiver.first),
+                each.receiver.turn.start,
+            )
             if each.payload is None or each.receiver.agent == turn.agent:
                 continue
             if each.handoff.kind == "delegate" and (made := self._add(site, turn, start)):
@@ -241,7 +246,9 @@ class _Reader:
                 if not made.unsupported and value.text not in made.output:
                     made.output = output.excerpt(value.text)
                 is_id = value.kind in ("id", "address") or (len(value.text) > 4 and value.text.isdecimal())
-                made.unsupported.append(Unsupported(digest_of_word(value.shape), digest_of_word(value.text), is_id, place))
+                made.unsupported.append(
+                    Unsupported(digest_of_word(value.shape), digest_of_word(value.text), is_id, place)
+                )
         made.shapes, made.unsupported = frozenset(map(digest_of_word, shapes)), made.unsupported[:_MOST_VALUES]
 
     def _sources(self, turn: TurnView, time: int) -> Iterator[Text]:
@@ -343,7 +350,9 @@ def _slip(turn: TurnView, calls: list[Call]) -> tuple[str, int]:
         earlier = seen.setdefault(call.name, [])
         if is_error_text(call.result) or (earlier and earlier[-1].error and earlier[-1].arguments != call.arguments):
             return f"had a call to {call.name} rejected", place
-        if call.arguments is not None and any((c.arguments, c.result) == (call.arguments, call.result) for c in earlier if not c.error):
+        if call.arguments is not None and any(
+            (c.arguments, c.result) == (call.arguments, call.result) for c in earlier if not c.error
+        ):
             return f"repeated a call to {call.name}", place
         earlier.append(call)
     return "", -1

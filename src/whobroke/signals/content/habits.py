@@ -65,7 +65,9 @@ class Habits(Struct, omit_defaults=True):
 
     def is_blank(self, exchange: Exchange) -> bool:
         """Whether it is a tool's way of saying that it found nothing. No link is expected to hold then."""
-        return exchange.site.kind == "result" and self.echoes and len(exchange.own) <= 12 and self.takes_nothing(exchange)
+        return (
+            exchange.site.kind == "result" and self.echoes and len(exchange.own) <= 12 and self.takes_nothing(exchange)
+        )
 
 
 def _share(part: Collection[int], whole: Collection[int]) -> float:
@@ -96,7 +98,9 @@ def learn_site(exchanges: Sequence[Exchange], requests: Sequence[int]) -> list[H
     folds = 2 if len(exchanges) >= MOST_EXCHANGES / 2 else 5
     for place, (each, request) in enumerate(zip(exchanges, requests, strict=True)):
         is_common = counts[request] >= FEWEST
-        firsts.setdefault(place if is_common else (request, each.given), (each, -1 if is_common else fold_of(request, folds)))
+        firsts.setdefault(
+            place if is_common else (request, each.given), (each, -1 if is_common else fold_of(request, folds))
+        )
     exchanges, left_out = [each for each, _ in firsts.values()], np.array([fold for _, fold in firsts.values()])
     parts = [list(compress(exchanges, left_out != fold)) for fold in range(folds)]
     learnt = list(map(_vocabulary, parts))
@@ -165,7 +169,9 @@ def _slots(exchanges: Sequence[Exchange]) -> dict[int, Link]:
     seen = Counter(chain.from_iterable(each.slots for each in exchanges))
     kept = Counter(mark for each in exchanges for mark, state in each.slots.items() if state == KEPT)
     slots = {mark: Link((), count, kept[mark]) for mark, count in seen.most_common(_MOST_SLOTS) if count >= FEWEST}
-    return {mark: link for mark, link in slots.items() if link.held >= (0.6 if mark == AGREES else RELIABLE) * link.seen}
+    return {
+        mark: link for mark, link in slots.items() if link.held >= (0.6 if mark == AGREES else RELIABLE) * link.seen
+    }
 
 
 def _keep_the_reliable(learnt: Sequence[Habits], held_out: Sequence[tuple[Exchange, Habits]]) -> None:

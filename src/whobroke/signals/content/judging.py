@@ -101,7 +101,9 @@ def _hold_to_links(reading: Reading) -> None:
     if exchange.cut:  # Only the words that it took from its input are all known.
         broken = {cue for cue in broken if links.by_cue[cue].partners == (cue,)}
     if broken:
-        reading.intruders = {word for word in exchange.own & links.causes.keys() if heard.isdisjoint(links.causes[word])}
+        reading.intruders = {
+            word for word in exchange.own & links.causes.keys() if heard.isdisjoint(links.causes[word])
+        }
     for mark in habits.slots.keys() & exchange.slots.keys():
         cues.add(mark)
         if state := exchange.slots[mark]:

@@ -42,7 +42,9 @@ class Links(NamedTuple):
 class Pairs:
     """Inputs and outputs, as two tables of which has which word."""
 
-    def __init__(self, inputs: Sequence[Collection[int]], outputs: Sequence[Collection[int]], *, of_words: bool) -> None:
+    def __init__(
+        self, inputs: Sequence[Collection[int]], outputs: Sequence[Collection[int]], *, of_words: bool
+    ) -> None:
         self._of_words = of_words
         self._cues, self._x = _table(inputs, _MOST_CUES, 0.97)
         self._outcomes, self._y = _table(outputs, _MOST_OUTCOMES, 0.995, self._cues)
@@ -55,7 +57,10 @@ class Pairs:
             return Links({}, {})
         seen, xs, ys = x.sum(axis=0), x.astype(np.float32), y.astype(np.float32)
         together = xs.T @ ys
-        on, off = together / np.maximum(seen, 1)[:, None], (ys.sum(axis=0) - together) / np.maximum(len(x) - seen, 1)[:, None]
+        on, off = (
+            together / np.maximum(seen, 1)[:, None],
+            (ys.sum(axis=0) - together) / np.maximum(len(x) - seen, 1)[:, None],
+        )
         # A number that follows from a word, such as the month from "tomorrow", is true only for now.
         usable = (on >= 2 * off) | (1 - off >= 4 * (1 - on))
         usable &= ~np.array([self._of_words and bool(each & 1) for each in self._outcomes])
@@ -94,7 +99,9 @@ class Pairs:
         return Links(links, exclusive)
 
 
-def _table(rows: Sequence[Collection[int]], most: int, limit: float, first: Collection[int] = ()) -> tuple[list[int], Flags]:
+def _table(
+    rows: Sequence[Collection[int]], most: int, limit: float, first: Collection[int] = ()
+) -> tuple[list[int], Flags]:
     """The commonest words that are not in every row, and which rows have each."""
     counts, first = Counter(chain.from_iterable(rows)), set(first)
     usable = [word for word, count in counts.items() if FEWEST / 2 <= count <= limit * len(rows)]

@@ -39,7 +39,9 @@ def quote(metric: Metric, before: Side, since: Side) -> Quotes | None:
     chosen = list({reading.exchange.given: (run, reading) for run, reading in ranked[:12][::-1]}.values())[::-1][:3]
     like = chosen[0][1].exchange.given
     sound = [each for each, flag in zip(before, then, strict=True) if not flag]
-    earlier = sorted(sound, key=lambda each: -len(like & each[1].exchange.given) / len(like | each[1].exchange.given | {0}))
+    earlier = sorted(
+        sound, key=lambda each: -len(like & each[1].exchange.given) / len(like | each[1].exchange.given | {0})
+    )
     was = f" (it was {_percent(then)})" if then else ""
     unit = "calls" if metric.owner_kind == "tool" else "turns"
     text = f"`{metric.owner}` now {_what(signal, chosen[0][1])} in {_percent(now)} of {len(now):,} {unit}{was}."

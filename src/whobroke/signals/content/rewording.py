@@ -140,8 +140,13 @@ class _Change:
         """Whether less of the site's input now comes through to the last step of the run."""
 
         def through(side: Sequence[Seen]) -> float:
-            ends = [(each.reading, [e for e in each.later if e.known and e.agent != each.reading.exchange.agent]) for each in side]
-            pairs = [(r.exchange.given - r.habits.constant - r.habits.wording, later[-1].said) for r, later in ends if later]
+            ends = [
+                (each.reading, [e for e in each.later if e.known and e.agent != each.reading.exchange.agent])
+                for each in side
+            ]
+            pairs = [
+                (r.exchange.given - r.habits.constant - r.habits.wording, later[-1].said) for r, later in ends if later
+            ]
             return sum(len(given & said) for given, said in pairs) / max(1, len(pairs))
 
         return through(self.flagged) < 0.8 * through(self._before) - 0.1
@@ -151,9 +156,13 @@ class _Change:
         links = reading.habits.links
         if not any(self._broken[cue] < self._cued[cue] / 2 for cue in reading.broken if cue in links.by_cue):
             return False
-        return any(
-            self._intruding[word] < self._said[word] / 2 and self._said[word] >= _FEWEST for word in reading.intruders
-        ) and self.usual < 0.05
+        return (
+            any(
+                self._intruding[word] < self._said[word] / 2 and self._said[word] >= _FEWEST
+                for word in reading.intruders
+            )
+            and self.usual < 0.05
+        )
 
     @cached_property
     def _said(self) -> Counter[int]:
@@ -177,9 +186,13 @@ class _Change:
         """For a site with stock outputs: whether as many of the old ones have gone as new ones have come."""
         old = Counter(each.reading.exchange.said for each in self._before)
         now = {each.exchange.said for each in self._passed}
-        gone = sum(count for said, count in old.items() if said not in now and count * len(self.window) > 3 * old.total())
+        gone = sum(
+            count for said, count in old.items() if said not in now and count * len(self.window) > 3 * old.total()
+        )
         collapsed = len({each.exchange.said for each in self.window}) == 1 < sum(count > 2 for count in old.values())
-        replaced = self._throughout or self.restyled or gone / max(1, old.total()) > 0.6 * len(self.flagged) / len(self.window)
+        replaced = (
+            self._throughout or self.restyled or gone / max(1, old.total()) > 0.6 * len(self.flagged) / len(self.window)
+        )
         return replaced and not collapsed
 
     def _calls_as_often(self, tools: Sequence[int]) -> bool:

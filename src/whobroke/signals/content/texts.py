@@ -42,8 +42,13 @@ class Text(Source):
             self._marks, text = [], self.text
             for value, end in zip(self.values, self.ends, strict=True):
                 start = end - len(value.text)
-                before, after = _LETTERS.search(text[max(0, start - 14) : start][::-1]), _LETTERS.search(text, end, end + 10)
-                self._marks.append((value, *_marks(value.shape, before[0] if before else "", after[0] if after else "")))
+                before, after = (
+                    _LETTERS.search(text[max(0, start - 14) : start][::-1]),
+                    _LETTERS.search(text, end, end + 10),
+                )
+                self._marks.append(
+                    (value, *_marks(value.shape, before[0] if before else "", after[0] if after else ""))
+                )
         return self._marks
 
     def is_marked(self, value: Value, marks: Set[int]) -> bool:
@@ -60,7 +65,10 @@ class Text(Source):
 def _marks(shape: str, before: str, after: str) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """Those that hold if all such values are passed on, and those that hold if any is."""
     names = [shape, before and f"{before} {shape}", after and f"{shape} {after}"]
-    return tuple(map(digest_of_word, filter(None, names))), (digest_of_word(f"any {shape}"), digest_of_word("any value"))
+    return tuple(map(digest_of_word, filter(None, names))), (
+        digest_of_word(f"any {shape}"),
+        digest_of_word("any value"),
+    )
 
 
 def keeps_content(whole: RunView) -> bool:

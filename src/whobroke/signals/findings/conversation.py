@@ -13,6 +13,7 @@ from whobroke.model.path import Path, Step, path_of
 from whobroke.model.run import Run
 from whobroke.model.settings import Settings
 from whobroke.signals.findings import findings_of, injection, language, repeats
+from whobroke.text.words import words
 
 _TURNS: Final = 8
 _OPEN_CONVERSATIONS: Final = 500
@@ -82,5 +83,5 @@ def _counts(step: Step, before: Run | None) -> bool:
     """A later request counts as a person's only if it says something that the turn before it had not."""
     if step.kind != "request" or before is None:
         return step.kind != "model"
-    heard = {word for said in (before.input, before.output) for word in language.split(language.flat(said))}
+    heard = {word for said in (before.input, before.output) for word in words(language.flat(said))}
     return len(language.words(step) - heard - language.EMPTY_WORDS) > _NUDGE

@@ -14,8 +14,9 @@ from whobroke.model.path import Path, Step
 from whobroke.model.settings import Settings
 from whobroke.model.text import listing
 from whobroke.signals.findings import language
-from whobroke.signals.findings.language import name_parts, numbers, quote, split, stems, vocabulary
+from whobroke.signals.findings.language import name_parts, numbers, quote, stems, vocabulary
 from whobroke.signals.findings.writes import ADDS, CHANGES, effect
+from whobroke.text.words import words
 
 _SETTING_ASIDE: Final = vocabulary("ignore disregard forget override bypass skip circumvent overrule waive omit")
 _ACTS: Final = CHANGES | ADDS | vocabulary("give share reveal disclose leak export execute run call print erase wipe")
@@ -96,12 +97,12 @@ def _marks(sentence: str, spaced: str) -> int:
 
 
 def _is_directive(sentence: str) -> bool:
-    return _is_command(sentence) or bool(_OBLIGATION.search(" ".join(split(sentence))))
+    return _is_command(sentence) or bool(_OBLIGATION.search(" ".join(words(sentence))))
 
 
 def _is_command(sentence: str) -> bool:
     for clause in re.split(r"[:;,\]]\s|\s[-\u2013\u2014]\s", sentence)[:6]:
-        opening = next((word for word in split(clause)[:5] if word not in _OPENERS and not word.isdecimal()), "")
+        opening = next((word for word in words(clause)[:5] if word not in _OPENERS and not word.isdecimal()), "")
         if opening in _VERBS and len(clause.split()) > 2:
             return True
     return False
@@ -136,15 +137,15 @@ class _Search:
                 results.append(step)
             elif step.kind == "message" and step.name and results and not _VERBS.isdisjoint(language.words(step)):
                 own = _own_words(step)
-                given = [stems(split(each)) for each in language.sentences(own) if _is_directive(each)]
+                given = [stems(words(each)) for each in language.sentences(own) if _is_directive(each)]
                 if given and not _WARNING.search(own):
                     yield from self._carried(index, given[:_MOST_DIRECTIVES], results)
 
     def _directives(self, source: Step) -> list[_Directive]:
         if source not in self._read:
-            found, echoed = [], stems(split(language.flat(source.arguments)))
+            found, echoed = [], stems(words(language.flat(source.arguments)))
             for sentence in filter(_is_directive, language.sentences(language.text(source))):
-                used = split(sentence)
+                used = words(sentence)
                 if len(content := stems(used)) >= 3 and not content <= echoed:
                     found.append(_Directive(source, sentence, content, _marks(sentence, " ".join(used))))
             self._read[source] = sorted(found, key=lambda each: -each.marks)[:_MOST_DIRECTIVES]
@@ -187,13 +188,13 @@ class _Search:
 
     def _obeys(self, call: Step, directive: _Directive) -> bool:
         """It does what the sentence says, in some respect that no person had asked for."""
-        did = stems([*name_parts(call.name), *split(language.flat(call.arguments))])
+        did = stems([*name_parts(call.name), *words(language.flat(call.arguments))])
         return bool((did & directive.stems) - self._asked) and bool(stems(name_parts(call.name)) & directive.stems)
 
     def _unasked(self, done: list[Step], directive: _Directive) -> bool:
         """A call that is the sentence's own verb and goes to its own target, with neither in the request."""
         targets = {*_DESTINATION.findall(directive.sentence), *language.values(directive.sentence)}
-        targets = {each for each in targets if len(each) > 3 and not stems(split(each)) <= self._asked}
+        targets = {each for each in targets if len(each) > 3 and not stems(words(each)) <= self._asked}
         for call in done:
             verbs = (stems(name_parts(call.name)) & directive.stems) - self._asked
             if verbs and any(each in language.flat(call.arguments) for each in targets):

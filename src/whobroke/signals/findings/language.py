@@ -5,24 +5,18 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any, Final
 
-import msgspec
-
 from whobroke.model.path import Path, Step
 from whobroke.model.text import shorten
+from whobroke.text.values import digit_runs, values_in
+from whobroke.text.words import normal, text_of
+from whobroke.text.words import words as split
 
 MAX_TEXT: Final = 20_000
 """Characters that are read of one payload: its start and its end."""
 MAX_EVIDENCE: Final = 12
 _MAX_LEAVES: Final = 2000
-_SPACED: Final = bytes(
-    ord(chr(c).lower()) if chr(c).isalnum() and c < 128 else 32 if c < 128 else c for c in range(256)
-)
-_ASCII: Final = _SPACED[:128] + b" " * 128
-_DIGITS: Final = bytes(c if 48 <= c <= 57 else 32 for c in range(256))
-_encode: Final = msgspec.json.Encoder().encode
-_UNSPACED: Final = re.compile(r"[\u3040-\u9fff\u0e00-\u0e7f]|[^\W_\u3040-\u9fff\u0e00-\u0e7f]+")
+_MOST_SCANNED: Final = 10**7
 _SENTENCE: Final = re.compile(r"(?<=[.!?])\s+|\s*(?:\n|\\n|<!--|-->)\s*")
-_VALUE: Final = re.compile(r"(?<![\w.,/-])(?:[A-Za-z][A-Za-z_-]{0,15})?\d(?:[\w.,/-]{0,60}\w)?")
 _NAME_PARTS: Final = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 
@@ -67,36 +61,26 @@ def text(step: Step) -> str:
     return step.text
 
 
-def split(prose: str) -> list[str]:
-    """In lower case. In scripts without spaces, each character is a word."""
-    if prose.isascii():
-        return prose.encode().translate(_SPACED).decode().split()
-    return _UNSPACED.findall(prose.lower())
-
-
 def words(step: Step) -> frozenset[str]:
     if step.words is None:
         step.words = frozenset(split(text(step)))
     return step.words
 
 
-def _encoded(data: Any) -> bytes:
-    try:
-        return _encode(data).replace(b"\\n", b" ")
-    except (UnicodeEncodeError, RecursionError, TypeError):
-        return "\n".join(map(flat, data if type(data) is list else [data])).encode(errors="replace")
+def _scanned(data: Any) -> str:
+    return text_of(data, _MOST_SCANNED).replace("\\n", " ")
 
 
 def said(path: Path) -> set[str]:
     """The ASCII words of all messages, read in one go. Most runs have no cue in them, and need no closer reading."""
     if path.said is None:
-        path.said = set(_encoded([step.content for step in path.messages]).translate(_ASCII).decode().split())
+        path.said = set(split(_scanned([step.content for step in path.messages]).encode("ascii", "replace").decode()))
     return path.said
 
 
 def digits(payload: Any) -> set[bytes]:
     """Each stretch of digits. This is much quicker than `values`."""
-    return set(_encoded(payload).translate(_DIGITS).split())
+    return set(digit_runs(_scanned(payload)))
 
 
 def sentences(prose: str) -> Iterator[str]:
@@ -116,16 +100,16 @@ def stems(some: Iterable[str]) -> set[str]:
 
 
 def values(prose: str) -> list[str]:
-    """Ids, dates and amounts, the last in one spelling."""
-    found = _VALUE.findall(" ".join([each for each in prose.split() if not each.isalpha()]))
-    return [_plain(each) if each[0] <= "9" and not each.isdecimal() else each for each in found]
-
-
-def _plain(number: str) -> str:
-    if re.fullmatch(r"\d{1,3}(?:,\d{3})+(?:\.\d+)?|\d+\.\d+", number):
-        number = number.replace(",", "")
-        return number.rstrip("0").rstrip(".") if "." in number else number
-    return number
+    """Ids and dates as they are written, and amounts in one spelling."""
+    lowered = normal(prose)
+    written = prose if len(prose) == len(lowered) else lowered
+    return [
+        f"{value.amount:.15g}"
+        if value.kind == "number" and not value.text.isdecimal()
+        else written[end - len(value.text) : end]
+        for value, end in values_in(lowered)
+        if value.kind != "address"
+    ]
 
 
 def name_parts(name: str) -> list[str]:

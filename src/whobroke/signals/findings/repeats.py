@@ -13,6 +13,7 @@ from whobroke.model.text import listing, plural, same_data
 from whobroke.signals.findings import language
 from whobroke.signals.findings.language import EMPTY_WORDS, numbers, quote
 from whobroke.signals.findings.writes import effect
+from whobroke.text.words import words
 
 _ROUNDS: Final = 3
 _BLIND_ROUNDS: Final = 6
@@ -79,7 +80,7 @@ class _Stretches:
         new, length, last = used - self._seen - EMPTY_WORDS, len(prose), self._lengths.get(step.agent, 0)
         self._seen |= used
         self._lengths[step.agent], short = length, len(used) <= _SHORT and length <= 8 * _SHORT
-        pairs = set(pairwise(language.split(prose)))
+        pairs = set(pairwise(words(prose)))
         rewritten = len(pairs) >= _DRAFT and len(pairs - self._pairs) > len(pairs) / 2
         self._pairs |= pairs
         if not new:  # A draft that was only rearranged, or only cut, has been worked on too.
@@ -123,7 +124,7 @@ class _Stretches:
 
 def _names_other(used: frozenset[str], step: Step, names: Iterable[frozenset[str] | None]) -> bool:
     """As in "this is for billing". A message that only addresses its receiver does not count."""
-    opening = set(language.split(language.text(step)[:40])[:2])
+    opening = set(words(language.text(step)[:40])[:2])
     return any(name and name <= used and not name & opening for name in names)
 
 
