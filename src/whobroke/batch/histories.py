@@ -8,7 +8,7 @@ from whobroke.engine.history import Histories, TableHistory
 from whobroke.measure.batch import FACTS, TURN, Batch, batches_of
 from whobroke.measure.joining import TableBuilder
 from whobroke.measure.record import record_of
-from whobroke.measure.survey import Survey
+from whobroke.measure.survey import Survey, needs_met
 from whobroke.model.ahead import in_bursts
 from whobroke.model.run import Run
 from whobroke.model.settings import Settings
@@ -50,5 +50,7 @@ def survey_all(runs: Iterable[Run], settings: Settings) -> dict[str, Survey]:
     surveys: dict[str, Survey] = {}
     for run in runs:
         name = _within_limit(run.workflow_key, surveys)
-        (surveys.get(name) or surveys.setdefault(name, Survey())).add(run, settings)
+        (survey := surveys.get(name) or surveys.setdefault(name, Survey())).add(run, settings)
+        survey.having.update(needs_met(run))
+        survey.has_read_text = True
     return {name: survey.settle() for name, survey in surveys.items()}

@@ -3,14 +3,16 @@
 from array import array
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import combinations
 from math import nan
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from whobroke.model.clock import LATEST
 from whobroke.model.run import Run
 from whobroke.model.settings import Settings
 from whobroke.model.verdict import AgentUse, Edge
 from whobroke.pricing import call_cost
+from whobroke.signals.declaration import Need
 from whobroke.signals.views import own_seconds
 
 
@@ -47,6 +49,8 @@ class Survey:
     labels: dict[str, set[str]] = field(default_factory=dict)
     model_calls: Counter[str | None] = field(default_factory=Counter)
     """By agent."""
+    has_read_text: bool = False
+    """Whether `having` also counts the `NEEDS`. Measured runs no longer have their text."""
     _edges: Counter[tuple[str, str]] = field(default_factory=Counter)
     _use: dict[str, "array[float]"] = field(default_factory=dict)
     """By agent: the seconds and the cost (or NaN) of each run in turn."""
@@ -137,6 +141,40 @@ class Survey:
 
     def edges(self) -> list[Edge]:
         return [Edge(sender, receiver, count / self.runs) for (sender, receiver), count in self._edges.items()]
+
+
+NEEDS: Final[dict[Need, str]] = {
+    "text": "the input and the output of an agent or a tool",
+    "answers": "the input and the output of an agent",
+    "routes": "an agent that hands its input on to another",
+    "actions": "an agent with an input, an output and tool calls",
+    "arguments": "an agent with an input, and the arguments of its tool calls",
+    "panels": "two agents that are given the same input and each answer it",
+    "follow-ups": "requests that share a conversation id",
+}
+
+
+def needs_met(run: Run) -> set[Need]:
+    """Which of the `NEEDS` of the signals that read text."""
+    met = set[Need]()
+    answering = [turn for turn in run.turns[:20] if turn.input is not None and turn.output is not None]
+    for call in (each for each in run.calls if each.kind == "tool"):
+        turn = run.turns[call.turn] if call.turn >= 0 and run.turns[call.turn].input is not None else None
+        if call.arguments is not None and call.result is not None:
+            met.add("text")
+        if turn and turn.output is not None:
+            met.add("actions")
+        if turn and call.arguments is not None:
+            met.add("arguments")
+    if answering:
+        met |= {"text", "answers"}
+    if any(run.turns[each.sender].input is not None for each in run.handoffs):
+        met.add("routes")
+    if any(one.agent != other.agent and one.input == other.input for one, other in combinations(answering, 2)):
+        met.add("panels")
+    if run.conversation and run.input is not None:
+        met.add("follow-ups")
+    return met
 
 
 def _shown(run: Run) -> set[str]:

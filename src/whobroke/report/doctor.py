@@ -9,7 +9,7 @@ from rich.console import RenderableType
 from rich.padding import Padding
 
 from whobroke.ingest.files import Reading
-from whobroke.measure.survey import Survey
+from whobroke.measure.survey import NEEDS, Survey
 from whobroke.model.clock import DAY, iso
 from whobroke.model.errors import Skipped
 from whobroke.model.settings import Settings
@@ -18,6 +18,7 @@ from whobroke.monitor.baseline import FULL_DAYS, MIN_RUNS
 from whobroke.monitor.covariates import MAX_VALUES
 from whobroke.report.recipes import recipe
 from whobroke.report.terminal import fields, lines, safe
+from whobroke.signals.declaration import signals
 from whobroke.signals.score_names import better_low
 
 _GUESSED_AGENTS: Final = {
@@ -31,8 +32,8 @@ _LACKS: Final = {
     "agents": "No agent names: only a tool or a model can be blamed.",
     "model calls": "No model calls: tokens, cost and a slow or failing model cannot be seen.",
     "tokens": "No token counts: cost, and growth in what agents read or write, cannot be seen.",
-    "payloads": "No payloads: a broken hand-off cannot be seen, so a victim may be suspected in place of its sender.",
-    "scores": "No scores: an answer that is wrong but well-formed cannot be seen.",
+    "payloads": "No payloads: wrong content and a broken hand-off cannot be seen, so a victim may be suspected in place of its sender.",
+    "scores": "No scores: a wrong answer is seen only if it no longer fits its input, and not if only a judge could tell.",
     "labels": "No labels: a fault in one kind of request is diluted, and a shift in the mix looks like a fault.",
     "versions": "No versions or system prompts: a deploy shows only if it changes a model, parameter or tool.",
 }
@@ -48,6 +49,12 @@ class Lack(Struct):
     kind: str
     text: str
     add: list[str]
+
+
+class ContentSignal(Struct):
+    signal: str
+    active: bool
+    needs: str
 
 
 class WorkflowCheckup(Struct):
@@ -66,6 +73,7 @@ class WorkflowCheckup(Struct):
     gaps: dict[str, int]
     assumed: list[Assumption]
     missing: list[Lack]
+    content: list[ContentSignal] = []
 
 
 class Checkup(Struct, kw_only=True):
@@ -129,7 +137,17 @@ def examine_workflow(name: str, survey: Survey, settings: Settings) -> WorkflowC
         dict(survey.gaps),
         list(_assumed(survey, named("agents"), scores, settings)),
         list(_missing(survey, [*named("framework"), *named("dialect")])),
+        list(_content_signals(survey, settings)) if survey.has_read_text else [],
     )
+
+
+def _content_signals(survey: Survey, settings: Settings) -> Iterator[ContentSignal]:
+    """One is active if a tenth of the runs record what it needs."""
+    for name, signal in signals().items():
+        if signal.needs and settings.privacy and not settings.privacy.content:
+            yield ContentSignal(name, False, "text, which `content = false` under [privacy] does not keep")
+        elif signal.needs:
+            yield ContentSignal(name, survey.having[signal.needs] >= survey.runs / 10, NEEDS[signal.needs])
 
 
 def _assumed(survey: Survey, ways: list[str], scores: dict[str, str], settings: Settings) -> Iterator[Assumption]:
@@ -196,6 +214,16 @@ def _missing(survey: Survey, recognised: list[str]) -> Iterator[Lack]:
         )
 
 
+def _inactive(content: list[ContentSignal]) -> Iterator[str]:
+    """If none is active, the first thing that they lack says it all."""
+    if content and not any(each.active for each in content):
+        yield f"Any content signal: they need {content[0].needs}."
+        return
+    for needs in dict.fromkeys(each.needs for each in content if not each.active):
+        names = [each.signal for each in content if each.needs == needs]
+        yield f"{listing(names)}, which {'need' if names[1:] else 'needs'} {needs}."
+
+
 def render(checkup: Checkup) -> Iterator[RenderableType]:
     yield safe(f"Read {plural(checkup.runs, 'run')} from {plural(checkup.files, 'file')} ({listing(checkup.formats)}).")
     yield from map(safe, checkup.remarks)
@@ -213,6 +241,8 @@ def render(checkup: Checkup) -> Iterator[RenderableType]:
                     or "no GenAI attributes",
                 ),
                 *((title, listing(list(getattr(workflow, title.lower())), 15)) for title in named),
+                ("Reads text for", listing([each.signal for each in workflow.content if each.active], 15)),
+                ("Cannot read", lines(map(safe, _inactive(workflow.content)))),
                 ("Gaps", lines(safe(f"{gap} ({plural(count, 'run')})") for gap, count in workflow.gaps.items())),
                 (
                     "Assumed",

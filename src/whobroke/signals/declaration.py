@@ -42,6 +42,8 @@ Role: TypeAlias = Literal[
     "turn_number",
 ]
 """A part that a signal plays in the reasoning about causes, or on the pages. Most signals play none."""
+Need: TypeAlias = Literal["text", "answers", "routes", "actions", "arguments", "panels", "follow-ups"]
+"""See `survey.py`."""
 
 EXPENSE: Final = ("time", "volume", "count")
 """The families that say what a run takes, and not what its user gets."""
@@ -104,6 +106,8 @@ class Signal:
     """Details for which some of the above differs."""
     learner: type[Learner[Any]] | None = None
     """For a signal that has to learn from the baseline's runs, what observes it. Several signals may share one."""
+    needs: Need | None = None
+    """What runs must record for it to be observed, if `doctor` is to say whether they do."""
     explains: bool = True
     """It can be the cause of another metric's breach."""
     wording: bool = False

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from whobroke.debug.one_run.beside import Pair, align
+from whobroke.debug.one_run.content import Misfit, misfits
 from whobroke.debug.one_run.habits import MIN_HEALTHY, Departure, departure
 from whobroke.debug.one_run.ranking import RunCause, is_bad, rank
 from whobroke.model.findings import Finding
@@ -32,6 +33,7 @@ class Explanation(Struct, kw_only=True):
     causes: list[RunCause]
     findings: list[Finding]
     departure: Departure | None
+    misfits: list[Misfit] = []
     healthy_runs: int
     earlier_turns: list[str]
     agents: list[str]
@@ -53,10 +55,12 @@ def explain_run(around: Surroundings, settings: Settings, other: Path | None = N
         each.run.findings = find(each, settings)
     healthy = [path_of(run) for run in around.peers if run.id != path.run.id and looks_healthy(run, settings)]
     departs = departure(path, healthy) if len(healthy) >= MIN_HEALTHY else None
+    unfit = misfits(path, around.peers, settings)
     return Explanation(
         run=path.run.id,
         shows_failure=not looks_healthy(path.run, settings),
-        causes=rank(paths, settings, departs),
+        causes=rank(paths, settings, departs, misfits=unfit),
+        misfits=unfit,
         findings=findings_of(path.run, settings),
         departure=departs,
         healthy_runs=len(healthy),

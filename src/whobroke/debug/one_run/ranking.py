@@ -1,4 +1,4 @@
-"""From findings, failures, a departure and weak signs to ranked causes."""
+"""From findings, failures, a departure, outputs that do not fit and weak signs to ranked causes."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,6 +8,7 @@ from typing import Final, NamedTuple
 
 from msgspec import Struct
 
+from whobroke.debug.one_run.content import Misfit
 from whobroke.debug.one_run.habits import Departure
 from whobroke.debug.one_run.signs import WEIGHTS, Signs, read_signs
 from whobroke.model.path import Path, Step
@@ -27,7 +28,7 @@ _ODDS: Final = {
     **dict.fromkeys(("stopped_at_cap", "thrash"), 2.0),
     **dict.fromkeys(("fan_out", "growing_context", "over_estimate", "over_cap"), 1.0),
 }
-_OWN_FINDING, _FAILURE, _BAD_SCORE, _DEPARTURE = 4.0, 6.0, 3.0, 4.0
+_OWN_FINDING, _FAILURE, _BAD_SCORE, _DEPARTURE, _MISFIT = 4.0, 6.0, 3.0, 4.0, 8.0
 _EARLIER_TURN: Final = 0.4
 _OUTAGE: Final = re.compile(
     r"timed? ?out|unavailable|overloaded|connect|rate.?limit|too many requests|\b(?:429|5\d\d)\b|internal server", re.I
@@ -73,7 +74,11 @@ class _Suspicion:
 
 
 def rank(
-    paths: Sequence[Path], settings: Settings, departure: Departure | None, weights: Mapping[str, float] = WEIGHTS
+    paths: Sequence[Path],
+    settings: Settings,
+    departure: Departure | None,
+    weights: Mapping[str, float] = WEIGHTS,
+    misfits: Sequence[Misfit] = (),
 ) -> list[RunCause]:
     """The last path is the run in question, and the others are earlier turns. Each run must have its findings."""
     turn_of = {step: path.run.id for path in paths[:-1] for step in path.steps}
@@ -85,7 +90,8 @@ def rank(
         key = turn_of.get(step), step.number
         return suspects.setdefault(blamed, {}).setdefault(key, _Suspicion(*key))
 
-    found = [each for path in paths for each in _evidence(path, settings, departure if path is paths[-1] else None)]
+    found = [each for path in paths[:-1] for each in _evidence(path, settings, None, ())]
+    found += _evidence(paths[-1], settings, departure, misfits)
     order: dict[Step, int] = {}
     for step, odds, reason, of_callee in found:  # What comes later may only follow from what came first.
         odds *= _EARLIER_TURN if step in turn_of else 1 / (1 + order.setdefault(step, len(order))) ** 1.5
@@ -125,7 +131,9 @@ def _cause(name: str, kind: str, suspicions: list[_Suspicion], total: float) -> 
     return RunCause(name, kind, round(confidence, 2), is_guess, best.step, best.run, best.reasons, steps)
 
 
-def _evidence(path: Path, settings: Settings, departure: Departure | None) -> list[_Evidence]:
+def _evidence(
+    path: Path, settings: Settings, departure: Departure | None, misfits: Sequence[Misfit]
+) -> list[_Evidence]:
     """In the order of the steps."""
     by_number = {(step.number, step.agent): step for step in reversed(path.steps)}
     found = [*_failures(path), *_bad_scores(path, settings)]
@@ -140,6 +148,10 @@ def _evidence(path: Path, settings: Settings, departure: Departure | None) -> li
         step, sure = path.steps[departure.step], 1 / (1 + 5 * departure.healthy.interval[1])
         reason = f"It is the first departure from healthy runs: {departure.text}."
         found.append(_Evidence(step, _DEPARTURE * sure, reason, departure.component != step.agent))
+    for each in misfits:
+        step, usual = path.steps[each.step], each.others.interval[1] if each.others.interval else 1
+        reason = f"{each.text} That is so in {each.others.value:.0%} of {each.others.n:,} other runs."
+        found.append(_Evidence(step, _MISFIT / (1 + 15 * usual), reason, each.component != step.agent))
     return sorted(found, key=lambda each: each.step.number)
 
 

@@ -18,6 +18,7 @@ def _content(name: str, label: str, fault: str, **traits: Any) -> None:
         "shared": True,
         "marks_failure": True,
         "wording": True,
+        "needs": "text",
         "describe": lambda detail: label.format(_SUBJECTS.get(detail, detail)),
         "variants": {"arguments": {"stage": 0}, "result": {"stage": 2, "role": "result"}},
     }
@@ -27,20 +28,35 @@ def _content(name: str, label: str, fault: str, **traits: Any) -> None:
 _content("mismatch", "{} that fit some other input", "wrong content")
 _content("omission", "{} that leave out what their input calls for", "lost content", min_effect=0.05)
 _content("generic", "{} that take nothing from their input", "generic output", reaction=0.2)
-_content("unsupported", "{} with a figure or id that no source holds", "invented values")
+_content("unsupported", "{} with a figure or id that no source holds", "invented values", needs="answers")
 _content("debris", "{} with placeholders, stray tokens or garbled text", "debris", wording=False, min_effect=0.02)
 _content(
     "unusual_route",
     "requests sent elsewhere than their words used to lead",
     "misrouting",
     stage=15,
+    needs="routes",
     shared=False,
     wording=False,
 )
-_content("missing_action", "turns without the tool call that their words used to go with", "missing action", stage=3)
-_content("outvoted", "answers that no agent with the same question shares", "lower quality", stage=14)
-_content("slips", "turns with a slip in the use of tools", "slips", stage=3, wording=False, min_effect=0.06)
-_content("foreign", "{} in a language or style that it has not used before", "foreign output")
+_content(
+    "missing_action",
+    "turns without the tool call that their words used to go with",
+    "missing action",
+    needs="actions",
+    stage=3,
+)
+_content("outvoted", "answers that no agent with the same question shares", "lower quality", needs="panels", stage=14)
+_content(
+    "slips",
+    "turns with a slip in the use of tools",
+    "slips",
+    needs="arguments",
+    stage=3,
+    wording=False,
+    min_effect=0.06,
+)
+_content("foreign", "{} in a language or style that it has not used before", "foreign output", needs="answers")
 _content(
     "wording",
     "{} in new words, or for new kinds of input",
@@ -48,4 +64,5 @@ _content(
     min_effect=0.4,
     marks_failure=False,
     explains=False,
+    needs=None,
 )

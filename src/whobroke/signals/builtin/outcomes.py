@@ -34,7 +34,15 @@ def score(whole: RunView) -> dict[About, list[float]]:
     return {about: values if about.name else [sum(values) / len(values)] for about, values in given.items()}
 
 
-@signal("asked_again", on="follow_up", label="users who ask the same again", worse="higher", min_effect=0.03, stage=18)
+@signal(
+    "asked_again",
+    on="follow_up",
+    label="users who ask the same again",
+    worse="higher",
+    min_effect=0.03,
+    stage=18,
+    needs="follow-ups",
+)
 def asked_again(turns: FollowUp) -> bool | None:
     """Every sentence of the request must be repeated, so a fixed one in its envelope makes nothing alike."""
     sides = [[found for text in side if len(found := set(words(text))) >= 3] for side in turns]

@@ -52,6 +52,12 @@ def quote(metric: Metric, before: Side, since: Side) -> Quotes | None:
     return Quotes(metric.name, text, shown, plain)
 
 
+def described(signal: str, reading: Reading, others: Sequence[Reading]) -> str:
+    """One exchange's fault, in a sentence or two."""
+    example = fault_in(signal, reading, others)
+    return f"`{reading.exchange.site.owner}` {_what(signal, reading)}{f': it {example}' if example else ''}."
+
+
 def _percent(flags: Sequence[bool]) -> str:
     return f"{(share := sum(flags) / len(flags)):.{int(0 < share < 0.01)}%}"
 
