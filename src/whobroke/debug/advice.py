@@ -28,6 +28,17 @@ _FAULTS: Final = {
     ),
     "cut-off answers": ("runs into its token limit", "Raise the limit, or find why its answers have grown"),
     "model switch": ("works with another model or tool", "Check whether that switch was meant"),
+    "wrong content": ("gives outputs that belong to other inputs", "Check its prompt, its data, and any cache in it"),
+    "lost content": ("leaves out what it is given", "Check its prompt, and any limit on the length of its text"),
+    "generic output": (
+        "gives outputs that have nothing to do with their inputs",
+        "Check its prompt, its data, and any cache or fallback in it",
+    ),
+    "invented values": ("uses figures or ids that it was not given", "Check its prompt, its model and its temperature"),
+    "debris": ("leaves debris in its text", "Check its templates, its encoding and its model's stop tokens"),
+    "missing action": ("no longer does what it says or is asked", "Check its prompt, and that it still has the tool"),
+    "foreign output": ("writes some outputs in another language or style", "Check its prompt and its model"),
+    "slips": ("makes more slips with its tools", "Check its model, its prompt and its tools' descriptions"),
     "lower quality": (
         "gives worse results",
         "Read its output in the example runs, and check its prompt, model and data",

@@ -13,6 +13,7 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
+from whobroke.debug.harmless import Harmless, harmless
 from whobroke.debug.mediation import Difference, Sample, log_ratio
 from whobroke.debug.priors import Structure
 from whobroke.debug.timing import Timing
@@ -56,6 +57,7 @@ class Diagnosis(NamedTuple):
     """The symptom comes from work going to an agent that the baseline lacks."""
     width: int = HOUR
     """Each of the three times is the start of a bucket that is so wide."""
+    harmless: Harmless = ""
 
 
 class Debugger:
@@ -104,7 +106,8 @@ class Debugger:
         trail = suspects[0].trail
         grown = any(each.is_route and self.watch.norms[each].assumed and self._is_new(each.detail) for each in trail)
         onset, earliest, latest = map(time, (timing.onset, timing.earliest, timing.latest))
-        return Diagnosis(suspects, onset, earliest, latest, new_agent=grown, width=self.watch.timeline.width)
+        excuse = harmless(finding.metric, timing, self.watch)
+        return Diagnosis(suspects, onset, earliest, latest, False, grown, self.watch.timeline.width, excuse)
 
     def _is_new(self, agent: str) -> bool:
         norm = self.watch.norms.get(metric_for("presence", "agent", agent))

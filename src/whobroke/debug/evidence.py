@@ -19,10 +19,12 @@ from whobroke.model.change import Change
 from whobroke.model.clock import HOUR, MINUTE, iso
 from whobroke.model.component import Component
 from whobroke.model.names import error_kind
+from whobroke.model.quotes import Quotes
 from whobroke.model.text import plural
 from whobroke.model.verdict import Cause, Chart, Cleared, Evidence, IncidentReport
 from whobroke.monitor import effect_size
 from whobroke.monitor.detectors.shift import ShiftDetector
+from whobroke.monitor.models import learner_in
 from whobroke.monitor.sensitivity import firing_level
 from whobroke.monitor.timeline import REFERENCE
 from whobroke.signals.metric import Metric, shown, tested
@@ -120,6 +122,7 @@ class IncidentEvidence:
             would_settle=doubts,
             next_step=step,
             outage=outage,
+            quotes=self._quotes(),
             impact=impact_of(watch.table, count, split.bad, self._before, self._after) if split else None,
             symptom=self._split.symptom if self._split else None,
             diagnosed_at=iso(named[1]) if (named := incident.diagnosed) and named[0] == self._culprit else None,
@@ -267,6 +270,24 @@ class IncidentEvidence:
         names = (metric.owner for metric in harmed if metric.owner_kind == "agent" and not metric.is_handoff)
         found = set(names)
         return list(dict.fromkeys([*(a for a in self._debugger.structure.agents if a in found), *sorted(found)]))
+
+    def _quotes(self) -> Quotes | None:
+        """For the clearest of the culprit's content signals. To say what came instead beats saying what is missing."""
+        table, timing = self._watch.table, self._timing
+        own = [m for m in self._metrics if m.spec.learner and self._culprit in (m.component, *self._models_of(m))]
+        for metric in sorted(
+            own, key=lambda each: -timing.z[timing.line(each)] / (1 + (each.spec.fault == "lost content"))
+        ):
+            assert metric.spec.learner
+            notes = table.notes.get(name := metric.spec.learner.name, {})
+            sides = (np.flatnonzero(side).tolist() for side in (self._before, self._after))
+            before, since = ({table.ids[row]: notes[row] for row in rows if row in notes} for rows in sides)
+            if found := learner_in(self._watch.baseline, name).quote(metric, before, since):
+                return found
+        return None
+
+    def _models_of(self, metric: Metric) -> list[Component]:
+        return self._debugger.structure.used_by(metric.owner, "model")
 
     def _examples(self) -> dict[str, list[str]]:
         """The runs that show most of the evidence, and those from before that show least of it."""

@@ -18,6 +18,8 @@ class Breach(NamedTuple):
     opened: int
     diagnosis: Diagnosis
     recovered: int | None = None
+    in_doubt: bool = False
+    """It may be only new wording, and waits for more runs."""
 
     @property
     def key(self) -> tuple[Metric, int]:

@@ -1,22 +1,25 @@
 """Which runs a workflow's baseline is learnt from, and when."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Final
 
 import numpy as np
 
+from whobroke.engine.harmless import PAUSED
 from whobroke.engine.history import History, sample
-from whobroke.engine.state import State
+from whobroke.engine.state import Effect, State
 from whobroke.model.change import Change, Decisions
 from whobroke.model.clock import DAY, LATEST, last_whole_hour, next_hour
 from whobroke.model.component import Component
 from whobroke.model.settings import Settings
-from whobroke.monitor.baseline import MIN_RUNS, STAGES, VERSION, Baseline, Covariates, Order
+from whobroke.monitor.baseline import MIN_RUNS, MIN_VALUES, STAGES, VERSION, Baseline, Covariates, Order
 from whobroke.monitor.learn import learn, learn_more
+from whobroke.monitor.models import marker_of
 from whobroke.monitor.newcomers import Learning, with_newcomers
 from whobroke.monitor.renames import former_name, inherit
 from whobroke.monitor.threshold_methods import apply_rules
+from whobroke.signals.learner import UNLEARNT
 from whobroke.signals.metric import Metric
 
 MAX_DAYS: Final = 400
@@ -102,6 +105,9 @@ def learn_due(
 ) -> Baseline:
     """The same baseline, unless it is time for some metrics to get their own, each from its own first days."""
     norms, suspected = {norm.metric: norm for norm in baseline.norms}, _under_suspicion(state)
+    for metric, each in learning.items():
+        if metric.signal == UNLEARNT and metric.component in suspected:  # The wording of a fault is not to be learnt.
+            each.first, each.learnt = now, 0
     due = {
         metric: max(each.first, now - _LONGEST_LEARNING)
         for metric, each in learning.items()
@@ -120,6 +126,25 @@ def learn_due(
         if now >= learning[metric].first + STAGES[-1] * DAY:
             del learning[metric]  # If it had too few values after all, it begins again when it is next seen.
     return baseline
+
+
+def relearn(effects: Iterable[Effect], baseline: Baseline, learning: dict[Metric, Learning]) -> None:
+    """What new wording has outdated is learnt again from when that began, as if the component were new."""
+    for effect in effects:
+        if effect.kind == "wording" and effect.metric and (marker := marker_of(effect.metric, baseline)):
+            if marker not in learning or learning[marker].learnt:
+                learning[marker] = Learning(effect.time, MIN_VALUES)
+
+
+def resumed(state: State, baseline: Baseline, learning: dict[Metric, Learning]) -> State:
+    """Without the pauses of the metrics that have been learnt again."""
+    paused = {metric: marker_of(metric, baseline) for metric, each in state.references.items() if each == PAUSED}
+    done = {
+        metric for metric, marker in paused.items() if not marker or marker not in learning or learning[marker].learnt
+    }
+    return (
+        state._replace(references={m: each for m, each in state.references.items() if m not in done}) if done else state
+    )
 
 
 def follow_renames(

@@ -14,12 +14,14 @@ from whobroke.signals.metric import Metric
 class Effect(NamedTuple):
     """Something that a tick did, and that someone may want to hear of."""
 
-    kind: Literal["opened", "reopened", "resolved", "accepted", "improved", "passed"]
+    kind: Literal["opened", "reopened", "resolved", "accepted", "improved", "passed", "wording", "format", "trade"]
     time: int
     incident: str | None = None
     metric: Metric | None = None
     suspect: Suspect | None = None
     """For "opened": the first suspect at that time. The ranking may change later."""
+    text: str = ""
+    """For a harmless change, an example from before and after. Its `time` is when the change began."""
 
 
 class State(NamedTuple):

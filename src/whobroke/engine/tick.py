@@ -11,6 +11,7 @@ from whobroke.debug.incident import Breach, Incident
 from whobroke.engine import fixing
 from whobroke.engine.accepting import accept_decided, accept_excused, accept_expected, settle
 from whobroke.engine.data import TickData
+from whobroke.engine.harmless import screen
 from whobroke.engine.recovering import recover
 from whobroke.engine.second_faults import second_faults
 from whobroke.engine.state import Effect, State
@@ -32,6 +33,8 @@ class Pace(NamedTuple):
 
 _HOURS: Final = Pace((2, 4, 6, 12, 18, 24), (2, 6, 24), (6, 24, 48, 96, 168, 336))
 _MINUTES: Final = Pace((1, 10, 30), (10, 10, 30), (5, 15, 45, 120))
+_IN_DOUBT: Final = (0, 1, 2, 3, 4, 6, 8, 12, 18, 24, 36, 48)
+"""The ages, in hours, at which a breach that may be only new wording is looked at again."""
 _RERANKED_BREACHES: Final = 6
 _EXPLAINED: Final = 0.25
 """A breach joins an open incident whose culprit has this share of its blame."""
@@ -54,6 +57,7 @@ def tick(state: State, data: TickData, now: int) -> tuple[State, list[Effect]]:
     due = [breach for breach in state.waiting if _is_due(breach, data, now)]
     due = [_diagnosed(breach.finding, breach.reference, breach.opened, state, data, now) for breach in due]
     due += [_diagnosed(each, references.get(each.metric, Reference()), now, state, data, now) for each in findings]
+    state, due = screen(state, due, data, now, effects)
     if due:
         state = _attribute(state, due, data, now, batch, effects)
     if hourly and hour % 6 == 0 and not batch:
@@ -93,6 +97,8 @@ def is_undecided(state: State, data: TickData, now: int) -> bool:
 
 
 def _is_due(breach: Breach, data: TickData, now: int) -> bool:
+    if breach.in_doubt and not now % HOUR and (now - breach.opened) // HOUR in _IN_DOUBT:
+        return True
     if breach.finding.step:
         return now >= data.paused_at or (now - breach.opened) / MINUTE in _MINUTES.look_again
     return not now % HOUR and (now - breach.opened) // HOUR in _HOURS.look_again
@@ -141,7 +147,9 @@ def _attribute(state: State, due: list[Breach], data: TickData, now: int, batch:
     queue = [*due, *(breach for breach in state.waiting if breach.finding.metric not in fresh)]
     state = state._replace(waiting=())
     for breach in sorted(queue, key=lambda breach: -breach.diagnosis.suspects[0].share):
-        if home := _home(breach, state):
+        if breach.in_doubt:
+            state = state._replace(waiting=(*state.waiting, breach))
+        elif home := _home(breach, state):
             state = state.replacing(home, _joined(home, breach))
             if home.closed is not None:
                 state = state.rewatching(breach.finding.metric, now)

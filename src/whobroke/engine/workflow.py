@@ -343,6 +343,7 @@ class Engine:
                     self.history, self.baseline, progress.learning, self.state, self.settings, start, self._doubtful
                 )
                 self._use(due)
+                progress.state = baselines.resumed(self.state, due, progress.learning)
         self._look_for_changes(start)
         self._summarise(range(start, stop, HOUR), new=True)
         self._look_for_changes(stop)
@@ -403,6 +404,7 @@ class Engine:
                 self.on_record.remove(known)
                 state = state.replacing(opened, opened._replace(id=known.id))
         progress.state, progress.effects = state, [*progress.effects, *effects][-200:]
+        baselines.relearn(effects, self.current.watch.baseline, progress.learning)
 
     def _forget_old(self, now: int) -> None:
         state = self.state

@@ -6,6 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from whobroke.model.errors import Skipped
+from whobroke.model.quotes import Quotes
 
 Severity: TypeAlias = Literal["degraded", "critical"]
 Status: TypeAlias = Literal["nominal", "degraded", "critical", "unknown"]
@@ -214,6 +215,8 @@ class IncidentReport(Struct, kw_only=True):
     outage: str | None = None
     """For an outage, its commonest error without ids and times."""
     impact: Impact | None = None
+    quotes: Quotes | None = None
+    """For a fault in what is said, real inputs and outputs that show it."""
     diagnosed_at: str | None = None
     fixed_at: str | None = None
     hours_to: dict[str, float | None] = {}

@@ -15,7 +15,7 @@ from whobroke.model.settings import Settings
 from whobroke.monitor import covariates as traffic
 from whobroke.monitor import effect_size
 from whobroke.monitor.baseline import MIN_VALUES, VERSION, Baseline, Covariates, Norm, Order
-from whobroke.monitor.models import learn_models, model_of
+from whobroke.monitor.models import learn_models, marker_of
 from whobroke.monitor.order import order_of
 from whobroke.monitor.requests import Asked
 from whobroke.monitor.series import derived_columns, pace_terms
@@ -71,7 +71,7 @@ def learn_more(
     firsts = {
         **{m: unseen[m.component] for m in derived if m.spec.learner and m.component in unseen and m not in known},
         **firsts,
-        **(anew := {m: parts[name] for m in derived if (name := model_of(m, baseline)) in parts}),
+        **(anew := {m: firsts[marker] for m in derived if (marker := marker_of(m, baseline)) and marker in firsts}),
     }
     appeared = {metric: norm.appeared for metric, norm in known.items() if metric not in anew}
     for hour, metrics in groupby(sorted(firsts, key=firsts.__getitem__), lambda metric: firsts[metric] // HOUR):

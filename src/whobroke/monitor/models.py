@@ -35,10 +35,11 @@ def learner_in(baseline: Baseline, name: str) -> Learner[Any]:
     return _loaded(name, tuple(_parts(name, baseline.models).items()))
 
 
-def model_of(metric: Metric, baseline: Baseline) -> str | None:
-    """The name of the model that the metric's level depends on."""
-    learner = metric.spec.learner
-    return learner and f"{learner.name}/{learner_in(baseline, learner.name).part_of(metric)}"
+def marker_of(metric: Metric, baseline: Baseline) -> Metric | None:
+    """What stands for the metric's model among those that are learning. None if its level depends on no model."""
+    learner = metric.spec.learner and learner_in(baseline, metric.spec.learner.name)
+    key = learner and learner.marker_of(metric)
+    return Metric(*key) if key else None
 
 
 @lru_cache(maxsize=16)

@@ -14,6 +14,7 @@ from whobroke.model.clock import DAY
 from whobroke.monitor.baseline import FULL_DAYS, MIN_VALUES, STAGES, Baseline, Norm
 from whobroke.monitor.order import with_new_agents
 from whobroke.monitor.series import derived_columns
+from whobroke.signals.learner import UNLEARNT
 from whobroke.signals.metric import Metric
 from whobroke.stats.shift import Noise
 
@@ -39,11 +40,6 @@ class Learning(Struct, array_like=True):
         return self.values >= MIN_VALUES and any(self.learnt < self.first + days * DAY <= now for days in stages)
 
 
-def model_of(signal: str) -> Metric:
-    """Stands, among those that are learning, for a signal that has yet to learn its model."""
-    return Metric(signal, "run", "", "", "(model)")
-
-
 def with_newcomers(baseline: Baseline, learning: dict[Metric, Learning], table: Table, among: Mask) -> Baseline:
     """Counts the values of the metrics that are `learning`, and adds those that these runs are the first to show.
 
@@ -51,15 +47,11 @@ def with_newcomers(baseline: Baseline, learning: dict[Metric, Learning], table: 
     """
     norms = {norm.metric: norm for norm in baseline.norms}
     seen = {metric: column.rows for metric, column in (table.columns | derived_columns(table, baseline)).items()}
-    seen |= {
-        model_of(name): np.array(list(notes))
-        for name, notes in table.notes.items()
-        if notes and name not in baseline.models
-    }
     quota, assumed = None, []
     if not baseline.runs:  # Until there is a baseline, only failures are known to be bad.
         seen = {metric: rows for metric, rows in seen.items() if metric.is_presence}
-    for metric in (each for each in seen if each in learning or (each not in norms and not each.spec.hidden)):
+    wanted = (m for m in seen if m in learning or m.signal == UNLEARNT or (m not in norms and not m.spec.hidden))
+    for metric in wanted:
         if not len(ends := table.end[seen[metric][among[seen[metric]]]]):
             continue
         if metric not in learning:

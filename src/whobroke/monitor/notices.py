@@ -9,8 +9,9 @@ import numpy as np
 from whobroke.model.text import listing, plural
 from whobroke.monitor.detectors.shift import ShiftDetector
 from whobroke.monitor.effect_size import is_critical
+from whobroke.monitor.requests import Asked
 from whobroke.monitor.summaries import RESIDUAL, VALUE, N
-from whobroke.monitor.timeline import IGNORED
+from whobroke.monitor.timeline import IGNORED, REFERENCE
 from whobroke.monitor.watch import Watch
 from whobroke.signals.metric import Metric, shown
 from whobroke.signals.score_names import RISING
@@ -25,6 +26,9 @@ def notices(watch: Watch, unfamiliar: int) -> Iterator[tuple[str, str]]:
     yield from _traffic(watch)
     yield from (("scores_stopped", text) for text in stopped_scores(watch).values())
     yield from _mix(watch)
+    sides = watch.hour == REFERENCE, watch.hour >= max(0, watch.timeline.hours - _RECENT)
+    if (shift := Asked(watch.table).shift(*map(np.flatnonzero, sides))) and shift.gain >= 0.1:
+        yield "traffic_mix", shift.words
     strange = [
         f"{name}={value}"
         for name, known in watch.baseline.covariates.labels.items()

@@ -63,10 +63,8 @@ def shortest_window(norm: Norm) -> int:
 
 def budget_share(norm: Norm, segment: Segment) -> float:
     """False alarms are best spent where harm to users would show, and on the whole before its parts."""
-    if norm.metric.is_score:
-        weight = 16.0
-    else:
-        weight = 1.0 if norm.metric.family in ("quality", "failure") and norm.sd and norm.sd[0] > 0 else 0.2
+    varies = norm.metric.family in ("quality", "failure") and norm.sd and norm.sd[0] > 0
+    weight = norm.metric.spec.weight or (1.0 if varies else 0.2)
     return weight * (0.5 if segment else 1.0)
 
 

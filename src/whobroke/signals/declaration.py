@@ -110,8 +110,10 @@ class Signal:
     """What runs must record for it to be observed, if `doctor` is to say whether they do."""
     explains: bool = True
     """It can be the cause of another metric's breach."""
-    wording: bool = False
-    """New wording can move it. Its breach is put to its learner, and is only a notice if that is all that happened."""
+    wording: type[Learner[Any]] | None = None
+    """If new wording can move it, the learner that tells whether that is all that happened. It is then only a notice."""
+    weight: float | None = None
+    """Its share of the budget of false alarms, where an ordinary failure has 1."""
     functions: dict[Subject, Callable[[Any], Any]] = field(default_factory=dict)
 
     def on(self, *subjects: Subject) -> Callable[[F], F]:

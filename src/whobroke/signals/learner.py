@@ -39,12 +39,17 @@ class Learner(ABC, Generic[M]):
     def observe(self, notes: Sequence[Any], ends: Sequence[int]) -> Iterable[Mapping["Key", float]]:
         """The values of each run. The notes are in the order of their runs' `ends`."""
 
-    def part_of(self, metric: "Metric") -> str:
-        return ""
+    def marker_of(self, metric: "Metric") -> "Key | None":
+        """What `unlearnt` gives for the part that the metric's level depends on, if it does on any."""
+        return None
 
     def is_reworded(self, metric: "Metric", before: Sequence[Any], since: Sequence[Any]) -> bool | None:
         """Whether new wording is all that made the metric worse. None if more runs are needed to tell."""
         return False
+
+    def contrast(self, metric: "Metric", before: Sequence[Any], since: Sequence[Any]) -> str:
+        """An example of the old wording and of the new, in a sentence. Empty if the wording has not changed."""
+        return ""
 
     def quote(self, metric: "Metric", before: Mapping[str, Any], since: Mapping[str, Any]) -> Quotes | None:
         """What a person can read to check that the metric got worse. The notes are by their runs' ids."""

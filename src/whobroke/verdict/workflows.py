@@ -31,17 +31,22 @@ from whobroke.model.verdict import (
 )
 from whobroke.monitor.baseline import MIN_RUNS
 from whobroke.monitor.health import baseline_warnings
-from whobroke.monitor.newcomers import model_of
 from whobroke.monitor.notices import large_shifts, notices
 from whobroke.monitor.sensitivity import firing_level
 from whobroke.monitor.threshold_methods import MIN_WINDOW_RUNS, rule_for
 from whobroke.monitor.timeline import REFERENCE
+from whobroke.signals.declaration import EXPENSE
 from whobroke.signals.metric import Metric, metric_for, shown
 from whobroke.signals.score_names import better
 from whobroke.stats.intervals import of_mean, share_in_words, wilson
 
 MIN_JUDGED: Final = 30
 RECENT_HOURS: Final = 72
+_HARMLESS: Final = {
+    "wording": ("new_wording", "{who} has used new wording, and no harm has been found."),
+    "format": ("new_format", "{who} has used a new format, and no harm has been found."),
+    "trade": ("trade_off", "{who} has had more {what}, but has got better by far more in other ways."),
+}
 _EXCUSES: Final = {
     "traffic": ("traffic_mix", "the requests have changed"),
     "new agent": ("recalibrate", "a new agent takes part"),
@@ -110,7 +115,7 @@ def _learning(engine: Engine) -> list[Metric]:
     """The metrics that could breach, once they have a baseline."""
     norms = engine.data.watch.norms if engine.data else {}
     found = (each for each in engine.progress.learning if each not in norms and each.owner_kind != "traffic")
-    return [each for each in found if each.spec.worse and not each.within and each != model_of(each.signal)]
+    return [each for each in found if each.spec.worse and not each.within]
 
 
 def _metric_states(engine: Engine, data: TickData, troubled: dict[str, Severity]) -> Iterator[MetricState]:
@@ -197,6 +202,7 @@ def workflow_notices(engine: Engine) -> list[Notice]:
         found += [("baseline", warning) for warning in watch.baseline.warnings or baseline_warnings(watch)]
         found += notices(watch, engine.progress.unfamiliar)
         found += _learning_notices(engine)
+        found += _harmless_changes(engine)
         if not (engine.state.open or engine.state.waiting) and (
             shifts := large_shifts(engine.data.detector, engine.state.references)
         ):
@@ -222,6 +228,25 @@ def workflow_notices(engine: Engine) -> list[Notice]:
         if names := [effect.metric.name for effect in engine.progress.effects if effect.kind == kind and effect.metric]:
             found.append((kind, text.format(listing(list(dict.fromkeys(names)), 4))))
     return [Notice(engine.workflow, kind, text) for kind, text in found]
+
+
+def _harmless_changes(engine: Engine) -> Iterator[tuple[str, str]]:
+    """One for each component and kind of change in the last two weeks. An incident says enough of its own culprit."""
+    told, lately = set[object](), (e for e in reversed(engine.progress.effects) if e.time > engine.now - 14 * DAY)
+    for effect, metric in ((each, each.metric) for each in lately if each.kind in _HARMLESS and each.metric):
+        kind, what = _HARMLESS[effect.kind]
+        harmful = (
+            each
+            for each in engine.state.incidents
+            if any(b.finding.metric.family not in EXPENSE for b in each.breaches)
+        )
+        near = (
+            each.culprit for each in harmful if each.began.earliest - DAY < effect.time < (each.closed or LATEST) + DAY
+        )
+        if (kind, metric.owner) not in told and (effect.text or kind != "new_wording") and metric.component not in near:
+            told.add((kind, metric.owner))
+            text = what.format(who=f"`{metric.owner}`" if metric.owner else "the workflow", what=metric.words)
+            yield kind, f"Since about {iso(effect.time)}, {text} {effect.text}".strip()
 
 
 def _learning_notices(engine: Engine) -> Iterator[tuple[str, str]]:

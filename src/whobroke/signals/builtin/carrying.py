@@ -7,6 +7,7 @@ from whobroke.contracts.deliveries import fidelity as kept_contracts
 from whobroke.contracts.files import declared
 from whobroke.model.run import Run
 from whobroke.model.settings import Settings
+from whobroke.signals.content.learner import Content
 from whobroke.signals.content.texts import Texts
 from whobroke.signals.declaration import About, declare, signal
 from whobroke.signals.views import HandoffView, RunView, TurnView
@@ -18,7 +19,7 @@ facts_kept = declare(
     "facts_kept",
     label="numbers, dates and ids passed on",
     version=2,
-    wording=True,
+    wording=Content,
     min_effect=0.06,
     watched_from=0.5,  # Below that, passing facts on is not this agent's job.
     role="carried",

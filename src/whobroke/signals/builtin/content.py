@@ -17,10 +17,10 @@ def _content(name: str, label: str, fault: str, **traits: Any) -> None:
         "reaction": 0.05,
         "shared": True,
         "marks_failure": True,
-        "wording": True,
+        "wording": Content,
         "needs": "text",
         "describe": lambda detail: label.format(_SUBJECTS.get(detail, detail)),
-        "variants": {"arguments": {"stage": 0}, "result": {"stage": 2, "role": "result"}},
+        "variants": {"arguments": {"stage": 0}, "result": {"stage": 2, "role": "result", "weight": 3}},
     }
     declare(name, label=label.format("outputs"), fault=fault, learner=Content, **usual | traits)
 
@@ -29,7 +29,7 @@ _content("mismatch", "{} that fit some other input", "wrong content")
 _content("omission", "{} that leave out what their input calls for", "lost content", min_effect=0.05)
 _content("generic", "{} that take nothing from their input", "generic output", reaction=0.2)
 _content("unsupported", "{} with a figure or id that no source holds", "invented values", needs="answers")
-_content("debris", "{} with placeholders, stray tokens or garbled text", "debris", wording=False, min_effect=0.02)
+_content("debris", "{} with placeholders, stray tokens or garbled text", "debris", wording=None, min_effect=0.02)
 _content(
     "unusual_route",
     "requests sent elsewhere than their words used to lead",
@@ -37,7 +37,7 @@ _content(
     stage=15,
     needs="routes",
     shared=False,
-    wording=False,
+    wording=None,
 )
 _content(
     "missing_action",
@@ -46,14 +46,22 @@ _content(
     needs="actions",
     stage=3,
 )
-_content("outvoted", "answers that no agent with the same question shares", "lower quality", needs="panels", stage=14)
+_content(
+    "outvoted",
+    "answers that no agent with the same question shares",
+    "lower quality",
+    weight=12,
+    needs="panels",
+    stage=14,
+)
 _content(
     "slips",
     "turns with a slip in the use of tools",
     "slips",
+    weight=8,
     needs="arguments",
     stage=3,
-    wording=False,
+    wording=None,
     min_effect=0.06,
 )
 _content("foreign", "{} in a language or style that it has not used before", "foreign output", needs="answers")
@@ -64,5 +72,7 @@ _content(
     min_effect=0.4,
     marks_failure=False,
     explains=False,
+    weight=0.2,
+    variants={},
     needs=None,
 )

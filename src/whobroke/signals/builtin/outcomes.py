@@ -19,6 +19,7 @@ _OF_THE_WHOLE: Final = ("loop", "stopped_at_cap", "growing_context", "over_estim
     label="score `{}`",
     worse="lower",  # Unless its name or the settings say otherwise.
     unit="score",
+    weight=16,
     stage=17,
     reaction=0.4,
     shared=True,

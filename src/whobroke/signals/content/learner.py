@@ -40,7 +40,7 @@ def site_of(metric: Metric) -> Site:
         return Site("result", metric.owner)
     if metric.is_handoff:
         return Site("brief", metric.owner, metric.agent, metric.later)
-    if metric.detail:
+    if metric.detail == "arguments":
         return Site("arguments", metric.owner, "", metric.later)
     return Site("vote" if metric.signal == "outvoted" else "answer", metric.owner, "", metric.later)
 
@@ -100,15 +100,19 @@ class Content(Learner[list[Habits]]):
                 outputs.append((key_of("generic", site, agent), fingerprint(said), fingerprint(given)))
         values = {key: sum(each) / len(each) for key, each in flags.items()}
         for site in (each.site for each in dialogue.exchanges if each.site.name not in self.models):
-            values[self.unlearnt(site.name, "tool" if site.kind == "result" else "agent", site.owner)] = 0
+            values[self._marker(site)] = 0
         if len(self._judged) > _REMEMBERED:
             self._judged, self._alike = {}, {}
         alike = self._alike.setdefault(tuple(values.items()), _Judged(values, ()))
         found = self._judged[hash(note)] = _Judged(alike.values, tuple(outputs)) if outputs else alike
         return found
 
-    def part_of(self, metric: Metric) -> str:
-        return site_of(metric).name if metric.spec.name not in ("slips", "debris") else ""
+    def marker_of(self, metric: Metric) -> Key | None:
+        """New wording is no reason for more slips or debris, so those keep their levels."""
+        return None if metric.spec.name in ("slips", "debris") else self._marker(site_of(metric))
+
+    def _marker(self, site: Site) -> Key:
+        return self.unlearnt(site.name, "tool" if site.kind == "result" else "agent", site.owner)
 
     def _at(self, metric: Metric, notes: Sequence[bytes]) -> list[rewording.Seen]:
         """The latest exchanges of the metric's site, in order."""
@@ -127,6 +131,13 @@ class Content(Learner[list[Habits]]):
 
     def is_reworded(self, metric: Metric, before: Sequence[bytes], since: Sequence[bytes]) -> bool | None:
         return rewording.is_reworded(metric.spec.name, self._at(metric, before), self._at(metric, since))
+
+    def contrast(self, metric: Metric, before: Sequence[bytes], since: Sequence[bytes]) -> str:
+        metric = metric._replace(agent=metric.owner) if metric.is_shape else metric
+        earlier, later = self._at(metric, before), self._at(metric, since)
+        if metric.spec.name == "wording" and not rewording.looks_new(earlier, [each.reading for each in later]):
+            return ""
+        return quoting.contrast([each.reading for each in earlier], [each.reading for each in later])
 
     def quote(self, metric: Metric, before: Mapping[str, bytes], since: Mapping[str, bytes]) -> Quotes | None:
         sides = []

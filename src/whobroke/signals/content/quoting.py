@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence, Set
 from typing import Final, TypeAlias
 
 from whobroke.model.quotes import Quote, Quotes
-from whobroke.model.text import listing
+from whobroke.model.text import listing, shorten
 from whobroke.signals.content.habits import broken_links, expectations
 from whobroke.signals.content.judging import CHOICES, Reading, new_words, unsupported
 from whobroke.signals.content.rewording import flags_of
@@ -39,9 +39,7 @@ def quote(metric: Metric, before: Side, since: Side) -> Quotes | None:
     chosen = list({reading.exchange.given: (run, reading) for run, reading in ranked[:12][::-1]}.values())[::-1][:3]
     like = chosen[0][1].exchange.given
     sound = [each for each, flag in zip(before, then, strict=True) if not flag]
-    earlier = sorted(
-        sound, key=lambda each: -len(like & each[1].exchange.given) / len(like | each[1].exchange.given | {0})
-    )
+    earlier = sorted(sound, key=lambda each: -_likeness(like, each[1].exchange.given))
     was = f" (it was {_percent(then)})" if then else ""
     unit = "calls" if metric.owner_kind == "tool" else "turns"
     text = f"`{metric.owner}` now {_what(signal, chosen[0][1])} in {_percent(now)} of {len(now):,} {unit}{was}."
@@ -50,6 +48,21 @@ def quote(metric: Metric, before: Side, since: Side) -> Quotes | None:
     shown = [marked(signal, *each) for each in chosen]
     plain = [Quote(run, *_texts(signal, reading)) for run, reading in earlier[:1]]
     return Quotes(metric.name, text, shown, plain)
+
+
+def contrast(before: Sequence[Reading], since: Sequence[Reading]) -> str:
+    """The latest output in the new wording, beside an earlier one for a like input."""
+    before, since = ([each for each in side if each.exchange.known] for side in (before, since))
+    if not (before and since):
+        return ""
+    new = max(since[:-30:-1], key=lambda each: (each.flags.get("wording", False), bool(each.broken))).exchange
+    old = max(before, key=lambda each: _likeness(each.exchange.given, new.given)).exchange
+    then, now = (shorten(" ".join(each.output.split()), 140) for each in (old, new))
+    return f"Before: “{then}” Now: “{now}”"
+
+
+def _likeness(one: Set[int], other: Set[int]) -> float:
+    return len(one & other) / max(1, len(one | other))
 
 
 def described(signal: str, reading: Reading, others: Sequence[Reading]) -> str:

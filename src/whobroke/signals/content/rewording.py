@@ -58,6 +58,23 @@ def _share(flags: Iterable[bool]) -> float:
     return sum(found := list(flags)) / max(1, len(found))
 
 
+def looks_new(before: Sequence[Seen], readings: Sequence[Reading]) -> bool:
+    """They have new words, or a word has come into use, or one that was nearly always there has gone."""
+    sides = (
+        [each.reading for each in before if each.reading.exchange.known],
+        [each for each in readings if each.exchange.known],
+    )
+    if min(map(len, sides)) < _FEWEST:
+        return False
+    margin = 1.5 * sum(1 / len(side) for side in sides) ** 0.5
+    old, new = (_share(has_new_words(each.exchange, each.habits) for each in side) for side in sides)
+    then, now = (Counter(chain.from_iterable(each.exchange.said for each in side)) for side in sides)
+    own = Counter(chain.from_iterable(each.exchange.own for each in sides[1]))
+    came = (own[word] / len(sides[1]) - 3 * then[word] / len(sides[0]) for word in own if not word & 1)
+    went = (count / len(sides[0]) - 3 * now[word] / len(sides[1]) - 0.4 for word, count in then.items())
+    return max(new - old, *came, *went) > max(0.25, margin)
+
+
 class _Change:
     def __init__(self, signal: str, before: Sequence[Seen], since: Sequence[Seen]) -> None:
         self._signal, self._before = signal, [each for each in before if each.reading.exchange.known]
@@ -112,24 +129,11 @@ class _Change:
     @cached_property
     def restyled(self) -> bool:
         """Whether even the outputs that pass are written otherwise than before."""
-        return self._differ(self._passed)
+        return looks_new(self._before, self._passed)
 
     @cached_property
     def _looks_new(self) -> bool:
-        return self._differ(self.window)
-
-    def _differ(self, readings: Sequence[Reading]) -> bool:
-        """They have new words, or a word has come into use, or one that was nearly always there has gone."""
-        sides = [each.reading for each in self._before], [each for each in readings if each.exchange.known]
-        if min(map(len, sides)) < _FEWEST:
-            return False
-        margin = 1.5 * sum(1 / len(side) for side in sides) ** 0.5
-        old, new = (_share(has_new_words(each.exchange, each.habits) for each in side) for side in sides)
-        then, now = (Counter(chain.from_iterable(each.exchange.said for each in side)) for side in sides)
-        own = Counter(chain.from_iterable(each.exchange.own for each in sides[1]))
-        came = (own[word] / len(sides[1]) - 3 * then[word] / len(sides[0]) for word in own if not word & 1)
-        went = (count / len(sides[0]) - 3 * now[word] / len(sides[1]) - 0.4 for word, count in then.items())
-        return max(new - old, *came, *went) > max(0.25, margin)
+        return looks_new(self._before, self.window)
 
     def _has_ceased(self, reading: Reading) -> bool:
         """Whether what this output lacks is now lacking from nearly all that it is expected of."""
