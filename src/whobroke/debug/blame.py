@@ -179,7 +179,7 @@ class _Inquiry:
     @cached_property
     def _strata(self) -> list[Mask]:
         """The sample's runs in groups of like requests, without those that are too new to have a comparison."""
-        rows, after = self._sample._rows, self._sample.after
+        rows, after = self._sample.rows, self._sample.after
         if not (shift := Asked(self._watch.table).shift(rows[~after], rows[after])):
             return []
         scores = shift.scores[rows]

@@ -35,7 +35,7 @@ def harmless(symptom: Metric, timing: Timing, watch: Watch) -> Harmless:
             is_last and size >= _THROUGHOUT and any(shift(m) >= _THROUGHOUT for m in own if m.role == "field_present")
         )
         harmed = any(n.worse * shift(m) > n.least and not m.spec.wording for m, n in shares.items())
-        return "format" if (retyped or renamed) and not harmed else ""
+        return "format" if (retyped or renamed) and (is_last or not harmed) else ""
     if symptom in shares and symptom.spec.unit == "share" and not symptom.is_presence and size < 0.15:
         # A model that stops failing may decline a little more often instead.
         gains = (

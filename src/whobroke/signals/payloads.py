@@ -15,6 +15,7 @@ _REFUSAL: Final = re.compile(
     r"|\bI(?: a|.)m (?:unable|not able) to|\bI (?:can.?t|cannot|won.t) (?:help|assist|provide|answer|comply|do that)",
     re.IGNORECASE,
 )
+_ERROR_TEXT: Final = re.compile(r"\s*(?:\w*(?:error|exception)\s*:|traceback \(most|failed to\b)", re.IGNORECASE)
 _GOOD: Final = r"approved?|pass(?:ed)?|valid|success(?:ful)?|ok|correct|verified|grounded|accept(?:ed)?|resolved"
 _BAD: Final = r"fail(?:ed|ure)?|error|reject(?:ed)?|invalid|escalated?|fallback|revis(?:e|ion)|retry|incorrect"
 _WORD: Final = re.compile(rf"(?:is_|has_|was_|needs?_)?(?:({_GOOD})|({_BAD}))", re.IGNORECASE)
@@ -94,6 +95,11 @@ def is_refusal(payload: Any) -> bool:
         return False
     start = payload[:120].lower()
     return ("can" in start or "able" in start or "won" in start) and _REFUSAL.search(start) is not None
+
+
+def is_error_text(result: object) -> bool:
+    """Many tools report a failure as an ordinary result."""
+    return type(result) is str and _ERROR_TEXT.match(result, 0, 80) is not None
 
 
 def is_empty(payload: Any) -> bool:

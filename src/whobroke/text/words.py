@@ -18,6 +18,8 @@ _HAS_UNSPACED: Final = re.compile(f"[{_UNSPACED}]")
 _ANY_WORD: Final = re.compile(rf"{_WORD.pattern}|[{_UNSPACED}]+")
 _ASCII: Final = bytes(byte if chr(byte).isalnum() and byte < 128 else 32 for byte in range(256)).lower()
 _OTHER_DIGIT: Final = re.compile(r"[^\D0-9]")
+NUMERIC, FRAGMENT = 1, 2
+"""Bits of a digest: the word begins or ends with a digit; and it is so few digits that it may be part of any value."""
 _MOST_CACHED: Final = 200_000
 _encode: Final = msgspec.json.Encoder(enc_hook=str).encode
 
@@ -46,14 +48,15 @@ class _Digests(dict[str, int]):
     def __missing__(self, word: str) -> int:
         if len(self) > _MOST_CACHED:
             self.clear()
-        digest = zlib.crc32(word.encode(errors="replace")) & ~1 | (word[-1:].isdigit() or word[:1].isdigit())
+        digest = zlib.crc32(word.encode(errors="replace")) & ~(NUMERIC | FRAGMENT)
+        digest |= NUMERIC * (word[-1:].isdigit() or word[:1].isdigit()) | FRAGMENT * (len(word) < 4 and word.isdigit())
         if len(word) < 40:
             self[word] = digest
         return digest
 
 
 digest_of_word: Final = _Digests().__getitem__
-"""32 bits that stand for a word wherever it is counted. They are odd if it begins or ends with a digit."""
+"""32 bits that stand for a word wherever it is counted."""
 
 
 def text_of(payload: Any, most: int) -> str:

@@ -13,11 +13,11 @@ from whobroke.model.packing import pack
 from whobroke.model.run import Call
 from whobroke.signals.content.conclusions import conclusion_of, disagrees
 from whobroke.signals.content.texts import FOUND, Text, Texts, keeps_content
-from whobroke.signals.findings.claims import is_error_text
+from whobroke.signals.payloads import is_error_text
 from whobroke.signals.views import RunView, TurnView
 from whobroke.text.debris import debris_in, is_stuck
 from whobroke.text.values import Value, can_be_worked_out
-from whobroke.text.words import digest_of_word, words
+from whobroke.text.words import NUMERIC, digest_of_word, words
 
 KEPT, LOST, REPLACED = range(3)
 """What became of a value of the input: it is in the output, it is not, or another of its shape is."""
@@ -320,7 +320,7 @@ def slots_of(given: Text, output: Text, results: list[Text]) -> dict[int, int]:
             for mark in of_any if len(value.text) > 1 else ():
                 slots.setdefault(mark ^ salt, state)
     for name, field in islice(given.payload.items(), _MOST_FIELDS) if type(given.payload) is dict else ():
-        if type(field) is str and (own := {each for each in map(digest_of_word, words(field[:400])) if not each & 1}):
+        if type(field) is str and (own := {each for each in map(digest_of_word, words(field[:400])) if not each & NUMERIC}):
             kept = len(own & output.all) / len(own)
             slots[digest_of_word(f"all of {name}")] = LOST if kept < 1 else KEPT
             slots[digest_of_word(f"some of {name}")] = LOST if kept < 0.3 else KEPT

@@ -10,14 +10,20 @@ from msgspec import Struct
 
 from whobroke.signals.content.exchanges import AGREES, FAILED, KEPT, Exchange
 from whobroke.signals.content.links import FEWEST, RELIABLE, Link, Links, Pairs
-from whobroke.text.words import digest_of_word
+from whobroke.signals.content.texts import ANY_VALUE, FOUND
+from whobroke.text.words import FRAGMENT, NUMERIC, digest_of_word
 
 MOST_EXCHANGES: Final = 3000
 FEWEST_EXCHANGES: Final = 20
 _MOST_WORDS: Final = 1500
 _MOST_SLOTS: Final = 200
-_MOST_BROKEN: Final = 0.1
-"""If more of the baseline's exchanges than this would break something, only what is more reliable is expected."""
+_MOST_BROKEN: Final = (0.04, 0.04, 0.15, 0.08)
+_ALWAYS_KEPT: Final = 0.88
+"""For slots, words, routes and tool calls: if more of the baseline's exchanges than this would break one, the least
+reliable are dropped. Those with this reliability never are."""
+SAID: Final = 4
+"""As the cue of a tool call, it sets a word that the agent said apart from the same word in its input."""
+_ANY_VALUE: Final = (ANY_VALUE, ANY_VALUE ^ FOUND)
 _NO_LINKS: Final = Links({}, {})
 _NOTHING: Final = _NO_LINKS, frozenset[int](), frozenset[int]()
 
@@ -32,7 +38,7 @@ class Habits(Struct, omit_defaults=True):
     wording: frozenset[int] = frozenset()
     """The words that it uses without having been given them."""
     constant: frozenset[int] = frozenset()
-    """The words that most of its inputs and outputs share."""
+    """The words that are in so many of its inputs that to repeat one shows nothing."""
     links: Links = _NO_LINKS
     routes: Links = _NO_LINKS
     actions: Links = _NO_LINKS
@@ -61,7 +67,8 @@ class Habits(Struct, omit_defaults=True):
     def takes_nothing(self, exchange: Exchange) -> bool:
         """A tool's own words are its data, in which the very words that it is asked for come up."""
         telling = exchange.taken - self.constant
-        return not telling if exchange.site.kind == "result" else telling <= self.wording
+        telling = telling if exchange.site.kind == "result" else telling - self.wording
+        return all(word & FRAGMENT for word in telling) and KEPT not in map(exchange.slots.get, _ANY_VALUE)
 
     def is_blank(self, exchange: Exchange) -> bool:
         """Whether it is a tool's way of saying that it found nothing. No link is expected to hold then."""
@@ -72,7 +79,7 @@ class Habits(Struct, omit_defaults=True):
 
 def _share(part: Collection[int], whole: Collection[int]) -> float:
     """Without the numbers and ids, which are always new."""
-    return sum([not word & 1 for word in part]) / max(1, sum([not word & 1 for word in whole]))
+    return sum([not word & NUMERIC for word in part]) / max(1, sum([not word & NUMERIC for word in whole]))
 
 
 def mostly_in(words: frozenset[int], known: frozenset[int]) -> bool:
@@ -81,7 +88,7 @@ def mostly_in(words: frozenset[int], known: frozenset[int]) -> bool:
 
 def action_cues(exchange: Exchange) -> frozenset[int]:
     """What it was asked, and apart from that what it said."""
-    return exchange.given.union([word ^ 2 for word in exchange.said])
+    return exchange.given.union([word ^ SAID for word in exchange.said])
 
 
 def fingerprint(words: frozenset[int]) -> int:
@@ -137,10 +144,11 @@ def _vocabulary(exchanges: Sequence[Exchange]) -> Habits:
     if not exchanges:
         return Habits()
     outputs, n = [each for each in exchanges if each.known], len(exchanges)
+    is_tool = exchanges[0].site.kind == "result"
     habits = Habits(
         known=_common((each.given for each in exchanges), n / 500),
         wording=_common((each.own for each in outputs), n / 300),
-        constant=_common((each.taken for each in outputs), len(outputs) / 2),
+        constant=_common((each.given | each.found for each in outputs), len(outputs) * (0.5 if is_tool else 0.2)),
         names=frozenset(digest_of_word(name) for each in exchanges for name in (*each.routes, *each.tools)),
         stock=_common(([fingerprint(each.said)] for each in outputs), n / 200),
         calls_tools=sum(bool(each.tools) for each in exchanges) / n,
@@ -157,7 +165,7 @@ def _vocabulary(exchanges: Sequence[Exchange]) -> Habits:
     )
     habits.invented = {shape: round(count / (shapes[shape] + 10), 2) for shape, count in invented.most_common(50)}
     plain = [each for each in outputs if habits.takes_nothing(each)]
-    habits.echoes = len(plain) <= (0.6 if exchanges[0].site.kind == "result" else 0.25) * len(outputs)
+    habits.echoes = len(plain) <= (0.6 if is_tool else 0.25) * len(outputs)
     if not habits.echoes:
         routine = _common((each.said for each in plain), 0.04 * len(outputs))
         odd = sum(not mostly_in(each.said, habits.wording | habits.constant) for each in plain)
@@ -184,7 +192,7 @@ def _keep_the_reliable(learnt: Sequence[Habits], held_out: Sequence[tuple[Exchan
             for kind, (links, cues, outcomes) in enumerate(expectations(each, habits), 1):
                 broken = broken_links(links, cues, outcomes)[1]
                 worst[kind, place] = max([links.by_cue[cue].reliability for cue in broken], default=0.0)
-    floors = np.minimum(np.quantile(worst, 1 - _MOST_BROKEN, axis=1, method="lower"), 0.97)
+    floors = [min(_ALWAYS_KEPT, np.quantile(each, 1 - most, method="lower")) for each, most in zip(worst, _MOST_BROKEN, strict=True)]
     for habits in learnt:
         kinds = habits.slots, habits.links.by_cue, habits.routes.by_cue, habits.actions.by_cue
         for links, floor in zip(kinds, floors, strict=True):

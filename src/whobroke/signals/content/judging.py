@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from whobroke.signals.content.exchanges import REPLACED, Dialogue, Exchange, Site, Unsupported
 from whobroke.signals.content.habits import Habits, broken_links, expectations, fingerprint, fold_of, mostly_in
+from whobroke.text.words import NUMERIC
 
 CHOICES: Final = ("unusual_route", "missing_action")
 _SELDOM_INVENTED, _NOT_ALWAYS_INVENTED = 0.15, 0.6
@@ -104,6 +105,7 @@ def _hold_to_links(reading: Reading) -> None:
         reading.intruders = {
             word for word in exchange.own & links.causes.keys() if heard.isdisjoint(links.causes[word])
         }
+        reading.intruders |= {word for cue in broken for word in links.by_cue[cue].rivals if word in exchange.own}
     for mark in habits.slots.keys() & exchange.slots.keys():
         cues.add(mark)
         if state := exchange.slots[mark]:
@@ -145,7 +147,7 @@ def unsupported(reading: Reading, most: float = _SELDOM_INVENTED) -> list[Unsupp
 
 
 def new_words(exchange: Exchange, habits: Habits) -> list[int]:
-    return [word for word in exchange.own - habits.wording if not word & 1]
+    return [word for word in exchange.own - habits.wording if not word & NUMERIC]
 
 
 def has_new_words(exchange: Exchange, habits: Habits) -> bool:

@@ -8,6 +8,8 @@ from typing import Final, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from whobroke.text.words import FRAGMENT, NUMERIC
+
 RELIABLE: Final = 0.8
 FEWEST: Final = 8
 """Exchanges that must have a word before anything is learnt about it."""
@@ -25,6 +27,8 @@ class Link(NamedTuple):
     """It holds if the output has any one of them."""
     seen: int
     held: int
+    rivals: tuple[int, ...] = ()
+    """Words that are common in other outputs, and come with this cue only where it does not hold."""
 
     @property
     def reliability(self) -> float:
@@ -63,7 +67,7 @@ class Pairs:
         )
         # A number that follows from a word, such as the month from "tomorrow", is true only for now.
         usable = (on >= 2 * off) | (1 - off >= 4 * (1 - on))
-        usable &= ~np.array([self._of_words and bool(each & 1) for each in self._outcomes])
+        usable &= ~np.array([self._of_words and bool(each & NUMERIC) for each in self._outcomes])
         found = []
         for cue in np.flatnonzero((seen >= FEWEST) & (seen <= len(x) - FEWEST)).tolist():
             copy, has = int(self._copy[cue]), x[:, cue]
@@ -81,12 +85,14 @@ class Pairs:
         found.sort(key=lambda each: -Link((), *counts[each[0]]).reliability - (self._copy[each[0]] == each[1][0]))
         covered: dict[int, Flags] = {}
         causes: dict[int, list[int]] = {}
-        links: dict[int, Link] = {}
+        links, totals = dict[int, Link](), y.sum(axis=0)
         for cue, partners, met in found:
             alone = x[:, cue] & ~covered[partners[0]] if partners[0] in covered else x[:, cue]
             seen, held = int(alone.sum()), int((alone & met).sum())
             if seen >= 4 and held >= RELIABLE * seen:
-                links[self._cues[cue]] = Link(tuple(self._outcomes[each] for each in partners), *counts[cue])
+                rivals = _rivals(x[:, cue], met, y, totals) if self._of_words else []
+                names = (tuple(self._outcomes[each] for each in some) for some in (partners, rivals))
+                links[self._cues[cue]] = Link(next(names), *counts[cue], next(names))
                 for each in partners:
                     covered[each] = covered[each] | x[:, cue] if each in covered else x[:, cue]
             for each in partners:
@@ -104,7 +110,7 @@ def _table(
 ) -> tuple[list[int], Flags]:
     """The commonest words that are not in every row, and which rows have each."""
     counts, first = Counter(chain.from_iterable(rows)), set(first)
-    usable = [word for word, count in counts.items() if FEWEST / 2 <= count <= limit * len(rows)]
+    usable = [word for word, count in counts.items() if FEWEST / 2 <= count <= limit * len(rows) and not word & FRAGMENT]
     chosen = sorted(sorted(usable, key=lambda word: (word not in first, -counts[word], word))[:most])
     table = np.zeros((len(rows), len(chosen)), np.bool_)
     if chosen:
@@ -127,6 +133,12 @@ def _partners(has: Flags, y: Flags, gains: NDArray[np.float32]) -> tuple[list[in
         partners.append(int(others[more.argmax()]))
         met = met | y[:, partners[-1]]
     return partners, met
+
+
+def _rivals(has: Flags, met: Flags, y: Flags, totals: NDArray[np.int64]) -> list[int]:
+    beside, elsewhere = y[has & met].mean(axis=0), (totals - y[has].sum(axis=0)) / (~has).sum()
+    share = elsewhere * (beside < 0.01) * (elsewhere >= max(0.3, 10 / (has & met).sum()))
+    return [int(each) for each in np.argsort(-share, kind="stable")[:_MOST_PARTNERS] if share[each]]
 
 
 def _is_link(on: float, off: float, seen: int, total: int, sure: float, lift: float) -> bool:

@@ -6,7 +6,7 @@ from typing import Final, TypeAlias
 
 from whobroke.model.quotes import Quote, Quotes
 from whobroke.model.text import listing, shorten
-from whobroke.signals.content.habits import broken_links, expectations
+from whobroke.signals.content.habits import SAID, broken_links, expectations
 from whobroke.signals.content.judging import CHOICES, Reading, new_words, unsupported
 from whobroke.signals.content.rewording import flags_of
 from whobroke.signals.content.texts import Texts
@@ -151,7 +151,7 @@ def marked(signal: str, run: str, reading: Reading) -> Quote:
         invented = {each.value for each in unsupported(reading)}
         outputs = [each.text for each in said.values if digest_of_word(each.text) in invented]
     elif signal == "missing_action":
-        outputs = _named(exchange.output, {cue ^ 2 for cue in broken})
+        outputs = _named(exchange.output, {cue ^ SAID for cue in broken})
     elif signal == "debris":
         outputs = [exchange.debris]
     elif signal == "wording":

@@ -13,7 +13,7 @@ from typing import Final, NamedTuple
 from whobroke.signals.content.exchanges import Exchange
 from whobroke.signals.content.habits import broken_links, expectations, fingerprint
 from whobroke.signals.content.judging import Reading, has_new_words, new_words, unsupported
-from whobroke.text.words import digest_of_word
+from whobroke.text.words import NUMERIC, digest_of_word
 
 _FEWEST: Final = 8
 _ENOUGH: Final = 40
@@ -70,7 +70,7 @@ def looks_new(before: Sequence[Seen], readings: Sequence[Reading]) -> bool:
     old, new = (_share(has_new_words(each.exchange, each.habits) for each in side) for side in sides)
     then, now = (Counter(chain.from_iterable(each.exchange.said for each in side)) for side in sides)
     own = Counter(chain.from_iterable(each.exchange.own for each in sides[1]))
-    came = (own[word] / len(sides[1]) - 3 * then[word] / len(sides[0]) for word in own if not word & 1)
+    came = (own[word] / len(sides[1]) - 3 * then[word] / len(sides[0]) for word in own if not word & NUMERIC)
     went = (count / len(sides[0]) - 3 * now[word] / len(sides[1]) - 0.4 for word, count in then.items())
     return max(new - old, *came, *went) > max(0.25, margin)
 
@@ -105,7 +105,8 @@ class _Change:
                 harmless = not (displaced or reading.flags.get("generic") or self._reaches_the_end)
                 return self._is_said_otherwise(reading) or bool(is_form and harmless)
             case "mismatch":
-                return self._is_said_otherwise(reading) or (self.restyled and not self._is_swap(reading))
+                is_form = self.restyled or (self._has_ceased(reading) and self._looks_new)
+                return self._is_said_otherwise(reading) or (is_form and not self._is_swap(reading))
             case "generic" if not reading.habits.echoes:
                 return self._has_new_stock
             case "generic":

@@ -9,8 +9,9 @@ from whobroke.signals.views import RunView
 from whobroke.text.values import Source, Value
 from whobroke.text.words import digest_of_word, text_of, words
 
-FOUND: Final = 0x5A5A5A5A
+FOUND: Final = 0x5A5A5A58
 """Sets the marks of the values in tools' results apart from those of the values in the input."""
+ANY_VALUE: Final = digest_of_word("any value")
 _MOST_SEARCHED: Final = 200_000
 _MOST_READ: Final = 12_000
 _EXCERPT: Final = 320
@@ -67,7 +68,7 @@ def _marks(shape: str, before: str, after: str) -> tuple[tuple[int, ...], tuple[
     names = [shape, before and f"{before} {shape}", after and f"{shape} {after}"]
     return tuple(map(digest_of_word, filter(None, names))), (
         digest_of_word(f"any {shape}"),
-        digest_of_word("any value"),
+        ANY_VALUE,
     )
 
 

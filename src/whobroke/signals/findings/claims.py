@@ -10,8 +10,8 @@ from whobroke.model.settings import Settings
 from whobroke.signals.findings import language
 from whobroke.signals.findings.language import ENGLISH, name_parts, numbers, quote, stem, stems, vocabulary
 from whobroke.signals.findings.writes import effect, effect_by_name
+from whobroke.signals.payloads import is_error_text
 
-_ERROR_TEXT: Final = re.compile(r"\s*(?:\w*(?:error|exception)\s*:|traceback \(most|failed to\b)", re.IGNORECASE)
 _ADMITTING: Final = vocabulary(
     """error errors failed fail fails failure failing unable cannot t couldn sorry unfortunately apologize apologise
     apologies unavailable issue issues problem trouble timeout timed down not no none without fallback degraded later
@@ -37,11 +37,6 @@ _UNSURE: Final = re.compile(r"\b(?:if|once|when|after|until|whether|unless|not|n
 _INSIDE: Final = re.compile(
     r"\b(?:draft|paragraph|sentence|section|summary|text|team|agent|review|request|input)", re.I
 )
-
-
-def is_error_text(result: object) -> bool:
-    """Many tools report a failure as an ordinary result."""
-    return type(result) is str and _ERROR_TEXT.match(result, 0, 80) is not None
 
 
 def error_of(step: Step) -> str | None:
