@@ -151,7 +151,9 @@ class _Inquiry:
         if odds := self._harder_requests(symptom):
             found.append((odds, [Suspect(TRAFFIC, 1.0, ())]))
         for owner, (odds, cause) in self._best_of_each_owner(symptom).items():
-            if owner and (owner == symptom.component or self._evidence(cause) > 0):
+            # Sending more work down one route harms that route alone.
+            sent_there = symptom.owner_kind == "run" and (cause.is_route or cause.is_handoff)
+            if owner and not sent_there and (owner == symptom.component or self._evidence(cause) > 0):
                 odds *= self._common_cause(owner, symptom, peers)
             if owner and owner != symptom.component:
                 odds *= self._where_it_worked(cause.agent, symptom)
@@ -199,12 +201,17 @@ class _Inquiry:
 
     def _ranked(self, symptom: Metric) -> list[tuple[Metric, float]]:
         """Each owner's few likeliest causes, with their odds from the prior and the timing."""
-        ranked = []
+        ranked, is_new = (
+            [],
+            bool(symptom.component) and self._watch.first_hour(symptom) >= 0 and symptom.family != "shape",
+        )
         for cause, odds in self._structure.candidates(symptom):
             if cause not in self._walking and self._watch.first_hour(cause) < self._now:
                 line = self._timing.line(cause)
                 if cause.later and self._timing.evidence[line] < 1:
                     continue  # Its few values say little, and would stand in for first ones that say "not this".
+                if is_new and cause.family in ("choice", "shape"):
+                    continue  # What a launch itself changes is no reason why the new agent does badly.
                 odds *= _direction(cause, symptom, float(self._timing.shift[line]))
                 ranked.append((cause, odds * exp(self._timing.evidence[line])))
         ranked.sort(key=lambda each: -each[1])
