@@ -20,7 +20,7 @@ from whobroke.monitor.detectors.interface import Detector, Reference, Shift
 from whobroke.signals.metric import Metric
 
 
-class Pace(NamedTuple):
+class Schedule(NamedTuple):
     """Ages, in the buckets of the detector that found the breach."""
 
     look_again: tuple[int, ...]
@@ -31,8 +31,8 @@ class Pace(NamedTuple):
     """At these, an open incident is diagnosed again."""
 
 
-_HOURS: Final = Pace((2, 4, 6, 12, 18, 24), (2, 6, 24), (6, 24, 48, 96, 168, 336))
-_MINUTES: Final = Pace((1, 10, 30), (10, 10, 30), (5, 15, 45, 120))
+_HOURS: Final = Schedule((2, 4, 6, 12, 18, 24), (2, 6, 24), (6, 24, 48, 96, 168, 336))
+_MINUTES: Final = Schedule((1, 10, 30), (10, 10, 30), (5, 15, 45, 120))
 _IN_DOUBT: Final = (0, 1, 2, 3, 4, 6, 8, 12, 18, 24, 36, 48)
 """The ages, in hours, at which a breach that may be only new wording is looked at again."""
 _RERANKED_BREACHES: Final = 6

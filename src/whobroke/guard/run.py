@@ -5,13 +5,14 @@ from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar, Token
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any, Final, Self, TypeVar, cast
+from typing import Any, Final, Self, TypeVar, cast
 
 from opentelemetry import trace
 
 from whobroke.guard.board import Board
 from whobroke.guard.budget import Dollars, dollars, exact
 from whobroke.guard.ledger import Ledger
+from whobroke.guard.policy import Policy
 from whobroke.guard.refusals import Refused, shown
 from whobroke.guard.spending import Launch, Spending, whole
 from whobroke.guard.traffic import Traffic
@@ -20,9 +21,6 @@ from whobroke.guard.usage import model_of, usage_of
 from whobroke.model.limits import WRAPPER
 from whobroke.model.text import listing, plural
 from whobroke.tracing import current_span, harmless
-
-if TYPE_CHECKING:
-    from whobroke.guard.guard import Guard
 
 T = TypeVar("T")
 _NONE: Final[Any] = object()
@@ -35,7 +33,7 @@ def current_run() -> "GuardedRun | None":
 
 
 class GuardedRun:
-    def __init__(self, guard: "Guard", name: str | None, clock: Callable[[], float]) -> None:
+    def __init__(self, guard: Policy, name: str | None, clock: Callable[[], float]) -> None:
         self.guard, self._name = guard, name
         self.ledger = Ledger(watch_only=guard.limits.watch_only)
         self.traffic, self.spending = Traffic(guard, self.ledger), Spending(guard, self.ledger, clock)

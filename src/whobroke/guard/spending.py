@@ -6,17 +6,15 @@ from collections.abc import Callable, Hashable
 from contextlib import suppress
 from contextvars import ContextVar, Token
 from functools import lru_cache
-from typing import TYPE_CHECKING, Final, Self
+from typing import Final, Self
 
 from whobroke.guard.budget import Account, Dollars, Share, exact
 from whobroke.guard.ledger import Ledger
+from whobroke.guard.policy import Policy
 from whobroke.guard.refusals import shown
 from whobroke.model.run import Call, Usage
 from whobroke.pricing import call_cost
 from whobroke.tracing import harmless
-
-if TYPE_CHECKING:
-    from whobroke.guard.guard import Guard
 
 MOST_TRIES: Final = 5
 """Model calls in a row that may each follow a refusal. Past it, the agents are taken to be stuck."""
@@ -50,7 +48,7 @@ class Launch:
 
 
 class Spending:
-    def __init__(self, guard: "Guard", ledger: Ledger, clock: Callable[[], float]) -> None:
+    def __init__(self, guard: Policy, ledger: Ledger, clock: Callable[[], float]) -> None:
         self._guard, self._ledger, self._clock = guard, ledger, clock
         self.money = Account(guard.budget, is_money=True)
         self.tokens = Account(guard.limits.budget_tokens, is_money=False)

@@ -5,18 +5,16 @@ import secrets
 import sqlite3
 from collections import Counter
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Any, Final
+from typing import Any, Final
 
 import msgspec
 
 from whobroke.guard.ledger import Ledger
+from whobroke.guard.policy import Policy
 from whobroke.guard.refusals import shown
 from whobroke.model.names import PASSES_ON
 from whobroke.model.text import listing, plural, same_data
 from whobroke.tracing import harmless
-
-if TYPE_CHECKING:
-    from whobroke.guard.guard import Guard
 
 _log: Final = logging.getLogger("whobroke")
 _sorted_json: Final = msgspec.json.Encoder(order="sorted").encode
@@ -30,7 +28,7 @@ def _canonical(arguments: Any) -> bytes | str:
 
 
 class Traffic:
-    def __init__(self, guard: "Guard", ledger: Ledger) -> None:
+    def __init__(self, guard: Policy, ledger: Ledger) -> None:
         self._guard, self._limits, self._ledger = guard, guard.limits, ledger
         self.hops = 0
         self.awaited: set[str] = set()

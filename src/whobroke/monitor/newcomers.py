@@ -3,7 +3,6 @@
 from collections.abc import Collection
 from typing import Final
 
-import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 

@@ -11,7 +11,7 @@ from whobroke.model.clock import HOUR, iso, parse_time
 from whobroke.model.names import environment_of, is_production
 from whobroke.model.text import listing, plural
 from whobroke.model.verdict import Deploy, DeployVerdict, IncidentReport, Report
-from whobroke.monitor.detectors.deploys import TUNING, DeployWatch, Standing
+from whobroke.monitor.detectors.deploys import TUNING, DeployEvidence, DeployWatch
 
 
 class VersionVerdict(Struct):
@@ -60,7 +60,7 @@ def _came_with(deploy: DeployWatch, report: IncidentReport, incident: Incident |
     return in_its_runs or (touched and on_time)
 
 
-def _verdict(deploy: DeployWatch, standing: Standing, engine: Engine) -> tuple[DeployVerdict, str]:
+def _verdict(deploy: DeployWatch, standing: DeployEvidence, engine: Engine) -> tuple[DeployVerdict, str]:
     runs = plural(standing.runs, "run")
     state: DeployVerdict = "undecided" if deploy.final else "waiting"
     if standing.doubts:

@@ -16,7 +16,7 @@ from whobroke.model.change import Change
 from whobroke.model.clock import DAY, HOUR, LATEST, MINUTE
 from whobroke.monitor import effect_size
 from whobroke.monitor.baseline import Norm
-from whobroke.monitor.detectors.interface import Reference, Shift, Step
+from whobroke.monitor.detectors.interface import Reference, Shift, StepChange
 from whobroke.monitor.minutes import KEPT, RESIDUAL, WHOLE, Minutes, N, Rows, group_of, number_of
 from whobroke.monitor.threshold_methods import MIN_WINDOW_RUNS, covers
 from whobroke.monitor.watch import Watch
@@ -24,7 +24,7 @@ from whobroke.signals.metric import Metric, metric_for
 from whobroke.stats.shift import Comparison, Noise, z_score
 
 
-class Tuning(NamedTuple):
+class DeployTuning(NamedTuple):
     together: int = 30 * MINUTE
     """Changes that follow one another so closely are one deploy."""
     watched: int = 7 * DAY
@@ -38,11 +38,11 @@ class Tuning(NamedTuple):
     """The z that shows no serious harm, that holds a verdict up, and that opens an incident."""
 
 
-TUNING: Final = Tuning()
+TUNING: Final = DeployTuning()
 _NEW, _BESIDE, _BEFORE = range(3)
 
 
-class Standing(NamedTuple):
+class DeployEvidence(NamedTuple):
     runs: int = 0
     side_by_side: bool = False
     doubts: tuple[Metric, ...] = ()
@@ -59,7 +59,7 @@ class DeployWatch(Struct):
     """The runs that had ended by then are in `sums`."""
     sums: dict[int, list[float]] = {}
     """By a metric's number: the count and the residuals of the new runs, of those beside them, and of those before."""
-    final: Standing | None = None
+    final: DeployEvidence | None = None
 
     @property
     def time(self) -> int:
@@ -159,7 +159,7 @@ class DeployDetector:
         # Runs of the same hours share the same good or bad day.
         return norms, noise._replace(day_variance=noise.day_variance * (not beside)), seen, bool(beside)
 
-    def standing(self, deploy: DeployWatch, now: int) -> Standing:
+    def standing(self, deploy: DeployWatch, now: int) -> DeployEvidence:
         if deploy.final:
             return deploy.final
         norms, noise, seen, beside = self._compared(deploy, sums := self._sums(deploy, now), now)
@@ -173,7 +173,7 @@ class DeployDetector:
         ruled_out = worse * z_score(noise, against_harm) < -TUNING.ruled_out
         clear = self.watch.baseline.runs and runs >= TUNING.fewest_runs and guarded.any() and ruled_out[guarded].all()
         metrics = tuple(norms[at].metric for at in np.flatnonzero(doubts))
-        return Standing(int(runs), beside, metrics, bool(clear and not metrics))
+        return DeployEvidence(int(runs), beside, metrics, bool(clear and not metrics))
 
     def scan(self, now: int, references: Mapping[Metric, Reference]) -> list[Shift]:
         found = []
@@ -190,7 +190,15 @@ class DeployDetector:
                         effect_size.is_critical(metric, shift, norm.least),
                     )
                     found.append(
-                        Shift(metric, None, hours, shift, float(z[at]), critical, Step(deploy.time, deploy.group, 0, 0))
+                        Shift(
+                            metric,
+                            None,
+                            hours,
+                            shift,
+                            float(z[at]),
+                            critical,
+                            StepChange(deploy.time, deploy.group, 0, 0),
+                        )
                     )
         return found
 

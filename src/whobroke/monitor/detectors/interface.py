@@ -20,7 +20,7 @@ class Reference(NamedTuple):
     """The level is that of an open breach, so only a clear further step counts."""
 
 
-class Step(NamedTuple):
+class StepChange(NamedTuple):
     """What is known of a shift that began at a known minute."""
 
     began: int
@@ -38,7 +38,7 @@ class Shift(NamedTuple):
     shift: float
     z: float
     critical: bool
-    step: Step | None = None
+    step: StepChange | None = None
 
 
 class Detector(Protocol):

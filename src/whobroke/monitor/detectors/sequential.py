@@ -11,7 +11,7 @@ from whobroke.model.clock import LATEST, MINUTE
 from whobroke.model.settings import Settings
 from whobroke.monitor import effect_size
 from whobroke.monitor.baseline import Baseline, Norm
-from whobroke.monitor.detectors.interface import Reference, Shift, Step
+from whobroke.monitor.detectors.interface import Reference, Shift, StepChange
 from whobroke.monitor.minutes import (
     BAD,
     EXPECTED,
@@ -34,7 +34,7 @@ from whobroke.signals.declaration import EXPENSE
 from whobroke.signals.metric import Metric
 
 
-class Tuning(NamedTuple):
+class SequentialTuning(NamedTuple):
     faults: tuple[float, ...] = (0.15, 0.4, 0.85)
     """The faults that are tested for, as the share of the good runs that each turns bad."""
     bad_days: float = 3.0
@@ -58,7 +58,7 @@ class Tuning(NamedTuple):
     recovery_evidence: float = 9.0
 
 
-TUNING: Final = Tuning()
+TUNING: Final = SequentialTuning()
 _STILL_NEWS: Final = 10
 """An alarm holds for so many minutes, in case its runs came late."""
 _APART: Final = 1e6
@@ -133,7 +133,7 @@ class SequentialDetector:
                 best = int(np.where(current, alarms.margin, -np.inf).argmax())
                 (_, group, minute), sums = alarms.rows.keys[:, best].tolist(), alarms.rows.sums[:, best]
                 shift, began = float(sums[RESIDUAL] / sums[N]), int(alarms.began[best])
-                step = Step((began - 1) * MINUTE, group, float(alarms.level[best]), float(sums[BAD] / sums[N]))
+                step = StepChange((began - 1) * MINUTE, group, float(alarms.level[best]), float(sums[BAD] / sums[N]))
                 shift = max(shift, step.share - step.level) if norm.metric.is_presence else shift
                 critical = effect_size.is_critical(norm.metric, shift, norm.least)
                 z = (2 * (alarms.margin[best] + self._bar(norm))) ** 0.5
@@ -193,7 +193,7 @@ class SequentialDetector:
             self._recoveries[finding] = self._recovery(self._rows_of(number_of(finding.metric)), finding.step)
         return self._recoveries.get(finding)
 
-    def _recovery(self, rows: Rows, step: Step) -> tuple[int, int] | None:
+    def _recovery(self, rows: Rows, step: StepChange) -> tuple[int, int] | None:
         (began, group, _, share), level = step, max(step.level, 1e-3)
         rows = rows.where(rows.keys[2] * MINUTE > began)
         own, whole = (rows.where(rows.keys[1] == each) for each in (group, WHOLE))

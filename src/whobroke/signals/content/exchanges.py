@@ -320,7 +320,9 @@ def slots_of(given: Text, output: Text, results: list[Text]) -> dict[int, int]:
             for mark in of_any if len(value.text) > 1 else ():
                 slots.setdefault(mark ^ salt, state)
     for name, field in islice(given.payload.items(), _MOST_FIELDS) if type(given.payload) is dict else ():
-        if type(field) is str and (own := {each for each in map(digest_of_word, words(field[:400])) if not each & NUMERIC}):
+        if type(field) is str and (
+            own := {each for each in map(digest_of_word, words(field[:400])) if not each & NUMERIC}
+        ):
             kept = len(own & output.all) / len(own)
             slots[digest_of_word(f"all of {name}")] = LOST if kept < 1 else KEPT
             slots[digest_of_word(f"some of {name}")] = LOST if kept < 0.3 else KEPT

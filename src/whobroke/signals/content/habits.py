@@ -192,7 +192,10 @@ def _keep_the_reliable(learnt: Sequence[Habits], held_out: Sequence[tuple[Exchan
             for kind, (links, cues, outcomes) in enumerate(expectations(each, habits), 1):
                 broken = broken_links(links, cues, outcomes)[1]
                 worst[kind, place] = max([links.by_cue[cue].reliability for cue in broken], default=0.0)
-    floors = [min(_ALWAYS_KEPT, np.quantile(each, 1 - most, method="lower")) for each, most in zip(worst, _MOST_BROKEN, strict=True)]
+    floors = [
+        min(_ALWAYS_KEPT, np.quantile(each, 1 - most, method="lower"))
+        for each, most in zip(worst, _MOST_BROKEN, strict=True)
+    ]
     for habits in learnt:
         kinds = habits.slots, habits.links.by_cue, habits.routes.by_cue, habits.actions.by_cue
         for links, floor in zip(kinds, floors, strict=True):

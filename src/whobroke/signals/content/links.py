@@ -110,7 +110,9 @@ def _table(
 ) -> tuple[list[int], Flags]:
     """The commonest words that are not in every row, and which rows have each."""
     counts, first = Counter(chain.from_iterable(rows)), set(first)
-    usable = [word for word, count in counts.items() if FEWEST / 2 <= count <= limit * len(rows) and not word & FRAGMENT]
+    usable = [
+        word for word, count in counts.items() if FEWEST / 2 <= count <= limit * len(rows) and not word & FRAGMENT
+    ]
     chosen = sorted(sorted(usable, key=lambda word: (word not in first, -counts[word], word))[:most])
     table = np.zeros((len(rows), len(chosen)), np.bool_)
     if chosen:
