@@ -24,7 +24,7 @@ def _syllables(consonants: str, vowels: str) -> tuple[str, ...]:
 LANGUAGES = (
     Language("latin", _syllables("bdfgklmnprstv", "aeiou")),
     Language("accented", _syllables("čdjklmňprsštvz", "aáeéíoöuů"), endings=("", "", "", "m"), thousands="."),
-    Language("cyrillic", _syllables("бвгдклмнпрст", "аеиоуя"), endings=("", "", "й", "х"), thousands="\u00a0"),
+    Language("cyrillic", _syllables("бвгдклмнпрст", "аеиоуя"), endings=("", "", "й", "ж"), thousands="\u00a0"),
     Language("arabic", _syllables("بتجدرسفكلمن", "اوي"), thousands="٬", digits="٠١٢٣٤٥٦٧٨٩"),
     Language("devanagari", _syllables("कगचजतदनपबमरलस", "ािीुेो"), stop="।"),
     Language("han", tuple(map(chr, range(0x4E00, 0x5600))), space="", stop="。"),

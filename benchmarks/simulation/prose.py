@@ -91,7 +91,7 @@ class Speaker:
         topic = (
             len(topics) if self._on("new topic") and rng.random() < 0.3 else rng.choices(range(len(topics)), weights)[0]
         )
-        shares = [1.0, 0.4][: len(prose.languages) - 1] + [0.8 if self._on("new language") else 0.03]
+        shares = [*[1.0, 0.4][: len(prose.languages) - 1], 0.8 if self._on("new language") else 0.03]
         facts = {
             "language": rng.choices(prose.languages, shares)[0],
             "topic": topic,

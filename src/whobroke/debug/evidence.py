@@ -287,7 +287,7 @@ class IncidentEvidence:
         return None
 
     def _models_of(self, metric: Metric) -> list[Component]:
-        return self._debugger.structure.used_by(metric.owner, "model")
+        return list(self._debugger.structure.used_by(metric.owner, "model"))
 
     def _examples(self) -> dict[str, list[str]]:
         """The runs that show most of the evidence, and those from before that show least of it."""

@@ -1,10 +1,11 @@
-"""Breaches that are only a change: new wording, a new format, or a small loss beside a larger gain. Each is a notice."""
+"""Breaches that are only a notice: new wording, a new format, or a small loss beside a larger gain."""
 
 from collections.abc import Iterable
-from typing import Any, Final
+from typing import Any, Final, Literal
 
 import numpy as np
 
+from whobroke.debug.harmless import Harmless
 from whobroke.debug.incident import Breach
 from whobroke.engine.data import TickData
 from whobroke.engine.history import COMPARED, sample_each
@@ -27,7 +28,7 @@ def screen(
     rest = []
     for breach in due:
         metric, diagnosis, example = breach.finding.metric, breach.diagnosis, ""
-        kind = diagnosis.harmless
+        kind: Harmless | Literal["wording"] = diagnosis.harmless
         if metric.spec.wording or kind == "format":
             learner = learner_in(data.watch.baseline, (metric.spec.wording or Content).name)
             before, since = _notes(learner.name, breach, data, now)

@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 import unicodedata
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, Final
 
@@ -56,7 +57,7 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
 
-def listing(names: list[str], most: int = 6) -> str:
+def listing(names: Sequence[str], most: int = 6) -> str:
     """Names as a person would list them: "a, b and c"."""
     if len(names) > most:
         names = [*names[: most - 1], f"{len(names) - most + 1} more"]

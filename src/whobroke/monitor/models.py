@@ -19,7 +19,7 @@ from whobroke.signals.metric import Key, Metric
 
 def learn_models(table: Table, names: Collection[str] | None = None) -> dict[str, bytes]:
     """A model's name is its learner's, a slash, and its part's. With no `names`, all are learnt."""
-    found = {}
+    found: dict[str, bytes] = {}
     for name, learner in learners().items():
         notes, parts = list(table.notes.get(name, {}).values()), names and _parts(name, dict.fromkeys(names))
         if len(notes) >= MIN_VALUES and (parts or names is None):
@@ -37,8 +37,8 @@ def learner_in(baseline: Baseline, name: str) -> Learner[Any]:
 
 def marker_of(metric: Metric, baseline: Baseline) -> Metric | None:
     """What stands for the metric's model among those that are learning. None if its level depends on no model."""
-    learner = metric.spec.learner and learner_in(baseline, metric.spec.learner.name)
-    key = learner and learner.marker_of(metric)
+    learner = metric.spec.learner
+    key = learner_in(baseline, learner.name).marker_of(metric) if learner else None
     return Metric(*key) if key else None
 
 
@@ -72,6 +72,7 @@ def learnt_columns(table: Table, baseline: Baseline) -> dict[Metric, Column]:
             order = np.argsort(held := np.array(among))
             found[Metric(*key)] = Column(held[order], np.array(numbers, np.float64)[order])
     for norm in (each for each in baseline.norms if each.appeared and each.metric in found):
-        held, numbers, _ = found[norm.metric]
-        found[norm.metric] = Column(held[kept := table.end[held] >= norm.appeared], numbers[kept])
+        column = found[norm.metric]
+        kept = table.end[column.rows] >= norm.appeared
+        found[norm.metric] = Column(column.rows[kept], column.values[kept])
     return found

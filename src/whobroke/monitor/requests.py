@@ -45,8 +45,8 @@ class Asked:
         digests, counts = np.unique(self._words, return_counts=True)
         spread = np.minimum(counts, self._size - counts)
         chosen = np.sort([each for each in np.argsort(-spread, kind="stable")[:_MOST_WORDS] if spread[each] >= _FEWEST])
-        digests = digests[chosen.astype(np.int64)].astype(np.int64)
-        return digests, self._matrix(digests).astype(np.float32)
+        common = digests[chosen.astype(np.int64)].astype(np.int64)
+        return common, self._matrix(common).astype(np.float32)
 
     def fit(self, rows: Ints, residuals: Floats) -> tuple[dict[int, float], float, Floats]:
         """The words that clearly matter, each with its weight; a constant; and what is left of the residuals."""

@@ -32,8 +32,8 @@ _LACKS: Final = {
     "agents": "No agent names: only a tool or a model can be blamed.",
     "model calls": "No model calls: tokens, cost and a slow or failing model cannot be seen.",
     "tokens": "No token counts: cost, and growth in what agents read or write, cannot be seen.",
-    "payloads": "No payloads: wrong content and a broken hand-off cannot be seen, so a victim may be suspected in place of its sender.",
-    "scores": "No scores: a wrong answer is seen only if it no longer fits its input, and not if only a judge could tell.",
+    "payloads": "No payloads: wrong content and broken hand-offs cannot be seen, so a victim may be suspected.",
+    "scores": "No scores: a wrong answer is seen if it no longer fits its input, but not if it takes a judge to tell.",
     "labels": "No labels: a fault in one kind of request is diluted, and a shift in the mix looks like a fault.",
     "versions": "No versions or system prompts: a deploy shows only if it changes a model, parameter or tool.",
 }

@@ -6,7 +6,8 @@ from typing import Final
 _DEBRIS: Final = re.compile(
     r"\{\{ ?[\w.| ]{1,40}\}\}|\{%.{1,40}%\}|\{(?<![\w}\\^]\{)[^\W\d][\w.]{2,40}\}"  # Templates that were not filled in.
     r"|%(?<![\w%]%)(?:\(\w{1,40}\))?[sd]\b|\[[A-Z]{2,20}(?:[ _][A-Z]{1,20}){1,4}\](?!\()|<<\w{2,40}>>|<[A-Z_]{4,40}>"
-    r"|<[|｜][^<>\s]{1,40}[|｜]>|</?(?:s|unk|pad|eos|think|thinking|tool_call|function_call)>|\[/?INST\]"  # A model's own.
+    r"|<[|\uff5c][^<>\s]{1,40}[|\uff5c]>|\[/?INST\]"  # A model's own tokens.
+    r"|</?(?:s|unk|pad|eos|think|thinking|tool_call|function_call)>"
     r"|\[object Object\]|<[\w.]{1,80} object at 0x|Traceback \(most recent|\\u[0-9a-f]{4}|&(?:amp|quot|#x?\d\d);"
     r"|\ufffd|[ÃÐÑØÙ][\x80-\xbf]|â€|[ãäåæçèé][\x80-\xbf]{2}"  # Text that was decoded with the wrong encoding.
 )

@@ -120,9 +120,9 @@ class Source:
             return self._holds_date(text, parts)
         if runs.issuperset(parts) and (len(parts) == 1 or kind == "id" or text in self.text or len(parts[-1]) == 3):
             return True
-        if len(last := parts[-1]) >= 4 and text[-4:].isdecimal():
-            if last[-4:] in runs or (len(last) == 4 and any(run.endswith(last) for run in runs if len(run) > 5)):
-                return True
+        has_an_end = len(last := parts[-1]) >= 4 and text[-4:].isdecimal()
+        if has_an_end and (last[-4:] in runs or (len(last) == 4 and any(r.endswith(last) for r in runs if len(r) > 5))):
+            return True
         if kind == "number":
             for other in self._all():
                 if other.amount and same_amount(value, other):
@@ -147,7 +147,7 @@ class Source:
 
 
 def lost_values(given: Source, passed: Source) -> tuple[list[Value], int]:
-    """Those of the first values of one text that another lacks, and how many there are. Single digits are too common."""
+    """The first values of one text that another lacks, and how many were followed. Single digits are too common."""
     followed = {each.text: each for each in given.values if len(each.text) > 1}
     return [each for each in followed.values() if not passed.holds(each)], len(followed)
 

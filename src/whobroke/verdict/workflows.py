@@ -240,9 +240,9 @@ def _harmless_changes(engine: Engine) -> Iterator[tuple[str, str]]:
             for each in engine.state.incidents
             if any(b.finding.metric.family not in EXPENSE for b in each.breaches)
         )
-        near = (
+        near = {
             each.culprit for each in harmful if each.began.earliest - DAY < effect.time < (each.closed or LATEST) + DAY
-        )
+        }
         if (kind, metric.owner) not in told and (effect.text or kind != "new_wording") and metric.component not in near:
             told.add((kind, metric.owner))
             text = what.format(who=f"`{metric.owner}`" if metric.owner else "the workflow", what=metric.words)

@@ -116,9 +116,10 @@ class _Outline(Struct, array_like=True, gc=False):
     exchanges: list[msgspec.Raw]
 
 
-_decode, _outline, _place, _exchange = (
-    msgspec.msgpack.Decoder(each).decode for each in (Dialogue, _Outline, _Place, Exchange)
-)
+_decode: Final = msgspec.msgpack.Decoder(Dialogue).decode
+_outline: Final = msgspec.msgpack.Decoder(_Outline).decode
+_place: Final = msgspec.msgpack.Decoder(_Place).decode
+_exchange: Final = msgspec.msgpack.Decoder(Exchange).decode
 
 
 def sites_in(note: bytes) -> list[Site]:
@@ -132,8 +133,7 @@ def exchange_in(note: bytes, place: int) -> tuple[Exchange, int]:
 
 
 def dialogue_in(note: bytes) -> Dialogue:
-    found: Dialogue = _decode(zstandard.decompress(note))
-    return found
+    return _decode(zstandard.decompress(note))
 
 
 def note_of(whole: RunView) -> bytes | None:
@@ -170,13 +170,11 @@ class _Reader:
         texts, later = self._texts, not turn.first
         calls = [call for call in turn.calls if call.kind == "tool" and not call.inferred]
         given = texts[turn.input] if turn.agent and turn.input is not None else None
-        if given and (asking := [call for call in calls[: 4 * _MOST_CALLS] if call.arguments is not None]):
-            if made := self._add(Site("arguments", turn.agent, "", later), turn, asking[0].start):
-                arguments = texts[[call.arguments for call in asking]]
-                self._compare(made, given, arguments)
-                self._trace(
-                    made, turn, [(texts[call.arguments], call.start) for call in calls[: 4 * _MOST_CALLS]], calls
-                )
+        first = calls[: 4 * _MOST_CALLS]
+        asking = [call for call in first if call.arguments is not None]
+        if given and asking and (made := self._add(Site("arguments", turn.agent, "", later), turn, asking[0].start)):
+            self._compare(made, given, texts[[call.arguments for call in asking]])
+            self._trace(made, turn, [(texts[call.arguments], call.start) for call in first], calls)
         for place, call in enumerate(calls):
             if call.error is None and call.arguments is not None and call.result is not None:
                 self._read_call(call, place, turn)
@@ -252,7 +250,7 @@ class _Reader:
         made.shapes, made.unsupported = frozenset(map(digest_of_word, shapes)), made.unsupported[:_MOST_VALUES]
 
     def _sources(self, turn: TurnView, time: int) -> Iterator[Text]:
-        """The likeliest first. An agent may see more of the run than its recorded input, so all that came before counts."""
+        """The likeliest first. All that came before counts, since an agent may see more than its recorded input."""
         whole, texts = self._whole, self._texts
         yield texts[turn.input]
         own = (call.result or call.error for call in reversed(turn.calls) if call.kind == "tool" and call.end <= time)

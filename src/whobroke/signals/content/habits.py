@@ -198,9 +198,9 @@ def _keep_the_reliable(learnt: Sequence[Habits], held_out: Sequence[tuple[Exchan
     ]
     for habits in learnt:
         kinds = habits.slots, habits.links.by_cue, habits.routes.by_cue, habits.actions.by_cue
-        for links, floor in zip(kinds, floors, strict=True):
-            for cue in [cue for cue, link in links.items() if link.reliability <= floor and cue != AGREES]:
-                del links[cue]
+        for by_cue, floor in zip(kinds, floors, strict=True):
+            for cue in [cue for cue, link in by_cue.items() if link.reliability <= floor and cue != AGREES]:
+                del by_cue[cue]
 
 
 def expectations(exchange: Exchange, habits: Habits) -> list[tuple[Links, Set[int], Set[int]]]:

@@ -1,4 +1,4 @@
-"""A content signal's breach as a person can check it: one sentence, and real inputs and outputs with the words marked."""
+"""Evidence for a content signal's breach: one sentence, and real inputs and outputs with the words marked."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence, Set
@@ -35,7 +35,7 @@ def quote(metric: Metric, before: Side, since: Side) -> Quotes | None:
         typical = max([rise[cue] for cue in _broken(signal, reading)], default=slips[reading.slip])
         return not (found.input_marks or found.output_marks), -typical / (400 + len(found.input) + len(found.output))
 
-    ranked = sorted(flagged[-200:][::-1], key=rank)
+    ranked = sorted(flagged[:-200:-1], key=rank)
     chosen = list({reading.exchange.given: (run, reading) for run, reading in ranked[:12][::-1]}.values())[::-1][:3]
     like = chosen[0][1].exchange.given
     sound = [each for each, flag in zip(before, then, strict=True) if not flag]
