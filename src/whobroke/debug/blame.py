@@ -15,7 +15,8 @@ import numpy as np
 
 from whobroke.debug.harmless import Harmless, harmless
 from whobroke.debug.mediation import Difference, Sample, log_ratio
-from whobroke.debug.priors import Structure
+from whobroke.debug.priors import CAUSE, CHANGE, LIMITS, PEER
+from whobroke.debug.structure import Structure
 from whobroke.debug.timing import Timing
 from whobroke.measure.table import Mask
 from whobroke.model.change import Change
@@ -29,12 +30,6 @@ from whobroke.monitor.summaries import RESIDUAL, N
 from whobroke.monitor.watch import Watch
 from whobroke.signals.metric import Metric, metric_for
 
-_CHANGES_PER_HOUR: Final = 1 / 240
-_MOST_FOR_A_CHANGE: Final = 10.0
-"""A deploy at the onset is evidence, never proof. It counts half for a component that shows nothing else."""
-_OTHER_REQUESTS: Final = 5.0
-_ALREADY_OPEN: Final = 3.0
-_MOST_MEDIATION: Final = 4.0
 _WORTH_FOLLOWING: Final = 0.03
 
 
@@ -140,7 +135,7 @@ class _Inquiry:
     def _explanations(self, symptom: Metric) -> list[tuple[float, Collection[Suspect]]]:
         def alone(component: Component, odds: float) -> tuple[float, Collection[Suspect]]:
             odds *= self._change_odds(component, unseen=symptom.component not in (None, component))
-            odds *= _ALREADY_OPEN if component in self._known else 1
+            odds *= CHANGE.already_open if component in self._known else 1
             return odds * self._common_cause(component, symptom, peers), [Suspect(component, 1.0, ())]
 
         peers = self._peers(symptom)
@@ -157,7 +152,7 @@ class _Inquiry:
                 odds *= self._common_cause(owner, symptom, peers)
             if owner and owner != symptom.component:
                 odds *= self._where_it_worked(cause.agent, symptom)
-                odds *= _ALREADY_OPEN if owner in self._known else 1
+                odds *= CHANGE.already_open if owner in self._known else 1
             if odds > _WORTH_FOLLOWING and len(self._walking) < 12:
                 found += self._through(cause, symptom, odds)
             elif owner:
@@ -170,13 +165,15 @@ class _Inquiry:
             return 0.0
         shifts = [shift for among in strata if (shift := self._sample.shift(symptom, among))]
         if not shifts:  # None of the requests is like the earlier ones.
-            return _OTHER_REQUESTS / 10
+            return CAUSE.other_requests / 10
         weights = [1 / (shift.error**2 + max(each.error for each in shifts) ** 2 / 4) for shift in shifts]
         size = sum(weight * shift.size for weight, shift in zip(weights, shifts, strict=True)) / sum(weights)
         error = sqrt(sum((weight * shift.error) ** 2 for weight, shift in zip(weights, shifts, strict=True))) / sum(
             weights
         )
-        return _OTHER_REQUESTS * exp(-min(max(log_ratio(Difference(size, error), self._shift(symptom)), -4.0), 30.0))
+        return CAUSE.other_requests * exp(
+            -_within(log_ratio(Difference(size, error), self._shift(symptom)), *LIMITS.like_requests)
+        )
 
     @cached_property
     def _strata(self) -> list[Mask]:
@@ -193,7 +190,7 @@ class _Inquiry:
         best: dict[Component | None, tuple[float, Metric]] = {}
         for cause, odds in self._ranked(symptom):
             held = best.get(cause.component, (0.0, cause))[0]
-            if odds * exp(_MOST_MEDIATION) > held:
+            if odds * exp(LIMITS.most_mediation) > held:
                 odds *= exp(self._mediation(cause, symptom)) if odds > 0.01 else 1
                 if odds > held:
                     best[cause.component] = odds, cause
@@ -201,10 +198,8 @@ class _Inquiry:
 
     def _ranked(self, symptom: Metric) -> list[tuple[Metric, float]]:
         """Each owner's few likeliest causes, with their odds from the prior and the timing."""
-        ranked, is_new = (
-            [],
-            bool(symptom.component) and self._watch.first_hour(symptom) >= 0 and symptom.family != "shape",
-        )
+        ranked = []
+        is_new = bool(symptom.component) and self._watch.first_hour(symptom) >= 0 and symptom.family != "shape"
         for cause, odds in self._structure.candidates(symptom):
             if cause not in self._walking and self._watch.first_hour(cause) < self._now:
                 line = self._timing.line(cause)
@@ -226,7 +221,7 @@ class _Inquiry:
         if cause.is_route and cause.component and self._watch.first_hour(cause) < 0:
             shifts = (self._sample.shift(symptom, side) for side in self._sample.sides(cause, self._shift(cause)))
             if all(shift is None or abs(shift.z) < 2.5 for shift in shifts):
-                router = 0.8 * self._change_odds(cause.component)
+                router = CAUSE.router * self._change_odds(cause.component)
                 return [
                     (odds * router / (1 + router), upstream),
                     (odds / (1 + router), [Suspect(TRAFFIC, 1.0, (cause,))]),
@@ -242,9 +237,10 @@ class _Inquiry:
             return 0.0
         carried = self._sample.carried(symptom, *self._sample.sides(cause, self._shift(cause)))
         ratio = log_ratio(carried, 0.85 * self._shift(symptom))
-        # A size or a reworded field may mark a change without being what does the harm, run by run.
-        lowest = -1.5 if not self._sample.is_binary(cause) else -3.0 if cause.family == "shape" else -8.0
-        return min(max(ratio, lowest), _MOST_MEDIATION)
+        lowest = LIMITS.least_for_a_shape if cause.family == "shape" else LIMITS.least_mediation
+        return _within(
+            ratio, lowest if self._sample.is_binary(cause) else LIMITS.least_for_a_size, LIMITS.most_mediation
+        )
 
     def _where_it_worked(self, agent: str | None, symptom: Metric) -> float:
         """An agent cannot have harmed the runs that it took no part in."""
@@ -252,18 +248,21 @@ class _Inquiry:
         if agent == symptom.agent or visits not in self._watch.norms:
             return 1.0
         without = self._sample.shift(symptom, ~self._sample.has(visits))
-        return exp(-min(max(log_ratio(without, self._shift(symptom)), -2.0), 5.0))
+        return exp(-_within(log_ratio(without, self._shift(symptom)), *LIMITS.absent_agent))
 
     def _change_odds(self, component: Component, *, unseen: bool = False) -> float:
         """About half of all faults come with a change that shows, in a component or in a whole release."""
         if component == TRAFFIC:
             return 1.0
-        most, share = _MOST_FOR_A_CHANGE / (1 + unseen), {"agent": 0.2, "workflow": 1.0}.get(component.kind, 0.0)
-        release = min(share * self._changed[Component("workflow", "")] / _CHANGES_PER_HOUR, most)
+        most, share = (
+            CHANGE.most / (1 + unseen),
+            {"agent": CHANGE.agent_in_release, "workflow": 1.0}.get(component.kind, 0.0),
+        )
+        release = min(share * self._changed[Component("workflow", "")] / CHANGE.per_hour, most)
         # Where the traces show what a release changed, it says little about the rest.
-        if any(density > 10 * _CHANGES_PER_HOUR for each, density in self._changed.items() if each.kind == "agent"):
-            release *= 0.2
-        return 1 + min(self._changed[component] / _CHANGES_PER_HOUR + release, most)
+        if any(density > 10 * CHANGE.per_hour for each, density in self._changed.items() if each.kind == "agent"):
+            release *= CHANGE.agent_in_release
+        return 1 + min(self._changed[component] / CHANGE.per_hour + release, most)
 
     def _peers(self, symptom: Metric) -> dict[str, Metric]:
         """For each other agent, its likeliest metric of the same kind: would it share the same cause?"""
@@ -292,14 +291,14 @@ class _Inquiry:
         if symptom.owner_kind == "run":  # Whatever also serves other routes would have harmed those too.
             others = (agent for agent in peers if not structure.works_with(agent, symptom.agent))
             served = [agent for agent in others if component == TRAFFIC or agent in structure.serves(component)]
-            return min(prod(hit(peers[agent], 0.8) for agent in served), 20.0)
+            return min(prod(hit(peers[agent], PEER.shared_component) for agent in served), 20.0)
         if symptom.owner_kind != "agent":
-            return prod(hit(peer, 0.97) for peer in peers.values()) if component == symptom.component else 1.0
+            return prod(hit(peer, PEER.same_call) for peer in peers.values()) if component == symptom.component else 1.0
         apart = {agent: peer for agent, peer in peers.items() if not structure.feeds(symptom.agent, agent)}
         if symptom.role == "text_read" and component == TRAFFIC:  # Longer requests reach every agent.
-            return prod(hit(peer, 0.7) for peer in peers.values())
+            return prod(hit(peer, PEER.longer_requests) for peer in peers.values())
         if component == TRAFFIC:
-            return prod(min(hit(peer, 0.5), 3) for peer in apart.values())
+            return prod(min(hit(peer, PEER.traffic), 3) for peer in apart.values())
         if component.kind == "agent":
             if component == symptom.component:
                 return 1.0
@@ -307,10 +306,14 @@ class _Inquiry:
             briefed = (
                 peer for agent, peer in peers.items() if agent not in apart and structure.briefs(component.name, agent)
             )
-            return prod(hit(peer, 0.6) for peer in fed) * prod(min(hit(peer, 0.6), 1) for peer in briefed)
+            return prod(hit(peer, PEER.upstream_agent) for peer in fed) * prod(
+                min(hit(peer, PEER.upstream_agent), 1) for peer in briefed
+            )
         users = [agent for agent in peers if component in structure.used_by(agent, component.kind)]
         later = [self._beyond(peers[agent], symptom) for agent in users if agent not in apart]
-        return prod(hit(peers[agent], 0.8) for agent in users if agent in apart) * max(later, default=1.0)
+        return prod(hit(peers[agent], PEER.shared_component) for agent in users if agent in apart) * max(
+            later, default=1.0
+        )
 
     def _beyond(self, peer: Metric, symptom: Metric) -> float:
         """The odds from a downstream peer, which counts only by what it suffers on good input."""
@@ -324,13 +327,17 @@ class _Inquiry:
         return 0.2 + 0.8 * exp(min(log_ratio(self._sample.shift(peer, good), expected), log(60)))
 
 
+def _within(value: float, low: float, high: float) -> float:
+    return min(max(value, low), high)
+
+
 def _direction(cause: Metric, symptom: Metric, shift: float) -> float:
-    """More text costs more. What is lost from a payload does harm far more often than what is added."""
+    """More text costs more, and a payload that shrinks does more harm than one that grows."""
     if cause.family not in ("shape", "input") or cause.role in ("field_value", "segment"):
         return 1.0
     if symptom.family in ("volume", "time"):
         return float(shift > 0)
-    return 1.0 if symptom.family == "shape" else 2.0 if shift < 0 else 0.15
+    return 1.0 if symptom.family == "shape" else CAUSE.payload_shrank if shift < 0 else CAUSE.payload_grew
 
 
 def _mixed(explanations: list[tuple[float, Collection[Suspect]]], symptom: Metric) -> dict[Component, Suspect]:

@@ -1,18 +1,16 @@
-"""What can cause what, before any data is seen: by the order of work, and by the kinds of the metrics."""
+"""What the diagnosis believes before it sees any runs.
 
-import weakref
-from collections.abc import Iterator, Mapping
-from functools import cache
-from typing import Final
+Unless it says otherwise, a number is the odds of an explanation against "the symptom's owner is itself at fault".
+The numbers were set by judgement. benchmarks/calibration.py measures whether the confidence that results is honest.
+"""
 
-from whobroke.model.component import TRAFFIC, Component
-from whobroke.monitor.covariates import INPUT_SIZE
-from whobroke.monitor.watch import Watch
+from collections.abc import Mapping
+from typing import Final, NamedTuple
+
 from whobroke.signals.declaration import Family
-from whobroke.signals.metric import Metric
 
 # The odds that a symptom (row) comes from a shift in another family (column), against its owner's own fault.
-_ODDS: Final[Mapping[Family, Mapping[Family, float]]] = {
+FAMILIES: Final[Mapping[Family, Mapping[Family, float]]] = {
     "quality": {"quality": 0.2, "failure": 0.1, "shape": 0.04, "choice": 0.06, "input": 0.03, "count": 0.01},
     "failure": {"failure": 0.15, "quality": 0.06, "shape": 0.03, "choice": 0.03, "input": 0.02, "count": 0.06},
     "time": {"time": 0.3, "failure": 0.15, "volume": 0.15, "count": 0.15, "choice": 0.05, "input": 0.03},
@@ -24,191 +22,117 @@ _ODDS: Final[Mapping[Family, Mapping[Family, float]]] = {
 }
 
 
-class Structure:
-    """One workflow's components and their order, as the baseline saw them."""
+class CausePriors(NamedTuple):
+    """Factors on the odds in `FAMILIES`, for a metric that has been seen to move."""
 
-    def __init__(self, watch: Watch) -> None:
-        self._watch = watch
-        order = watch.baseline.order
-        self.agents = list(order.before)
-        self._inside = {agent: _reach(agent, order.inside) for agent in self.agents}
-        self._before = order.before
-        itself = weakref.proxy(self)  # A cycle would keep every earlier baseline's arrays in memory.
-        self.candidates = cache(lambda symptom: itself._candidates(symptom))
-        self.unseen = cache(lambda symptom: itself._unseen(symptom))
-        self.upstream = cache(lambda agent: itself._upstream(agent))
-        self.used_by = cache(lambda agent, kind: itself._used_by(agent, kind))
-        self._learnt = [metric for metric, norm in watch.norms.items() if not norm.assumed]
-        self._roles = {("score" if metric.is_score else metric.role, metric.owner) for metric in self._learnt}
-
-    def _upstream(self, agent: str) -> list[str]:
-        """The agents whose work reaches this one's result: earlier ones, its delegates and its callers."""
-        callers = [other for other in self.agents if agent in self._inside[other]]
-        found = [*self._before.get(agent, ()), *self._inside.get(agent, ()), *callers]
-        return [other for other in dict.fromkeys(found) if other != agent]
-
-    def feeds(self, earlier: str, later: str) -> bool:
-        """Whether the result of `earlier` is in hand before that of `later`."""
-        return earlier in self._before.get(later, ()) or earlier in self._inside.get(later, ())
-
-    def briefs(self, caller: str, delegate: str) -> bool:
-        return delegate in self._inside.get(caller, ())
-
-    def _used_by(self, agent: str | None, kind: str) -> list[Component]:
-        """The tools or the models of one agent, or of all."""
-        calls = (m for m in self._learnt if m.is_presence and m.owner_kind == kind)
-        return list(dict.fromkeys(Component(kind, m.owner) for m in calls if agent in (None, m.agent)))
-
-    def reach(self, component: Component) -> set[str]:
-        """The agents whose results the component can affect."""
-        if component.kind == "agent":
-            own = {component.name}
-        else:
-            own = {a for a in self.agents if component == TRAFFIC or component in self.used_by(a, component.kind)}
-        return own | {agent for agent in self.agents if own.intersection(self.upstream(agent))}
-
-    def _candidates(self, symptom: Metric) -> list[tuple[Metric, float]]:
-        found, effects = [], self._in_each_caller(symptom)
-        for metric in (each for each in self._watch.norms if each != symptom and each.spec.explains):
-            pairs = ((cause, effect) for cause in self._in_each_caller(metric) for effect in effects)
-            if odds := max(_odds(*pair) and _odds(*pair) * self._precedes(*pair) for pair in pairs):
-                found.append((metric, odds))
-        return found
-
-    def _in_each_caller(self, metric: Metric) -> list[Metric]:
-        """Some of a tool's metrics are of all its calls, whoever made them."""
-        if metric.owner_kind != "tool" or metric.agent:
-            return [metric]
-        return [metric._replace(agent=a) for a in self.agents if metric.component in self.used_by(a, "tool")] or [
-            metric
-        ]
-
-    def _precedes(self, cause: Metric, symptom: Metric) -> bool:
-        if cause.owner_kind == "traffic":
-            return True
-        earlier = cause.spec.stage < symptom.spec.stage
-        if cause.owner_kind == "run" and cause.agent:  # A route's share of a score explains only that whole score.
-            return symptom == cause._replace(agent="")
-        if symptom.owner_kind == "run":
-            on_its_route = not (symptom.agent and cause.agent) or self.works_with(cause.agent, symptom.agent)
-            return on_its_route and (cause.owner_kind != "run" or earlier)
-        if cause.owner_kind == "run":
-            return False
-        if cause.agent == symptom.agent and cause.later != symptom.later:
-            # An agent's first turn comes before its later ones. Later calls may still be part of the first turn.
-            in_first_turn = cause.later and cause.owner_kind != "agent" and symptom.owner_kind == "agent"
-            return earlier if in_first_turn else symptom.later and (earlier or cause.spec is symptom.spec)
-        if cause.agent == symptom.agent:
-            return earlier if cause.is_handoff == symptom.is_handoff else cause.is_handoff
-        if cause.agent in self._before.get(symptom.agent, ()):
-            return True
-        if cause.is_handoff and symptom.agent in self._inside.get(cause.agent, ()):
-            return True
-        delegated = cause.agent in self._inside.get(symptom.agent, ())
-        return delegated and not symptom.is_handoff and symptom.spec.stage > 0
-
-    def _unseen(self, symptom: Metric) -> list[tuple[Component, float]]:
-        """Components that could be at fault without any metric of theirs showing it, with their odds."""
-        return list(self._unseen_for_run(symptom) if symptom.owner_kind == "run" else self._unseen_for_part(symptom))
-
-    def _unseen_for_run(self, symptom: Metric) -> Iterator[tuple[Component, float]]:
-        if symptom.agent:
-            yield from self._unseen_for_route(symptom.agent)
-            return
-        if symptom.role == "presence":  # A failure inside an agent or a call would have been seen there.
-            yield Component("workflow", self._watch.baseline.workflow), 1.0
-            yield from ((Component("agent", agent), 0.15 / len(self.agents)) for agent in self.agents)
-            return
-        for agent in self.agents:
-            hidden = 0.08 if symptom.family in ("time", "volume") else self._hidden(agent)
-            yield Component("agent", agent), hidden / len(self.agents)
-        for kind, odds in (("model", 0.12), ("tool", 0.04)):
-            for component in (used := self.used_by(None, kind)):
-                yield component, (odds if self.agents else 0.5) / len(used)
-        yield TRAFFIC, 0.04
-
-    def _unseen_for_route(self, specialist: str) -> Iterator[tuple[Component, float]]:
-        """For a score of the runs that one agent took part in. The other routes tell these suspects apart."""
-        shares = {m.owner: self._watch.norms[m].n[0] for m in self._learnt if m.is_presence and m.owner_kind == "agent"}
-        for agent in (each for each in self.agents if self.works_with(each, specialist)):
-            on_this_route = shares.get(agent, 0) <= 1.2 * shares.get(specialist, 0)
-            yield Component("agent", agent), self._hidden(agent) * (1.0 if on_this_route else 0.4)
-        for kind, odds in (("model", 0.12), ("tool", 0.08)):
-            yield from ((component, odds) for component in self.used_by(specialist, kind))
-        yield TRAFFIC, 0.03
-
-    def serves(self, component: Component) -> list[str]:
-        """The agents in whose runs the component takes part."""
-        if component.kind == "agent":
-            return [agent for agent in self.agents if self.works_with(agent, component.name)]
-        return [agent for agent in self.agents if component in self.used_by(agent, component.kind)]
-
-    def works_with(self, one: str, other: str) -> bool:
-        return one == other or one in self.upstream(other) or other in self.upstream(one)
-
-    def _unseen_for_part(self, symptom: Metric) -> Iterator[tuple[Component, float]]:
-        if symptom.owner_kind != "agent":
-            for each in (callers := self._in_each_caller(symptom)):  # The caller may be asking for the wrong thing.
-                odds = 0.12 if symptom.spec.stage == 2 and not symptom.spec.learner else 0.04
-                yield from [(Component("agent", each.agent), odds / len(callers))] * bool(each.agent)
-            return
-        reaction = symptom.spec.reaction
-        others = self.upstream(symptom.owner)
-        for agent in others if reaction else ():
-            nested = agent in self._inside.get(symptom.owner, ())
-            yield (Component("agent", agent), reaction * (1 + nested) * self._hidden(agent) / len(others) ** 0.5)
-        if symptom.family in ("quality", "shape") or symptom.role in ("text_written", "rework"):
-            for component in self.used_by(None if reaction > 0.3 else symptom.owner, "model"):
-                yield (
-                    component,
-                    (0.04 + 0.1 * reaction) / (1 if component in self.used_by(symptom.owner, "model") else 2),
-                )
-        if reaction > 0.3:
-            for component in self.used_by(symptom.owner, "tool"):
-                yield component, 0.03 if self._measured("result", component.name) else 0.15
-        if symptom.role == "text_read":
-            yield TRAFFIC, 0.1 if INPUT_SIZE in self._watch.norms else 0.8
-        if symptom.family in ("choice", "quality"):
-            yield TRAFFIC, 0.1 if symptom.is_route else 0.02
-
-    def _hidden(self, agent: str) -> float:
-        """How easily worse output from this agent would go unmeasured. One that calls no model is a rule, or code."""
-        seen = (0.15 if self._measured("score", agent) else 1.0) * (0.7 if self._measured("field_type", agent) else 1.0)
-        return seen * (0.1 if self.used_by(None, "model") and not self.used_by(agent, "model") else 1.0)
-
-    def _measured(self, role: str, owner: str) -> bool:
-        return (role, owner) in self._roles
+    already_allowed_for: float = 0.1
+    """The expected values allow for labels and turn numbers, so little is left for those to explain."""
+    of_a_call: float = 0.1
+    """A tool or a model seldom does worse because of what it was given."""
+    of_text_written: float = 0.2
+    count_elsewhere: float = 0.2
+    """One agent works more often because of something that another did."""
+    payload_shrank: float = 2.0
+    payload_grew: float = 0.15
+    """What is lost from a payload does harm far more often than what is added."""
+    other_requests: float = 5.0
+    """The words of the requests have clearly changed, and like requests do as well as before."""
+    router: float = 0.8
+    """Only the mix of routes has changed. These are the odds of the router against the users."""
 
 
-def _reach(agent: str, delegates: Mapping[str, list[str]]) -> list[str]:
-    found = list(delegates.get(agent, ()))
-    for each in found:
-        found += [other for other in delegates.get(each, ()) if other not in found and other != agent]
-    return found
+class RunPriors(NamedTuple):
+    """For a symptom of whole runs, which no component owns. Several agents, models or tools divide their odds."""
+
+    agent_fails_run: float = 0.15
+    """Against the workflow's own code, when runs fail and no step of them does."""
+    agent_costs_more: float = 0.08
+    model: float = 0.12
+    tool: float = 0.04
+    call_without_agents: float = 0.5
+    traffic: float = 0.04
 
 
-def _odds(cause: Metric, symptom: Metric) -> float:
-    odds = _ODDS[symptom.family].get(cause.family, 0.0)
-    if not odds or cause.family == "input":
-        # The expected values already allow for labels and turns, so little is left for them to explain.
-        return odds * (0.1 if cause.role in ("segment", "turn_number") else 1)
-    whole, same = symptom.owner_kind == "run", cause.agent == symptom.agent
-    if symptom.owner_kind in ("tool", "model"):
-        if same and cause.component == symptom.component:
-            return odds
-        return odds * 0.1 * (cause.family in ("shape", "quality") or (same and cause.family == "volume"))
-    if symptom.role == "text_read":
-        if cause.family == "shape":
-            return odds * (cause.spec.unit == "size")
-        return odds * (same or cause.role == "text_written")
-    if symptom.role == "text_written":
-        return 0.2 * odds * (same and cause.role in ("text_read", "model_choice"))
-    if symptom.family == "shape" and cause.family in ("volume", "choice"):
-        return odds * (same and cause.role in ("text_written", "model_choice"))
-    if symptom.family in ("time", "volume") or symptom.role == "effort":
-        if cause.family == "shape" and symptom.family == "volume":
-            return 0.0
-        return odds * (1 if whole or same else 0.2 * (symptom.family == "count" and cause.family != "count"))
-    if cause.family == "count" and not whole:  # Rework explains what a run costs, not what an agent produces.
-        return odds * (same and symptom.role == "presence")
-    return odds
+class RoutePriors(NamedTuple):
+    """For a score of the runs that one agent took part in."""
+
+    wider_use: float = 1.2
+    agent_on_other_routes: float = 0.4
+    """For an agent that is in over `wider_use` times as many runs as that one."""
+    model: float = 0.12
+    tool: float = 0.08
+    traffic: float = 0.03
+
+
+class StepPriors(NamedTuple):
+    """For a symptom of an agent, a tool or a model, whose true cause shows in no metric."""
+
+    caller_of_bad_result: float = 0.12
+    caller: float = 0.04
+    model: float = 0.04
+    model_of_reaction: float = 0.1
+    strong_reaction: float = 0.3
+    """A signal whose `reaction` is above this mostly shows what others did to the agent."""
+    measured_tool: float = 0.03
+    unmeasured_tool: float = 0.15
+    longer_requests: float = 0.8
+    longer_requests_unseen: float = 0.1
+    """The requests' size is measured, and has not grown."""
+    traffic_for_route: float = 0.1
+    traffic: float = 0.02
+
+
+class HiddenPriors(NamedTuple):
+    """Factors on the odds that an agent's output got worse and nothing measured it."""
+
+    scored: float = 0.15
+    has_fields: float = 0.7
+    calls_no_model: float = 0.1
+
+
+class ChangePriors(NamedTuple):
+    per_hour: float = 1 / 240
+    """How often a component is changed without harm."""
+    most: float = 10.0
+    """A deploy at the onset is evidence, never proof. It counts half for a component that shows nothing else."""
+    agent_in_release: float = 0.2
+    """The chance that a release of the whole system changed a given agent."""
+    already_open: float = 3.0
+    """The factor for the culprit of an open incident."""
+    clues_per_hour: float = 1 / 500
+    harms_per_hour: float = 1 / 3000
+    """How often a metric shifts for reasons of its own. Teams reword payloads often, and scores seldom fall."""
+
+
+class PeerPriors(NamedTuple):
+    """The chance that a cause also shows in the like metric of another agent that it reaches."""
+
+    same_call: float = 0.97
+    shared_component: float = 0.8
+    longer_requests: float = 0.7
+    upstream_agent: float = 0.6
+    traffic: float = 0.5
+
+
+class EvidenceLimits(NamedTuple):
+    """No one piece of evidence may settle a verdict. Each is the logarithm of a factor on the odds."""
+
+    most_mediation: float = 4.0
+    least_mediation: float = -8.0
+    least_for_a_size: float = -1.5
+    least_for_a_shape: float = -3.0
+    """A size or a reworded field may mark a change without being what does the harm, run by run."""
+    absent_agent: tuple[float, float] = (-2.0, 5.0)
+    """Against an agent, if the runs that it took no part in got worse too."""
+    like_requests: tuple[float, float] = (-4.0, 30.0)
+    """Against the traffic, if like requests got worse too."""
+
+
+CAUSE: Final = CausePriors()
+RUN: Final = RunPriors()
+ROUTE: Final = RoutePriors()
+STEP: Final = StepPriors()
+HIDDEN: Final = HiddenPriors()
+CHANGE: Final = ChangePriors()
+PEER: Final = PeerPriors()
+LIMITS: Final = EvidenceLimits()

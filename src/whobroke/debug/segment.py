@@ -46,7 +46,8 @@ def _splits(watch: Watch, sample: Sample, metric: Metric, among: Mask, taken: di
     for segment in dict.fromkeys([*watch.baseline.covariates.segments, *_suspect_values(watch, sample, metric, among)]):
         if segment and segment[0] not in taken:
             member = sample.among(segment)
-            inside, outside = sample.shift(metric, among & member), sample.shift(metric, among & ~member)
+            others = ~member & _comparable(watch, sample, segment[0])
+            inside, outside = sample.shift(metric, among & member), sample.shift(metric, among & others)
             if inside and outside and inside.z * watch.norms[metric].worse >= 0 and inside.size:
                 ratio, apart = (
                     outside.size / inside.size,
@@ -56,10 +57,17 @@ def _splits(watch: Watch, sample: Sample, metric: Metric, among: Mask, taken: di
                 measured = among & sample.after & sample.has(metric)
                 gain = sum(
                     np.count_nonzero(measured & side) * each.size**2
-                    for side, each in ((member, inside), (~member, outside))
+                    for side, each in ((member, inside), (others, outside))
                 )
                 splits.append(_Split(abs(inside.z), metric, segment, among & member, confined, float(gain)))
     return splits
+
+
+def _comparable(watch: Watch, sample: Sample, name: str) -> Mask:
+    """A version is compared only with other versions. A run that has none may just not have used that agent."""
+    if is_version(name) and (attribute := watch.table.attributes.get(name)):
+        return attribute.codes[sample.rows] >= 0
+    return np.ones(len(sample.rows), np.bool_)
 
 
 def _telling(name: str) -> int:

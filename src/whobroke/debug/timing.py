@@ -5,6 +5,7 @@ from typing import Final
 
 import numpy as np
 
+from whobroke.debug.priors import CHANGE
 from whobroke.measure.table import Floats, Ints
 from whobroke.model.clock import HOUR
 from whobroke.monitor.detectors.interface import Reference, Shift
@@ -14,9 +15,6 @@ from whobroke.monitor.watch import Watch
 from whobroke.signals.metric import Metric
 from whobroke.stats.shift import Comparison, Noise, run_variance, z_score
 
-# How often, per hour, a metric shifts for reasons of its own. Teams reword payloads often; scores seldom fall.
-_CLUE_HAZARD: Final = 1 / 500
-_HARM_HAZARD: Final = 1 / 3000
 _BATCH_HOURS: Final = 24
 """Two batches say no more about timing than that both things happened within about a day."""
 _CLEAR: Final = 3.5
@@ -81,7 +79,9 @@ class Timing:
         seen = self._compare(before, after, hours[:, None], self.start, self._now, slice(None), self.start == 0)
         z = z_score(self._rollup.noise, seen)
         odds = np.exp(np.minimum(_log_bayes(z, seen, self._worse), 50))
-        hazard = np.where(self._worse != 0, _HARM_HAZARD, _CLUE_HAZARD) * self._watch.timeline.width / HOUR
+        hazard = (
+            np.where(self._worse != 0, CHANGE.harms_per_hour, CHANGE.clues_per_hour) * self._watch.timeline.width / HOUR
+        )
         span = _BATCH_HOURS if self._watch.timeline.batch_hours else self._now - self.start
         evidence = np.log(odds[:5].mean(axis=0) / (1 + hazard * span * odds[5:].mean(axis=0)))
         if not self._watch.timeline.batch_hours:

@@ -6,8 +6,7 @@ from statistics import median
 from typing import Final
 
 from whobroke.evals.results import Trial
-from whobroke.stats.intervals import share_in_words
-from whobroke.stats.rates import rate_of_count
+from whobroke.stats.intervals import rate_of_count, share_in_words
 
 _FEWEST: Final = 10
 _COMMON: Final = 0.05

@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from whobroke.debug.agent_fault import AgentFault
-from whobroke.debug.priors import Structure
+from whobroke.debug.structure import Structure
 from whobroke.model.change import FixRecord
 from whobroke.model.clock import HOUR, parse_time
 from whobroke.model.component import Component

@@ -9,9 +9,9 @@ from msgspec import Struct
 
 from whobroke.evals.results import AgentTry, Trial, together, total
 from whobroke.model.verdict import Estimate
-from whobroke.stats.intervals import of_mean
+from whobroke.stats.intervals import of_mean, rate_of_count
 from whobroke.stats.paired import paired_interval
-from whobroke.stats.rates import Rate, rate_of, rate_of_count, tallies
+from whobroke.stats.rates import Rate, rate_of, tallies
 
 _ADDS_WITHIN: Final = 0.1
 Trials = Sequence[tuple[str, Trial]]

@@ -5,7 +5,8 @@ from typing import Any, Final
 
 import numpy as np
 
-from whobroke.stats.rates import Rate, leaning, rate_of_count
+from whobroke.stats.intervals import rate_of_count
+from whobroke.stats.rates import Rate, leaning
 
 _DRAWS: Final = 20_000
 Counts = Sequence[Sequence[int]]

@@ -18,6 +18,11 @@ def wilson(share: float, n: float) -> tuple[float, float]:
     return max(0.0, (centre - spread) / (n + Z95**2)), min(1.0, (centre + spread) / (n + Z95**2))
 
 
+def rate_of_count(passed: int, trials: int) -> Rate:
+    """For independent trials."""
+    return Rate(passed / trials if trials else None, wilson(passed / max(trials, 1), trials), passed, trials, trials)
+
+
 def share_in_words(count: int, n: int, noun: str) -> str:
     low, high = wilson(count / max(n, 1), n)
     return f"{count:,} of {plural(n, noun)} (likely {low * 100:.0f}\u2013{high:.0%})"

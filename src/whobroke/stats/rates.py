@@ -60,12 +60,6 @@ def rate_of(outcomes: Iterable[tuple[Hashable, bool | None]]) -> Rate:
     return _rate([passed / trials for passed, trials in counts], sum(c[0] for c in counts), sum(c[1] for c in counts))
 
 
-def rate_of_count(passed: int, trials: int) -> Rate:
-    """For independent trials."""
-    interval = Beta(passed, trials - passed + 1).quantile(0.025), Beta(passed + 1, trials - passed).quantile(0.975)
-    return Rate(passed / trials if trials else None, interval, passed, trials, trials)
-
-
 def _rate(values: Sequence[float], passed: int, trials: int) -> Rate:
     return Rate(fsum(values) / len(values) if values else None, bounds(values), passed, trials, len(values))
 

@@ -16,13 +16,32 @@ from whobroke.monitor.watch import Watch
 from whobroke.signals.metric import Metric
 from whobroke.stats.shift import Comparison, run_variance, z_score
 
-_MIX_MARGIN: Final = 0.3
-"""Labels describe the traffic only roughly, so allow this much more than they explain."""
-_MIN_SEGMENT: Final = 30
-_IMPROVED_FOR: Final = 168
-_DOUBT: Final = 2.7
-_DOUBT_WINDOWS: Final = np.array([24, 48, 168])
-_RECOVERY_WINDOWS: Final = np.array([12, 24, 48, 96, 192, 384])
+
+class ShiftTuning(NamedTuple):
+    mix_margin: float = 0.3
+    """Labels describe the traffic only roughly, so this much more is allowed than they explain."""
+    fewest_in_segment: int = 30
+    largest_segment: float = 0.97
+    """A segment with more of a metric's runs than this says nothing new."""
+    each_hour: float = 0.55
+    """In the shortest window, every hour must reach this share of the bar by itself."""
+    still_there: float = 0.35
+    """The last third of the window's runs must show this share of the shift, or it has passed."""
+    fault_varies: float = 0.35
+    """A fault's own effect varies by this share with the traffic and from day to day."""
+    doubt: float = 2.7
+    doubt_windows: tuple[int, ...] = (24, 48, 168)
+    """A metric that reaches that z in one of these windows is not learnt again, though it is no breach."""
+    improved: float = 5.0
+    improved_hours: int = 168
+    """A metric that is better by that z for so long has a new level."""
+    recovered: float = 2.8
+    recovery_windows: tuple[int, ...] = (12, 24, 48, 96, 192, 384)
+    lingering: float = 1.5
+    """A recovery must reach the first z in one of these windows, while no segment is still worse by the second."""
+
+
+TUNING: Final = ShiftTuning()
 
 
 class Levels(NamedTuple):
@@ -42,8 +61,8 @@ class ShiftDetector:
             for metric, norm in watch.norms.items()
             if norm.worse and norm.rule.method != "off" and watch.baseline.runs
             for segment, n in zip(watch.segments, norm.n, strict=True)
-            # A segment that holds nearly all of a metric's runs says nothing new.
-            if segment is None or (norm.limit is None and _MIN_SEGMENT <= n <= 0.97 * norm.n[0])
+            if segment is None
+            or (norm.limit is None and TUNING.fewest_in_segment <= n <= TUNING.largest_segment * norm.n[0])
         ]
         self.rollup = Rollup(watch, lines)
         norms = [watch.norms[metric] for metric, _ in lines]
@@ -148,7 +167,7 @@ class ShiftDetector:
         excess = self.worse[line] * (hourly[RESIDUAL] - levels.offset[line] * hourly[N])
         hours = now - start
         if hours <= 4:  # Too short to leave pairs of hours out, so each hour must show it by itself.
-            if self._z(line, hourly, 1, levels, now).min() < 0.55 * bar:
+            if self._z(line, hourly, 1, levels, now).min() < TUNING.each_hour * bar:
                 return None
             sums = hourly.sum(axis=1) - hourly[:, np.argmax(excess / np.maximum(hourly[N], 1))] * (hours > 1)
         else:
@@ -159,7 +178,7 @@ class ShiftDetector:
             sums = hourly[:, kept].sum(axis=1)
         z = float(self._z(line, sums, hours, levels, now))
         late = np.cumsum(hourly[N]) > hourly[N].sum() * 2 / 3
-        still = excess[late].sum() / hourly[N, late].sum() > 0.35 * excess.sum() / hourly[N].sum()
+        still = excess[late].sum() / hourly[N, late].sum() > TUNING.still_there * excess.sum() / hourly[N].sum()
         if z < bar or sums[N] < threshold_methods.MIN_WINDOW_RUNS or not still:
             return None
         return self._if_harmful(line, hours, sums, z, levels, now)
@@ -171,7 +190,7 @@ class ShiftDetector:
             abs((each[VALUE] - each[RESIDUAL]) / each[N] - self.rollup.baseline_mean[at])
             for each, at in ((sums, line), (whole, self._whole[line]))
         )
-        if self.worse[line] * shift <= self.least[line] + _MIX_MARGIN * mix:
+        if self.worse[line] * shift <= self.least[line] + TUNING.mix_margin * mix:
             return None
         metric, segment = self.rollup.lines[line]
         return Shift(
@@ -207,8 +226,8 @@ class ShiftDetector:
                 sums = -np.diff(self.rollup.since(np.array([start, end]), now), axis=1)[:, 0, lines]
                 levels.offset[lines], levels.n[lines] = sums[RESIDUAL] / np.maximum(sums[N], 1), sums[N]
                 levels.hours[lines] = end - start
-                if reference.faulty:  # A fault's own effect varies with the traffic and from day to day.
-                    more = 0.5 * self.least[lines] + 0.35 * np.abs(levels.offset[lines])
+                if reference.faulty:
+                    more = 0.5 * self.least[lines] + TUNING.fault_varies * np.abs(levels.offset[lines])
                     levels.allowance[lines] += self.worse[lines] * more
         self._cached = dict([*list(self._cached.items())[-15:], (key, levels)])
         return levels
@@ -222,27 +241,28 @@ class ShiftDetector:
 
     def doubtful(self, now: int, references: Mapping[Metric, Reference]) -> set[Metric]:
         """The metrics that have looked worse of late, though not surely enough to breach. `now` is an hour."""
-        levels, windows = self.levels(references, now), np.minimum(_DOUBT_WINDOWS, now)
+        levels, windows = self.levels(references, now), np.minimum(TUNING.doubt_windows, now)
         lines = np.flatnonzero(self._whole == np.arange(len(self._whole)))
         sums = self.rollup.since(now - windows, now)[:, :, lines]
         harm = self.worse[lines] * (sums[RESIDUAL] / np.maximum(sums[N], 1) - levels.offset[lines])
-        worse = (harm > self.least[lines]) & (self._z(lines, sums, windows[:, None], levels, now) > _DOUBT)
+        worse = (harm > self.least[lines]) & (self._z(lines, sums, windows[:, None], levels, now) > TUNING.doubt)
         return {self.rollup.lines[line][0] for line in lines[worse.any(axis=0)]}
 
     def improved(self, now: int, references: Mapping[Metric, Reference]) -> dict[Metric, Reference]:
         """The metrics that have been clearly better for a whole week, each with that week as its new level."""
-        levels, start = self.levels(references, now), now - _IMPROVED_FOR
+        levels, start = self.levels(references, now), now - TUNING.improved_hours
         if start < 0:
             return {}
         lines = np.flatnonzero((self._whole == np.arange(len(self._whole))) & (levels.first <= start))
         since = self.rollup.since(np.array([start, start + 48, now - 48, now]), now)[:, :, lines]
-        better = self._z(lines, since[:, 0], _IMPROVED_FOR, levels, now) < -5
+        better = self._z(lines, since[:, 0], TUNING.improved_hours, levels, now) < -TUNING.improved
         for part in np.moveaxis(-np.diff(since, axis=1), 1, 0):
             gain = -self.worse[lines] * (part[RESIDUAL] / np.maximum(part[N], 1) - levels.offset[lines])
             better &= gain > self.least[lines]
         time = self.watch.timeline.time(now)
         return {
-            self.rollup.lines[line][0]: Reference(time, time - _IMPROVED_FOR * HOUR, time) for line in lines[better]
+            self.rollup.lines[line][0]: Reference(time, time - TUNING.improved_hours * HOUR, time)
+            for line in lines[better]
         }
 
     def recovery(self, finding: Shift, onset: int, now: int, reference: Reference) -> int | None:
@@ -250,13 +270,13 @@ class ShiftDetector:
         timeline = self.watch.timeline
         onset, now = max(0, timeline.hour(onset)), timeline.hour(now)
         line = self.rollup.index.get((finding.metric, finding.segment))
-        if line is None or now - onset < 2 * _RECOVERY_WINDOWS[0] - 8:
+        if line is None or now - onset < 2 * TUNING.recovery_windows[0] - 8:
             return None
         hourly = self.rollup.hourly(line, onset, now, now)
         start, end = (max(0, self.watch.timeline.hour(time)) for time in (reference.start, reference.end))
         before = self.rollup.hourly(line, start, end, now).sum(axis=1)
         excess = self.worse[line] * (hourly[RESIDUAL] - before[RESIDUAL] / max(before[N], 1) * hourly[N])
-        windows = _RECOVERY_WINDOWS[(self._shortest[line] <= _RECOVERY_WINDOWS) & (now - onset > _RECOVERY_WINDOWS)]
+        windows = [each for each in TUNING.recovery_windows if self._shortest[line] <= each < now - onset]
         n, total = np.cumsum(hourly[N, ::-1]), np.cumsum(excess[::-1])
         for window in windows:
             late, early = total[window - 1] / max(n[window - 1], 1), abs(finding.shift)
@@ -267,7 +287,7 @@ class ShiftDetector:
             sums = hourly[:, -window:].sum(axis=1)
             level = sums[VALUE] / sums[N] - self.worse[line] * late + half
             seen = Comparison(level, self.worse[line] * late - half, sums[N], window, 1e9, 1e9)
-            back = self.worse[line] * z_score(self.rollup.noise.pick(line), seen) < -2.8
+            back = self.worse[line] * z_score(self.rollup.noise.pick(line), seen) < -TUNING.recovered
             if back and (reference.end or not self._lingers(finding.metric, now - window, now)):
                 return timeline.time(now - 1 - int(np.argmin(total - n * early / 2)))
         return None
@@ -277,4 +297,6 @@ class ShiftDetector:
         lines, levels = np.array(self._lines_of[metric]), self.levels({}, now)
         sums = self.rollup.since(np.array([start]), now)[:, 0, lines]
         harm = self.worse[lines] * sums[RESIDUAL] / np.maximum(sums[N], 1)
-        return bool(np.any((harm > self.least[lines]) & (self._z(lines, sums, now - start, levels, now) > 1.5)))
+        return bool(
+            np.any((harm > self.least[lines]) & (self._z(lines, sums, now - start, levels, now) > TUNING.lingering))
+        )
