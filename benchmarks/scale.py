@@ -61,12 +61,15 @@ def on_files(folder: Path) -> None:
 
 
 def on_stores(folder: Path) -> None:
-    """The stores differ in their days alone, so each new hour brings as much."""
-    for make, runs_per_day, lengths in ((system, 600, (16, 160)), (wide, 50, (16, 64))):
-        for days in lengths:
+    """The stores differ in their days alone, so each new hour brings as much. The last hour has a new field."""
+    for make, runs_per_day in ((system, 600), (wide, 50)):
+        worst = []
+        for days in (16, 160):
             chosen = make(days, runs_per_day)
             chosen.faults[0].onset = days - 1.5
             runs, last, store = list(play(chosen)), START + days * DAY, ["--store", f"{make.__name__}-{days}.db"]
+            for turn in (run.turns[0] for run in runs if run.end > last - HOUR):
+                turn.output = turn.output | {"new_field": 1}
             ticks, spans = [], 0
             for low, high in ((0, last - 3 * HOUR), *((last - n * HOUR, last - (n - 1) * HOUR) for n in (3, 2, 1))):
                 spans += (more := write_history(folder / "h.gz", (run for run in runs if low < run.end <= high)))
@@ -75,7 +78,11 @@ def on_stores(folder: Path) -> None:
                     ticks.append(cost([*WHOBROKE, "check", *store, "--json"], folder))
             print(f"{spans:,} simulated spans in a store: {len(chosen.agents)} agents, {days} days")
             print(f"  the first tick       {ticks[0]}")
-            print(f"  one more hour, best  {min(ticks[1:])}\n  and worst            {max(ticks[1:])}", flush=True)
+            print("".join(f"  one more hour        {each}\n" for each in ticks[1:]), end="", flush=True)
+            worst.append(Cost(*map(max, zip(*ticks[1:], strict=True))))
+        short, long = worst
+        print(f"Ten times the history: {long.cpu / short.cpu:.2f} times the CPU", end=", ")
+        print(f"and {long.megabytes / short.megabytes:.2f} times the memory", flush=True)
 
 
 def on_a_cluster(folder: Path) -> None:

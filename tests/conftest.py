@@ -58,6 +58,13 @@ def hook():
 
 
 @pytest.fixture
+def other_hook():
+    yield (started := Hook())
+    started.server.shutdown()
+    started.server.server_close()
+
+
+@pytest.fixture
 def model():
     yield (started := ModelServer())
     started.released.set()

@@ -54,8 +54,8 @@ def test_a_refused_alert_is_sent_once_the_route_works(whobroke, tmp_path, hook):
     assert "undeliverable" not in [each["kind"] for each in whobroke("check", "--json", env=env).json["notices"]]
 
 
-def test_a_route_that_hangs_delays_no_other(serve, hook):
-    hanging, released = Hook(), threading.Event()
+def test_a_route_that_hangs_delays_no_other(serve, hook, other_hook):
+    hanging, released = other_hook, threading.Event()
     hanging.before_answering = released.wait
     routes = "".join(
         f'[alerts.routes.{n}]\nto = "webhook"\nurl = "{h.url}"\n' for n, h in (("a", hanging), ("b", hook))
@@ -65,7 +65,6 @@ def test_a_route_that_hangs_delays_no_other(serve, hook):
     eventually(lambda: len(hook.taken()) == 2)
     assert "will retry" not in service.log  # The first request to the other route has not even timed out.
     released.set()
-    hanging.server.shutdown()
 
 
 def test_a_check_from_another_folder_only_looks(whobroke, tmp_path, hook):

@@ -154,16 +154,16 @@ def test_an_outage_pages_on_day_one_and_its_text_stays_text(serve, hook):
     assert hook.url not in service.log
 
 
-def test_a_failing_tick_and_a_failing_route_are_reported(serve, hook, tmp_path):
+def test_a_failing_tick_and_a_failing_route_are_reported(serve, hook, other_hook, tmp_path):
     (tmp_path / "whobroke-thresholds.toml").write_text("version = ")
-    hook.answers = [(410, {})]
-    routes = "".join(f'[alerts.routes.{name}]\nto = "webhook"\nurl = "{hook.url}/{name}"\n' for name in "ab")
+    other_hook.usual, urls = 410, {"a": other_hook.url, "b": f"{hook.url}/b"}
+    routes = "".join(f'[alerts.routes.{name}]\nto = "webhook"\nurl = "{url}"\n' for name, url in urls.items())
     service = serve(settings=routes)
-    (failed,) = eventually(lambda: hook.taken("/b"))
+    failed = eventually(lambda: hook.taken("/b"))[0]
     assert (failed["kind"], "whobroke-thresholds.toml" in failed["evidence"][0]) == ("tick_failed", True)
     assert service.http.get("/healthz").json()["problems"] == ["the last tick failed"]
     service.post("gauges", {"name": "anything", "value": 1})
-    assert eventually(lambda: hook.taken("/b")[1:])[0]["title"] == "Alerts to the route a cannot be delivered"
+    eventually(lambda: "Alerts to the route a cannot be delivered" in [each["title"] for each in hook.taken("/b")])
     (tmp_path / "whobroke-thresholds.toml").unlink()
     eventually(lambda: ("tick_failed", "resolved") in [(each["kind"], each["event"]) for each in hook.taken("/b")])
     eventually(lambda: service.http.get("/healthz").status_code == 200)

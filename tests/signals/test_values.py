@@ -1,3 +1,4 @@
+from whobroke.measure.observe import follow_up_values
 import json
 
 import pytest
@@ -77,3 +78,26 @@ def test_a_tools_results_are_counted_inside_their_envelope(tmp_path, result, cou
     values = measured(tmp_path, [span(2, 1, "t", 1, 2, call | {"gen_ai.tool.call.result": json.dumps(result)})])
     assert values.get("tool:t/results") == count
     assert values["tool:t/no_result"] == nothing
+
+
+def in_envelope(question):
+    return json.dumps({"channel": "web", "instructions": "Answer as the help desk of the shop.", "question": question})
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "again"),
+    [
+        (in_envelope("Where is my parcel today?"), in_envelope("How do I change the address?"), 0),
+        (in_envelope("Where is my parcel today?"), in_envelope("where is my parcel today"), 1),
+        ("我的包裹现在到哪里了", "我的包裹现在到哪里了", 1),
+        ("我的包裹现在到哪里了", "请问怎么修改收货地址", 0),
+    ],
+)
+def test_asking_again_goes_by_the_words_of_the_question(tmp_path, first, second, again):
+    runs = [one_run(tmp_path, [span(1, 0, "job", 0, 1, {"session.id": "s"}), agent(2, 1, "a", 0, 1, each, "Soon.")]) for each in (first, second)]
+    values = follow_up_values(*(record_of(run, Settings()).asked for run in runs))
+    assert values["asked_again", "run", "", "", ""] == again
+
+
+def test_an_agent_with_no_model_call_that_answers_has_not_refused(tmp_path):
+    assert measured(tmp_path, [agent(2, 1, "a", 1, 2, "Where is it?", "It has shipped.")])["agent:a/refusal"] == 0

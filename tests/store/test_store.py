@@ -1,4 +1,9 @@
 import contextlib
+import subprocess
+import sys
+from msgspec import msgpack
+from whobroke.signals.metric import current_name
+import contextlib
 import gzip
 import json
 import random
@@ -176,8 +181,28 @@ def test_a_migration_is_all_or_nothing(tmp_path, monkeypatch):
     assert (store.value("PRAGMA user_version"), store.rows("SELECT * FROM later")) == (len(known) + 1, [])
 
 
-def test_the_store_of_format_1_opens_whole(whobroke, tmp_path):
+KILLED = """
+import os, signal, sys
+from whobroke.cli import main
+from whobroke.live import measuring
+from whobroke.store import migrations
+
+def die(*_):
+    os.kill(os.getpid(), signal.SIGKILL)
+
+if sys.argv.pop() == "migrating":
+    migrations.STEPS[5] = die
+else:
+    measuring.traces.link_twins = die  # It follows the first batch of runs.
+main()
+"""
+
+
+@pytest.mark.parametrize("kills", [[], ["migrating", "measuring"]], ids=["at once", "after kills"])
+def test_the_store_of_format_1_opens_whole(whobroke, tmp_path, kills):
     store, expected = ["--store", fixture_store(tmp_path)], json.loads((DATA / "version-1/store.json").read_text())
+    for moment in kills:
+        assert subprocess.run([sys.executable, "-c", KILLED, "check", *store, moment], cwd=tmp_path).returncode == -9
     found = whobroke("runs", *store, "--json").json["runs"]
     assert [len(found), sum(run["spans"] for run in found), sum(len(run["scores"]) for run in found)] == expected[
         "runs"
@@ -189,3 +214,13 @@ def test_the_store_of_format_1_opens_whole(whobroke, tmp_path):
     assert report["workflows"][0]["baseline"]["runs"] == expected["baseline_runs"]
     assert [change["summary"] for change in report["workflows"][0]["changes"]] == ["new index"]
     assert "gauge" in [notice["kind"] for notice in report["notices"]]
+    assert [each["id"] for each in report["incidents"]] == [incident["id"]]
+
+
+def test_wording_that_was_stored_as_identity_is_migrated(tmp_path):
+    with contextlib.closing(sqlite3.connect(path := fixture_store(tmp_path))) as connection, connection:
+        case = {"seen": {"key": "shop/answer No run of the last three days has the score correct."}}
+        connection.execute("INSERT INTO cases VALUES (99, 'x', 'scores_stopped', 1, ?, NULL)", [msgpack.encode(case)])
+    body = Store(path).value("SELECT body FROM cases WHERE number = 99")
+    assert msgpack.decode(body)["seen"]["key"] == "shop/answer correct"
+    assert current_name("tool:search@finder/no_result:wrapped") == "tool:search@finder/no_result"
