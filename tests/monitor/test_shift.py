@@ -45,7 +45,7 @@ WELL = (48, 100, 2)
     [
         pytest.param([(200, 100, 2)], None, id="as usual"),
         pytest.param([WELL, (24, 100, 20)], 52, id="ten times as many fail"),
-        pytest.param([WELL, (100, 100, 4)], 0, id="twice as many fail"),
+        pytest.param([WELL, (100, 100, 4)], 66, id="twice as many fail"),
         pytest.param([WELL, (2, 100, 60), WELL], None, id="two bad hours"),
         pytest.param([(200, 400, 11)], None, id="surely worse, by too little to matter"),
         pytest.param([WELL, (24, 0, 0), (1, 3, 3), (24, 0, 0)], None, id="three runs in two days"),
