@@ -73,6 +73,9 @@ def _spans(run: Run, rng: random.Random, prose: str, size: int) -> Iterator[dict
     share = size // max(1, sum(call.kind == "model" for call in run.calls))
     for index, call in enumerate(run.calls):
         attributes = {"gen_ai.tool.name": call.name, "gen_ai.tool.call.arguments": json.dumps({"query": run.id})}
+        if call.arguments is not None and call.result is not None:
+            attributes["gen_ai.tool.call.arguments"] = json.dumps(call.arguments, ensure_ascii=False)
+            attributes["gen_ai.tool.call.result"] = json.dumps(call.result, ensure_ascii=False)
         if call.kind == "model":
             attributes = {"gen_ai.provider.name": "openai", "gen_ai.request.model": "gpt-4.1-mini"}
             if call.usage:

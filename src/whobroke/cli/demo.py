@@ -15,6 +15,7 @@ from whobroke.cli.output import progress_bar, say, show
 
 if TYPE_CHECKING:
     from whobroke.demo.story import Story
+    from whobroke.model.verdict import Report
 
 
 @click.command()
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 @json_option
 def demo(out: Path, serve: bool, port: int, then_exit: bool, as_json: bool) -> None:
     """Simulate three weeks of a system that breaks, find the cause, and prove the fix. Needs no key or network."""
-    from whobroke.demo.story import tell
+    from whobroke.demo.story import tell, tell_without_scores
     from whobroke.demo.travel_desk import record
 
     traces, html, progress = out / "traces.jsonl.gz", out / "report.html", progress_bar()
@@ -42,17 +43,21 @@ def demo(out: Path, serve: bool, port: int, then_exit: bool, as_json: bool) -> N
         _serve(traces, port, progress, then_exit, as_json)
         return
     story = tell(traces, progress)
+    unscored = tell_without_scores(second := out / "no-scores.jsonl.gz", progress)
     progress("", 0, 0)
-    print_report(report := story.report, html, as_json, {"rulings": story.rulings, "fixes": story.fixes})
+    more = {"rulings": story.rulings, "fixes": story.fixes, "without_scores": [e.public for e in unscored.incidents]}
+    print_report(report := story.report, html, as_json, dict(more))
     if not as_json:
         _print_fixes(story)
+        _print_unscored(unscored)
     file = shlex.quote(str(traces))
     failing = [
         f"runs {file} --id {run[:12]}" for incident in report.incidents[:1] for run in incident.examples["after"][:1]
     ]
     victims = [f"explain {file} --agent {each.fix.component}" for each in story.rulings[:1]]
     later = f"fix status {file} {shlex.quote(str(story.later))} --decisions {shlex.quote(str(story.decisions))}"
-    commands = [f"check {file}", *failing, *victims, later, "doctor YOUR_TRACES", "check YOUR_TRACES", "demo --serve"]
+    commands = [f"check {file}", *failing, *victims, later, f"check {shlex.quote(str(second))}"]
+    commands += ["doctor YOUR_TRACES", "check YOUR_TRACES", "demo --serve"]
     click.echo(f"\nThe data is simulated. The first report, with charts, is in {html}. Try next:", err=as_json)
     click.echo("\n".join(f"  whobroke {command}" for command in commands), err=as_json)
 
@@ -68,6 +73,13 @@ def _print_fixes(story: "Story") -> None:
         show(["", scene, "", *for_terminal(blocks)])
     for fix in story.fixes:
         show(["", "Two more simulated days go by.", "", *for_terminal(list(fix_blocks(fix)))])
+
+
+def _print_unscored(report: "Report") -> None:
+    from whobroke.report.check_text import render_incident
+
+    scene = "Here is a second simulated system. It has no scores, and its fault causes no error and no delay."
+    show(["", scene, "", *(part for incident in report.incidents for part in render_incident(incident))])
 
 
 def _serve(traces: Path, port: int, progress: Callable[[str, int, int], None], then_exit: bool, as_json: bool) -> None:

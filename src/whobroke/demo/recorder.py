@@ -1,5 +1,6 @@
 """An OpenTelemetry tracer on a simulated clock, which writes OTLP as JSON Lines."""
 
+import json
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -41,6 +42,12 @@ class Recorder:
 
     def close(self) -> None:
         self._provider.shutdown()
+
+
+def messages(role: str, payload: Any) -> str:
+    """One message, as the GenAI conventions write it."""
+    text = payload if isinstance(payload, str) else json.dumps(payload)
+    return json.dumps([{"role": role, "parts": [{"type": "text", "content": text}]}])
 
 
 class _SeededIds(IdGenerator):

@@ -7,7 +7,8 @@ from typing import Final, NamedTuple
 from msgspec.structs import replace
 
 from whobroke.batch import decisions
-from whobroke.batch.histories import join
+from whobroke.batch.histories import gather, join
+from whobroke.demo import timetable_desk
 from whobroke.demo.travel_desk import DAYS, record
 from whobroke.engine.baselines import Plan
 from whobroke.ingest.files import Progress
@@ -47,6 +48,14 @@ def tell(traces: Path, progress: Progress) -> Story:
     record(later, progress, range(DAYS, DAYS + 2))
     fixes = _judged([*records, *_measured(later, progress)], kept, progress).report.fixes
     return Story(judged.report, rulings, fixes, later, kept)
+
+
+def tell_without_scores(traces: Path, progress: Progress) -> Report:
+    """A second system, whose fault shows only in what is said."""
+    timetable_desk.record(traces, progress)
+    return judge(
+        gather(Selection([traces], Settings(), progress=progress).runs(), Settings()), Settings(), Plan()
+    ).report
 
 
 def _measured(traces: Path, progress: Progress) -> list[Record]:

@@ -16,7 +16,7 @@ from typing import Any, Final
 
 from opentelemetry.trace import Span, StatusCode
 
-from whobroke.demo.recorder import Recorder
+from whobroke.demo.recorder import Recorder, messages
 from whobroke.model.clock import DAY, parse_time
 
 DAYS: Final = 21
@@ -108,7 +108,7 @@ class _Trip:
         attributes = {
             "gen_ai.operation.name": "invoke_agent",
             "gen_ai.agent.name": name,
-            "gen_ai.input.messages": _messages("user", given),
+            "gen_ai.input.messages": messages("user", given),
         }
         with self._recorder.span(f"invoke_agent {name}", attributes, root) as span:
             yield span
@@ -146,9 +146,4 @@ class _Trip:
 
 
 def _say(span: Span, payload: Any) -> None:
-    span.set_attribute("gen_ai.output.messages", _messages("assistant", payload))
-
-
-def _messages(role: str, payload: Any) -> str:
-    text = payload if isinstance(payload, str) else json.dumps(payload)
-    return json.dumps([{"role": role, "parts": [{"type": "text", "content": text}]}])
+    span.set_attribute("gen_ai.output.messages", messages("assistant", payload))

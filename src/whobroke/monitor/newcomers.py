@@ -45,7 +45,8 @@ def with_newcomers(baseline: Baseline, learning: dict[Metric, Learning], table: 
     Returns the same baseline, unless some of them can be held to an assumed level.
     """
     norms = {norm.metric: norm for norm in baseline.norms}
-    seen = {metric: column.rows for metric, column in (table.columns | derived_columns(table, baseline)).items()}
+    columns = table.columns | derived_columns(table, baseline)
+    seen = {metric: column.rows for metric, column in columns.items()}
     quota, assumed = None, []
     if not baseline.runs:  # Until there is a baseline, only failures are known to be bad.
         seen = {metric: rows for metric, rows in seen.items() if metric.is_presence}
@@ -60,6 +61,10 @@ def with_newcomers(baseline: Baseline, learning: dict[Metric, Learning], table: 
             learning[metric] = Learning(int(ends.min()))
         learning[metric].values += len(ends)  # Those of an hour that is read again count twice, which does no harm.
         if metric not in norms and (norm := _assumed(metric, norms.values(), len(baseline.covariates.segments))):
+            early = columns[metric].values[table.end[seen[metric]] <= baseline.end]
+            if norm.worse > 0 and not metric.spec.assumed and len(early):
+                # The baseline had too few values to learn from, but what they showed is no news.
+                norm.mean = [max(norm.mean[0], min(float(early.mean()), 0.99))] * len(norm.mean)
             assumed.append(replace(norm, appeared=int(ends.min())))
             if metric.within and not metric.spec.watched_from:  # The baseline has shown that it did not hold.
                 del learning[metric]

@@ -8,11 +8,12 @@ from rich.console import RenderableType
 from rich.segment import Segment, Segments
 from rich.text import Text
 
+from whobroke.model.quotes import Quotes
 from whobroke.model.text import listing, plural
 from whobroke.model.verdict import ChangeSeen, ErrorCount, Evidence, IncidentReport, Report, Routing, WorkflowReport
 from whobroke.report import words
 from whobroke.report.problems import impact
-from whobroke.report.terminal import COLOURS, fields, lines, safe, table
+from whobroke.report.terminal import COLOURS, fields, lines, marked, safe, table
 
 _MOST_WORKFLOWS: Final = 8
 _MOST_EVIDENCE: Final = 10
@@ -40,7 +41,7 @@ def render(report: Report) -> Iterator[RenderableType]:
         yield fields([("Notices", lines(general))])
     for incident in report.incidents:
         yield ""
-        yield from _incident(incident)
+        yield from render_incident(incident)
     for workflow in report.workflows[:_MOST_WORKFLOWS]:
         yield ""
         yield from _workflow(workflow, report)
@@ -51,7 +52,7 @@ def render(report: Report) -> Iterator[RenderableType]:
         yield safe(f"{plural(len(rest), 'smaller workflow')}: {states}. --json lists them.")
 
 
-def _incident(incident: IncidentReport) -> Iterator[RenderableType]:
+def render_incident(incident: IncidentReport) -> Iterator[RenderableType]:
     cause, *others = incident.causes
     cleared = {(each.component, each.kind) for each in incident.cleared}
     others = [each for each in others if (each.component, each.kind) not in cleared]
@@ -82,6 +83,9 @@ def _incident(incident: IncidentReport) -> Iterator[RenderableType]:
     yield _evidence(incident.evidence[:_MOST_EVIDENCE], "Evidence: where")
     if not incident.is_open:
         return
+    if incident.quotes:
+        yield ""
+        yield _quotes(incident.quotes)
     if incident.routing:
         yield ""
         yield _routing(incident.routing)
@@ -118,6 +122,18 @@ def _evidence(evidence: Sequence[Evidence], title: str) -> RenderableType:
         for e in evidence
     )
     return table([title, "What", "Before (likely range)", "Since (likely range)"], rows)
+
+
+def _quotes(quotes: Quotes) -> RenderableType:
+    rows: list[tuple[str, RenderableType | None]] = [("What was said", quotes.finding)]
+    for when, side in (("Since", quotes.since), ("Before", quotes.before)):
+        for quote in side:
+            rows += [
+                (f"{when}, run", quote.run),
+                ("  Input", marked(quote.input, quote.input_marks)),
+                ("  Output", marked(quote.output, quote.output_marks)),
+            ]
+    return fields(rows)
 
 
 def _routing(routing: Routing) -> RenderableType:

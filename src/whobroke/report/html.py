@@ -14,6 +14,7 @@ from whobroke.report import blocks, review_text, words
 from whobroke.report.check_text import headline
 from whobroke.report.drawing import graph, plots
 from whobroke.review.result import Review
+from whobroke.text.words import normal, split_at
 
 
 def render(report: Report) -> str:
@@ -43,6 +44,11 @@ def environment(
         """Escaped text that keeps its line breaks."""
         return escape("\n".join(map(printable, private(text).replace("\t", "    ").replace("\r\n", "\n").split("\n"))))
 
+    def marked(text: str, marks: list[str]) -> Markup:
+        """Escaped text, with these words highlighted."""
+        parts = split_at(printable(private(" ".join(text.split()))), [normal(private(each)) for each in marks])
+        return Markup().join(Markup("<mark>{}</mark>").format(part) if is_mark else part for part, is_mark in parts)
+
     made = jinja2.Environment(
         loader=jinja2.ChoiceLoader([jinja2.PackageLoader(each) for each in (*packages, "whobroke.report")]),
         autoescape=True,
@@ -54,5 +60,6 @@ def environment(
     made.globals |= {"words": words, "graphs": graph, "plots": plots, "link": link}
     made.globals |= {"plural": plural, "listing": listing, "headline": headline}
     made.globals |= {"filled": blocks.filled, "review_text": review_text}
-    made.filters |= {"code": code, "lines": lines, "shorten": lambda text, width: shorten(private(text), width)}
+    made.filters |= {"code": code, "lines": lines, "marked": marked}
+    made.filters |= {"shorten": lambda text, width: shorten(private(text), width)}
     return made

@@ -38,7 +38,13 @@ def postmortem(incident: IncidentReport, history: Sequence[HistoryEntry]) -> str
         "Timeline": [Grid(["When", "What"], [(words.moment(at), text) for at, text in _timeline(incident, history)])],
         "Evidence": [
             Grid(["Where", "What", "Before (likely range)", "Since (likely range)"], evidence),
-            Facts([*diffs, ("Cleared", [f"{each.component}: {each.why}" for each in incident.cleared])]),
+            Facts(
+                [
+                    ("What was said", [incident.quotes.finding] if incident.quotes else []),
+                    *diffs,
+                    ("Cleared", [f"{each.component}: {each.why}" for each in incident.cleared]),
+                ]
+            ),
         ],
         "Fixes": [block for fix in incident.fixes for block in fix_blocks(fix)],
     }

@@ -12,6 +12,7 @@ from rich.text import Text
 
 from whobroke.ingest.privacy import outgoing
 from whobroke.model.text import printable, shorten
+from whobroke.text.words import normal, split_at
 
 COLOURS: Final = {"critical": "bold red", "degraded": "bold yellow", "nominal": "bold green", "unknown": "bold"}
 _RUNNER_COMMAND: Final = re.compile(r"(?<!\S):(?=:)|#(?=#\[)")
@@ -19,6 +20,12 @@ _RUNNER_COMMAND: Final = re.compile(r"(?<!\S):(?=:)|#(?=#\[)")
 
 def safe(text: object, style: str = "", width: int = 600) -> Text:
     return Text(_RUNNER_COMMAND.sub(r"\g<0> ", printable(shorten(outgoing(str(text)), width))), style)
+
+
+def marked(text: str, marks: Iterable[str]) -> Text:
+    """The marked words stand between » and «, so that they also show where there is no colour."""
+    parts = split_at(safe(" ".join(text.split()), width=1000).plain, [normal(outgoing(each)) for each in marks])
+    return Text.assemble(*((f"»{part}«", "bold yellow") if is_mark else part for part, is_mark in parts))
 
 
 def console() -> Console:

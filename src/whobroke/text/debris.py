@@ -1,6 +1,7 @@
 """What machines leave in text by mistake. None of it belongs to one language."""
 
 import re
+from collections.abc import Hashable, Sequence
 from typing import Final
 
 _DEBRIS: Final = re.compile(
@@ -9,7 +10,10 @@ _DEBRIS: Final = re.compile(
     r"|<[|\uff5c][^<>\s]{1,40}[|\uff5c]>|\[/?INST\]"  # A model's own tokens.
     r"|</?(?:s|unk|pad|eos|think|thinking|tool_call|function_call)>"
     r"|\[object Object\]|<[\w.]{1,80} object at 0x|Traceback \(most recent|\\u[0-9a-f]{4}|&(?:amp|quot|#x?\d\d);"
-    r"|\ufffd|[ÃÐÑØÙ][\x80-\xbf]|â€|[ãäåæçèé][\x80-\xbf]{2}"  # Text that was decoded with the wrong encoding.
+    r"|\ufffd|â€"  # Text that was decoded with the wrong encoding.
+    # Each choice begins with one fixed character, since the search is then several times faster.
+    + "".join(rf"|{lead}[\x80-\xbf]" for lead in "ÃÐÑØÙ")
+    + "".join(rf"|{lead}[\x80-\xbf]{{2}}" for lead in "ãäåæçèé")
 )
 _NULL: Final = re.compile(r"(?<=[\w,][ ]|[ ][$€£¥#])(?:undefined|NaN|null|None(?= ?[.,!%]))\b")
 _CODE: Final = re.compile(r"```.*?(?:```|$)|`[^`\n]{1,200}`", re.DOTALL)
@@ -25,7 +29,7 @@ def debris_in(text: str, *, is_prose: bool) -> list[str]:
     return [each for each in found if each in _CODE.sub("", text)] if found and "`" in text else found
 
 
-def is_stuck(words: list[str]) -> bool:
+def is_stuck(words: Sequence[Hashable]) -> bool:
     """Whether it ends by saying the same few words again and again."""
     last = words[-40:]
     return len(last) >= max(12, 2 * len(set(last))) and len(

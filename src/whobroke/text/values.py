@@ -26,6 +26,9 @@ _ONLY_DIGITS: Final = bytes(byte if 48 <= byte <= 57 else 32 for byte in range(2
 _POWERS: Final = frozenset({0, 2, 3, 4, 6, 8, 9})
 """Of ten, between two units of one amount: cents and per cents, thousands, millions, and the Chinese 万 and 亿."""
 _IN_A_PREFIX: Final = frozenset(ascii_lowercase + "-_")
+_OTHER_DIGITS: Final = "".join(filter(str.isdecimal, map(chr, range(0x660, 0x2000))))
+_UNUSUAL: Final = f"[\xa0\u2000-\u200a\u202f\u3000\uff01-\uff5e\u066b\u066c{_OTHER_DIGITS}]"
+_UNUSUAL_RUN: Final = re.compile(f"{_UNUSUAL}{_UNUSUAL}*")  # It is searched for several times faster than with a +.
 FIRST_VALUES: Final = 16
 _MOST_VALUES: Final = 300
 _MOST_TERMS: Final = 12
@@ -42,6 +45,13 @@ class Value(Struct, frozen=True, gc=False):
     amount: float = 0.0
     step: float = 0.0
     """What one more in its last significant digit adds to the `amount`."""
+
+
+def with_normal_values(text: str) -> str:
+    """Like `normal`, but only for the characters that values are made of, which is much quicker on a long text."""
+    if text.isascii():
+        return text.lower()
+    return _UNUSUAL_RUN.sub(lambda found: normal(found[0]), text).encode(errors="replace").lower().decode()
 
 
 def values_in(text: str) -> Iterator[tuple[Value, int]]:
@@ -93,7 +103,7 @@ class Source:
     __slots__ = ("_held", "_runs", "_unread", "ends", "text", "values")
 
     def __init__(self, text: str) -> None:
-        self.text = normal(text)
+        self.text = with_normal_values(text)
         self._unread: Iterable[tuple[Value, int]] = values_in(self.text)
         first = list(islice(self._unread, FIRST_VALUES))
         self.values, self.ends = [value for value, _ in first], [end for _, end in first]

@@ -9,6 +9,7 @@ from whobroke.signals.declaration import declare
 from whobroke.signals.learner import Learner
 from whobroke.signals.metric import Key
 from whobroke.signals.views import RunView
+from whobroke.text.words import start_of
 
 Request: TypeAlias = tuple[bytes, str]
 """The digests of its words, as 32-bit numbers, and how it begins."""
@@ -23,7 +24,7 @@ class Requests(Learner[None]):
     def note(whole: RunView) -> Request | None:
         if not (asked := Texts.request(whole)):
             return None
-        return array("I", sorted(asked.digests(96))).tobytes(), asked.raw[:200]
+        return array("I", sorted(asked.digests(96))).tobytes(), start_of(asked.raw, 200)
 
     @staticmethod
     def learn(notes: Sequence[Request], parts: Collection[str] | None = None) -> dict[str, None]:

@@ -18,14 +18,14 @@ class Conclusion(NamedTuple):
     """The short fields of any JSON in the output."""
     last: list[Value]
     """Its last few values, the very last first. Those that only repeat the question are left out."""
-    words: frozenset[str]
+    words: frozenset[int]
     """All of them, if it is short."""
 
 
 def conclusion_of(output: Text, asked: Text) -> Conclusion:
-    text = output.text[-4000:]
+    text = output.text[-4000:].lower()
     fields = {name: quoted or bare for name, quoted, bare in _SHORT_FIELD.findall(text)} if '"' in text else {}
-    short = frozenset(output.words if len(output.words) <= _SHORT else ())
+    short = frozenset(output.in_order if len(output.in_order) <= _SHORT else ())
     return Conclusion(fields, [each for each in _values(text[-200:]) if not asked.holds(each)][:-4:-1], short)
 
 

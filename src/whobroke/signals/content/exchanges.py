@@ -1,7 +1,7 @@
 """A run as exchanges: each is one input with the output that it brought. This is all that is kept of what was said."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import islice
 from typing import Any, Final, Literal, NamedTuple
 
@@ -147,7 +147,7 @@ class _Reader:
     def __init__(self, whole: RunView) -> None:
         self._whole, self._texts = whole, Texts.of(whole)
         self._found: list[tuple[int, Exchange]] = []
-        self._counts = Counter[Site]()
+        self._counts: dict[Site, int] = {}
         self._calls = 0
 
     def read(self) -> list[Exchange]:
@@ -158,12 +158,14 @@ class _Reader:
         return [exchange for _, exchange in sorted(self._found, key=lambda each: each[0])]
 
     def _add(self, site: Site, turn: TurnView, end: int) -> Exchange | None:
-        self._counts[site] += 1
-        if self._counts[site] > _MOST_OF_A_SITE:
+        count = self._counts[site] = self._counts.get(site, 0) + 1
+        if count > _MOST_OF_A_SITE:
             return None
-        model = next((call.name for call in turn.calls if call.kind == "model"), "")
-        setup = f"{self._whole.run.version} {turn.turn.setup and turn.turn.setup.version} {model}"
-        self._found.append((end, made := Exchange(site, turn.agent, digest_of_word(setup))))
+        if (setup := turn.memo.get(_Reader)) is None:
+            model = next((call.name for call in turn.calls if call.kind == "model"), "")
+            names = f"{self._whole.run.version} {turn.turn.setup and turn.turn.setup.version} {model}"
+            setup = turn.memo[_Reader] = digest_of_word(names)
+        self._found.append((end, made := Exchange(site, turn.agent, setup)))
         return made
 
     def _read_turn(self, turn: TurnView) -> None:
@@ -228,7 +230,7 @@ class _Reader:
         for each in debris_in(output.raw[:4000], is_prose=is_prose):
             if not any(each in source.raw for source in (given, *results)):
                 made.debris = each
-        if is_prose and is_stuck(output.words) and not any(is_stuck(each.words) for each in (given, *results)):
+        if is_prose and is_stuck(output.in_order) and not any(is_stuck(each.in_order) for each in (given, *results)):
             made.debris = output.raw[-40:]
         made.output = output.excerpt(made.debris)
 
@@ -238,9 +240,10 @@ class _Reader:
             return
         shapes, made.unsupported = set[str](), []
         for place, (output, time) in enumerate(outputs):
-            values = [each for each in output.values if len(each.text) > 1]
-            shapes.update(each.shape for each in values)
-            for value in unsupported(values, self._sources(turn, time)) if values else ():
+            if not (values := [each for each in output.values if len(each.text) > 1]):
+                continue
+            shapes.update([each.shape for each in values])
+            for value in unsupported(values, self._sources(turn, time)):
                 if not made.unsupported and value.text not in made.output:
                     made.output = output.excerpt(value.text)
                 is_id = value.kind in ("id", "address") or (len(value.text) > 4 and value.text.isdecimal())
@@ -318,13 +321,16 @@ def slots_of(given: Text, output: Text, results: list[Text]) -> dict[int, int]:
             for mark in of_any if len(value.text) > 1 else ():
                 slots.setdefault(mark ^ salt, state)
     for name, field in islice(given.payload.items(), _MOST_FIELDS) if type(given.payload) is dict else ():
-        if type(field) is str and (
-            own := {each for each in map(digest_of_word, words(field[:400])) if not each & NUMERIC}
-        ):
+        if type(field) is str and (own := _words_of_a_field(field[:400])):
             kept = len(own & output.all) / len(own)
             slots[digest_of_word(f"all of {name}")] = LOST if kept < 1 else KEPT
             slots[digest_of_word(f"some of {name}")] = LOST if kept < 0.3 else KEPT
     return slots
+
+
+@lru_cache(maxsize=1024)
+def _words_of_a_field(text: str) -> frozenset[int]:
+    return frozenset([each for each in map(digest_of_word, words(text)) if not each & NUMERIC])
 
 
 def _pass_on(made: Exchange, output: Text, payload: Text) -> None:

@@ -8,6 +8,7 @@ from typing import Final
 import numpy as np
 from msgspec import Struct
 
+from whobroke.signals.content.counting import Flags, WordCounts
 from whobroke.signals.content.exchanges import AGREES, FAILED, KEPT, Exchange
 from whobroke.signals.content.links import FEWEST, RELIABLE, Link, Links, Pairs
 from whobroke.signals.content.texts import ANY_VALUE, FOUND
@@ -15,7 +16,6 @@ from whobroke.text.words import FRAGMENT, NUMERIC, digest_of_word
 
 MOST_EXCHANGES: Final = 3000
 FEWEST_EXCHANGES: Final = 20
-_MOST_WORDS: Final = 1500
 _MOST_SLOTS: Final = 200
 _MOST_BROKEN: Final = (0.04, 0.04, 0.15, 0.08)
 _ALWAYS_KEPT: Final = 0.88
@@ -62,13 +62,15 @@ class Habits(Struct, omit_defaults=True):
     def is_familiar(self, exchange: Exchange) -> bool:
         if not (new := exchange.given - self.known):
             return True
-        return _share(new, exchange.given) <= self.strange
+        return all(word & NUMERIC for word in new) or _share(new, exchange.given) <= self.strange
 
     def takes_nothing(self, exchange: Exchange) -> bool:
         """A tool's own words are its data, in which the very words that it is asked for come up."""
+        if KEPT in map(exchange.slots.get, _ANY_VALUE):
+            return False
         telling = exchange.taken - self.constant
         telling = telling if exchange.site.kind == "result" else telling - self.wording
-        return all(word & FRAGMENT for word in telling) and KEPT not in map(exchange.slots.get, _ANY_VALUE)
+        return all(word & FRAGMENT for word in telling)
 
     def is_blank(self, exchange: Exchange) -> bool:
         """Whether it is a tool's way of saying that it found nothing. No link is expected to hold then."""
@@ -83,7 +85,7 @@ def _share(part: Collection[int], whole: Collection[int]) -> float:
 
 
 def mostly_in(words: frozenset[int], known: frozenset[int]) -> bool:
-    return bool(words) and _share(words - known, words) < 0.5
+    return bool(words) and (words <= known or _share(words - known, words) < 0.5)
 
 
 def action_cues(exchange: Exchange) -> frozenset[int]:
@@ -110,10 +112,11 @@ def learn_site(exchanges: Sequence[Exchange], requests: Sequence[int]) -> list[H
         )
     exchanges, left_out = [each for each, _ in firsts.values()], np.array([fold for _, fold in firsts.values()])
     parts = [list(compress(exchanges, left_out != fold)) for fold in range(folds)]
-    learnt = list(map(_vocabulary, parts))
+    counted = _Counted(exchanges)
+    learnt = [_vocabulary(part, left_out != fold, counted) for fold, part in enumerate(parts)]
     usable = np.array([each.known and not learnt[0].is_blank(each) for each in exchanges])
-    words = Pairs([each.given | each.found for each in exchanges], [each.said for each in exchanges], of_words=True)
-    routes = _choices([each.given for each in exchanges], [each.routes for each in exchanges])
+    words = Pairs(counted.heard, counted.said, of_words=True)
+    routes = _choices((each.given for each in exchanges), [each.routes for each in exchanges])
     actions = _choices(map(action_cues, exchanges), [each.tools for each in exchanges])
     went_on = np.array([each.slip != FAILED for each in exchanges])
     for fold, (habits, part) in enumerate(zip(learnt, parts, strict=True)):
@@ -132,31 +135,41 @@ def fold_of(request: int, folds: int) -> int:
 def _choices(cues: Iterable[frozenset[int]], chosen: list[tuple[str, ...]]) -> Pairs | None:
     if len(set(chosen)) < 2:
         return None
-    return Pairs(list(cues), [set(map(digest_of_word, names)) for names in chosen], of_words=False)
+    outcomes = WordCounts(list(map(_digests, chosen)))
+    return Pairs(WordCounts(list(cues)), outcomes, of_words=False)
 
 
-def _common(rows: Iterable[Iterable[int]], least: float) -> frozenset[int]:
-    counts = Counter(chain.from_iterable(rows))
-    return frozenset(word for word, count in counts.most_common(_MOST_WORDS) if count >= max(3, least))
+class _Counted:
+    """All of a site's exchanges, counted once for every set of habits."""
+
+    def __init__(self, exchanges: Sequence[Exchange]) -> None:
+        said = [each.said for each in exchanges]
+        self.exchanges, self.known = exchanges, np.array([each.known for each in exchanges])
+        self.given, self.own = WordCounts([e.given for e in exchanges]), WordCounts([e.own for e in exchanges])
+        has_results = any(each.found for each in exchanges)
+        self.heard = WordCounts([each.given | each.found for each in exchanges]) if has_results else self.given
+        self.said, self.outputs = WordCounts(said), WordCounts([[fingerprint(each)] for each in said])
+        self.unsupported = WordCounts([{one.value for one in each.unsupported or ()} for each in exchanges])
 
 
-def _vocabulary(exchanges: Sequence[Exchange]) -> Habits:
+def _vocabulary(exchanges: Sequence[Exchange], among: Flags, counted: _Counted) -> Habits:
+    """`exchanges` are those that `among` picks."""
     if not exchanges:
         return Habits()
-    outputs, n = [each for each in exchanges if each.known], len(exchanges)
+    outputs, spoke, n = [each for each in exchanges if each.known], among & counted.known, len(exchanges)
     is_tool = exchanges[0].site.kind == "result"
     habits = Habits(
-        known=_common((each.given for each in exchanges), n / 500),
-        wording=_common((each.own for each in outputs), n / 300),
-        constant=_common((each.given | each.found for each in outputs), len(outputs) * (0.5 if is_tool else 0.2)),
+        known=counted.given.common(among, n / 500),
+        wording=counted.own.common(spoke, n / 300),
+        constant=counted.heard.common(spoke, len(outputs) * (0.5 if is_tool else 0.2)),
         names=frozenset(digest_of_word(name) for each in exchanges for name in (*each.routes, *each.tools)),
-        stock=_common(([fingerprint(each.said)] for each in outputs), n / 200),
+        stock=counted.outputs.common(spoke, n / 200),
         calls_tools=sum(bool(each.tools) for each in exchanges) / n,
+        usual_values=counted.unsupported.common(spoke, n * 0.03),
     )
-    surely = _common((each.given for each in exchanges), max(3, n / 500) + 1)  # As if each were left out in turn.
-    habits.strange = float(np.quantile([_share(each.given - surely, each.given) for each in exchanges[:500]], 0.92))
+    surely = counted.given.common(among, max(3, n / 500) + 1)  # As if each were left out in turn.
+    habits.strange = float(np.quantile(counted.given.shares_outside(surely)[among], 0.92))
     traced = [each for each in outputs if each.unsupported is not None]
-    habits.usual_values = _common(({value for _, value, _, _ in each.unsupported or ()} for each in traced), n * 0.03)
     shapes = Counter(chain.from_iterable(each.shapes for each in traced))
     invented = Counter(
         shape
@@ -164,12 +177,11 @@ def _vocabulary(exchanges: Sequence[Exchange]) -> Habits:
         for shape in {shape for shape, value, _, _ in each.unsupported or () if value not in habits.usual_values}
     )
     habits.invented = {shape: round(count / (shapes[shape] + 10), 2) for shape, count in invented.most_common(50)}
-    plain = [each for each in outputs if habits.takes_nothing(each)]
-    habits.echoes = len(plain) <= (0.6 if is_tool else 0.25) * len(outputs)
+    plain = np.array([bool(flag) and habits.takes_nothing(e) for e, flag in zip(counted.exchanges, spoke, strict=True)])
+    habits.echoes = bool(plain.sum() <= (0.6 if is_tool else 0.25) * len(outputs))
     if not habits.echoes:
-        routine = _common((each.said for each in plain), 0.04 * len(outputs))
-        odd = sum(not mostly_in(each.said, habits.wording | habits.constant) for each in plain)
-        habits.routine = routine if odd <= 0.2 * len(outputs) else None
+        odd = counted.said.shares_outside(habits.wording | habits.constant)[plain] >= 0.5
+        habits.routine = counted.said.common(plain, 0.04 * len(outputs)) if odd.sum() <= 0.2 * len(outputs) else None
     return habits
 
 
@@ -190,8 +202,8 @@ def _keep_the_reliable(learnt: Sequence[Habits], held_out: Sequence[tuple[Exchan
             lost = [habits.slots[mark] for mark, state in each.slots.items() if state and mark in habits.slots]
             worst[0, place] = max([link.reliability for link in lost], default=0.0)
             for kind, (links, cues, outcomes) in enumerate(expectations(each, habits), 1):
-                broken = broken_links(links, cues, outcomes)[1]
-                worst[kind, place] = max([links.by_cue[cue].reliability for cue in broken], default=0.0)
+                if links.by_cue and (broken := broken_links(links, cues, outcomes)[1]):
+                    worst[kind, place] = max(links.by_cue[cue].reliability for cue in broken)
     floors = [
         min(_ALWAYS_KEPT, np.quantile(each, 1 - most, method="lower"))
         for each, most in zip(worst, _MOST_BROKEN, strict=True)
@@ -208,13 +220,18 @@ def expectations(exchange: Exchange, habits: Habits) -> list[tuple[Links, Set[in
 
     An agent or a tool that the baseline did not know may well be the right one, so nothing is expected beside it.
     """
-    routes, tools = (set(map(digest_of_word, names)) for names in (exchange.routes, exchange.tools))
-    speaks, acts = exchange.known and habits.links.by_cue, exchange.known and habits.actions.by_cue
-    return [
-        (habits.links, exchange.given | exchange.found, exchange.said) if speaks else _NOTHING,
-        (habits.routes, exchange.given, routes) if exchange.slip != FAILED and routes <= habits.names else _NOTHING,
-        (habits.actions, action_cues(exchange), tools) if acts and tools <= habits.names else _NOTHING,
-    ]
+    found: list[tuple[Links, Set[int], Set[int]]] = [_NOTHING] * 3
+    if exchange.known and habits.links.by_cue:
+        found[0] = habits.links, exchange.given | exchange.found, exchange.said
+    if habits.routes.by_cue and exchange.slip != FAILED and (routes := _digests(exchange.routes)) <= habits.names:
+        found[1] = habits.routes, exchange.given, routes
+    if exchange.known and habits.actions.by_cue and (tools := _digests(exchange.tools)) <= habits.names:
+        found[2] = habits.actions, action_cues(exchange), tools
+    return found
+
+
+def _digests(names: Iterable[str]) -> set[int]:
+    return set(map(digest_of_word, names))
 
 
 def broken_links(links: Links, cues: Set[int], outcomes: Set[int]) -> tuple[set[int], set[int]]:

@@ -12,7 +12,8 @@ from whobroke.signals.content.habits import Habits, broken_links, expectations, 
 from whobroke.text.words import NUMERIC
 
 CHOICES: Final = ("unusual_route", "missing_action")
-_SELDOM_INVENTED, _NOT_ALWAYS_INVENTED = 0.15, 0.6
+INVENTED_ID: Final = "passed a tool an id that no source holds"
+_SELDOM_INVENTED, NOT_ALWAYS_INVENTED = 0.15, 0.6
 _SPOILING: Final = ("mismatch", "generic", "unusual_route")
 """After one of these, the agents that follow have been given bad input, and are not judged on what they make of it."""
 
@@ -29,6 +30,8 @@ class Reading(Struct, gc=False):
     intruders: Set[int] = frozenset()
     """Words of the output that belong to other inputs."""
     slip: str = ""
+    slipped_in: "Reading | None" = None
+    """The arguments or the result that show the slip."""
     may_be_stuck: bool = False
     """It is `generic` if other inputs have just been given the very same output."""
 
@@ -66,15 +69,17 @@ class _Calls:
     def __init__(self) -> None:
         self.invented: set[int] = set()
         self._slips: list[tuple[int, str]] = []
+        self._results: dict[int, Reading] = {}
         self._let_down = inf
         self._arguments: Reading | None = None
 
     def add(self, reading: Reading) -> None:
         exchange, flags = reading.exchange, reading.flags
+        self._results[exchange.call] = reading
         if exchange.site.kind == "arguments":
             self._arguments = reading
-            self.invented = {each.call for each in unsupported(reading, _NOT_ALWAYS_INVENTED) if each.is_id}
-            self._slips += [(call, "passed a tool an id that no source holds") for call in self.invented]
+            self.invented = {each.call for each in unsupported(reading, NOT_ALWAYS_INVENTED) if each.is_id}
+            self._slips += [(call, INVENTED_ID) for call in self.invented]
         elif flags.get("generic") and not reading.habits.echoes and len(exchange.own) <= 12:
             self._slips.append((exchange.call, f"had a call to {exchange.site.owner} rejected"))
         elif flags.get("generic") or flags.get("omission"):
@@ -89,13 +94,17 @@ class _Calls:
         if share >= 0.1:
             slips = [*self._slips, (exchange.call, exchange.slip)]
             slips += [(-1, "called no tool")] * (familiar and not exchange.tools and share >= 0.75)
-            reading.slip = next((slip for call, slip in sorted(slips) if slip and call <= self._let_down), "")
+            own = [(call, slip) for call, slip in slips if slip and call <= self._let_down]
+            call, reading.slip = min(own, default=(-1, ""))
+            if call >= 0:
+                reading.slipped_in = self._arguments if reading.slip == INVENTED_ID else self._results.get(call)
             reading.flags["slips"] = bool(reading.slip)
 
 
 def _hold_to_links(reading: Reading) -> None:
     exchange, habits, flags = reading.exchange, reading.habits, reading.flags
-    if habits.is_blank(exchange):
+    expects = habits.slots or habits.links.by_cue or habits.routes.by_cue or habits.actions.by_cue
+    if not expects or habits.is_blank(exchange):
         return
     (links, heard, said), *choices = expectations(exchange, habits)
     (cues, broken), replaced = broken_links(links, heard, said), False
@@ -129,7 +138,8 @@ def _judge_content(reading: Reading) -> None:
     if exchange.site.kind == "arguments" or not exchange.given:
         return
     if exchange.site.kind == "answer":
-        reading.flags["foreign"] = len(new_words(exchange, habits)) >= max(6, 0.8 * len(exchange.own))
+        new = new_words(exchange, habits) if reading.flags["wording"] else []
+        reading.flags["foreign"] = len(new) >= max(6, 0.8 * len(exchange.own))
     generic = habits.takes_nothing(exchange)
     if generic and not habits.echoes:
         said, fits = exchange.said, len(reading.broken) < len(reading.cues)
@@ -151,4 +161,4 @@ def new_words(exchange: Exchange, habits: Habits) -> list[int]:
 
 
 def has_new_words(exchange: Exchange, habits: Habits) -> bool:
-    return len(new_words(exchange, habits)) > 0.15 * len(exchange.own)
+    return not exchange.own <= habits.wording and len(new_words(exchange, habits)) > 0.15 * len(exchange.own)

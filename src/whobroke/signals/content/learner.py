@@ -53,6 +53,7 @@ class Content(Learner[list[Habits]]):
         super().__init__(models)
         self._judged: dict[int, _Judged] = {}
         self._alike: dict[object, _Judged] = {}
+        self._habits_of = lru_cache(maxsize=4096)(lambda site: models.get(site.name))
         acting = (folds for name, folds in models.items() if name.startswith("answer "))
         self._several_act = sum(folds[0].calls_tools >= 0.1 for folds in acting) > 1
 
@@ -71,7 +72,7 @@ class Content(Learner[list[Habits]]):
         return models
 
     def readings(self, note: bytes) -> list[Reading]:
-        return read(dialogue_in(note), lambda site: self.models.get(site.name))
+        return read(dialogue_in(note), self._habits_of)
 
     def observe(self, notes: Sequence[bytes], ends: Sequence[int]) -> Iterator[dict[Key, float]]:
         """Outputs are compared only within an hour, so a run's values do not depend on how many hours are read."""
@@ -89,7 +90,7 @@ class Content(Learner[list[Habits]]):
     def _judge(self, note: bytes) -> _Judged:
         """The same runs are read again for each sample, so their values are remembered."""
         flags, outputs = defaultdict[Key, list[bool]](list), []
-        for reading in read(dialogue := dialogue_in(note), lambda site: self.models.get(site.name)):
+        for reading in read(dialogue := dialogue_in(note), self._habits_of):
             site, agent = reading.exchange.site, reading.exchange.agent
             for signal, flag in reading.flags.items():
                 flags[key_of(signal, site, agent)].append(flag)
@@ -99,7 +100,7 @@ class Content(Learner[list[Habits]]):
                 said, given = reading.exchange.said, reading.exchange.given
                 outputs.append((key_of("generic", site, agent), fingerprint(said), fingerprint(given)))
         values = {key: sum(each) / len(each) for key, each in flags.items()}
-        for site in (each.site for each in dialogue.exchanges if each.site.name not in self.models):
+        for site in (each.site for each in dialogue.exchanges if not self._habits_of(each.site)):
             values[self._marker(site)] = 0
         if len(self._judged) > _REMEMBERED:
             self._judged, self._alike = {}, {}

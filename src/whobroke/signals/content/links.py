@@ -1,14 +1,12 @@
 """Learns which words of an input reliably bring which words, routes or tool calls."""
 
-from collections import Counter
-from collections.abc import Collection, Sequence
-from itertools import chain
 from typing import Final, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from whobroke.text.words import FRAGMENT, NUMERIC
+from whobroke.signals.content.counting import Flags, WordCounts
+from whobroke.text.words import NUMERIC
 
 RELIABLE: Final = 0.8
 FEWEST: Final = 8
@@ -19,7 +17,6 @@ _MOST_PARTNERS: Final = 3
 _LIFT: Final = 0.3
 _SURE, _SURE_OF_A_COPY = 28.0, 12.0
 """Twice the log likelihood ratio that a link needs. A word that brings itself is one guess, and any other is many."""
-Flags = NDArray[np.bool_]
 
 
 class Link(NamedTuple):
@@ -46,12 +43,10 @@ class Links(NamedTuple):
 class Pairs:
     """Inputs and outputs, as two tables of which has which word."""
 
-    def __init__(
-        self, inputs: Sequence[Collection[int]], outputs: Sequence[Collection[int]], *, of_words: bool
-    ) -> None:
+    def __init__(self, inputs: WordCounts, outputs: WordCounts, *, of_words: bool) -> None:
         self._of_words = of_words
-        self._cues, self._x = _table(inputs, _MOST_CUES, 0.97)
-        self._outcomes, self._y = _table(outputs, _MOST_OUTCOMES, 0.995, self._cues)
+        self._cues, self._x = inputs.table(_MOST_CUES, FEWEST / 2, 0.97)
+        self._outcomes, self._y = outputs.table(_MOST_OUTCOMES, FEWEST / 2, 0.995, self._cues)
         places = {word: place for place, word in enumerate(self._outcomes)}
         self._copy = np.array([places.get(cue, -1) for cue in self._cues], np.int64)
 
@@ -103,24 +98,6 @@ class Pairs:
             if x[y[:, partner]][:, cues].any(axis=1).mean() >= RELIABLE
         }
         return Links(links, exclusive)
-
-
-def _table(
-    rows: Sequence[Collection[int]], most: int, limit: float, first: Collection[int] = ()
-) -> tuple[list[int], Flags]:
-    """The commonest words that are not in every row, and which rows have each."""
-    counts, first = Counter(chain.from_iterable(rows)), set(first)
-    usable = [
-        word for word, count in counts.items() if FEWEST / 2 <= count <= limit * len(rows) and not word & FRAGMENT
-    ]
-    chosen = sorted(sorted(usable, key=lambda word: (word not in first, -counts[word], word))[:most])
-    table = np.zeros((len(rows), len(chosen)), np.bool_)
-    if chosen:
-        words, known = np.fromiter(chain.from_iterable(rows), np.int64), np.array(chosen)
-        places = np.minimum(known.searchsorted(words), len(chosen) - 1)
-        hit = known[places] == words
-        table[np.repeat(np.arange(len(rows)), list(map(len, rows)))[hit], places[hit]] = True
-    return chosen, table
 
 
 def _partners(has: Flags, y: Flags, gains: NDArray[np.float32]) -> tuple[list[int], Flags]:

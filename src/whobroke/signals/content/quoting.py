@@ -4,14 +4,15 @@ from collections import Counter
 from collections.abc import Iterable, Sequence, Set
 from typing import Final, TypeAlias
 
+from whobroke.ingest.privacy import outgoing
 from whobroke.model.quotes import Quote, Quotes
-from whobroke.model.text import listing, shorten
+from whobroke.model.text import listing
 from whobroke.signals.content.habits import SAID, broken_links, expectations
-from whobroke.signals.content.judging import CHOICES, Reading, new_words, unsupported
+from whobroke.signals.content.judging import CHOICES, INVENTED_ID, NOT_ALWAYS_INVENTED, Reading, new_words, unsupported
 from whobroke.signals.content.rewording import flags_of
 from whobroke.signals.content.texts import Texts
 from whobroke.signals.metric import Metric
-from whobroke.text.words import digest_of_word, words
+from whobroke.text.words import digest_of_word, normal, start_of, words
 
 _MOST_MARKS: Final = 4
 Side: TypeAlias = Sequence[tuple[str, Reading]]
@@ -57,7 +58,7 @@ def contrast(before: Sequence[Reading], since: Sequence[Reading]) -> str:
         return ""
     new = max(since[:-30:-1], key=lambda each: (each.flags.get("wording", False), bool(each.broken))).exchange
     old = max(before, key=lambda each: _likeness(each.exchange.given, new.given)).exchange
-    then, now = (shorten(" ".join(each.output.split()), 140) for each in (old, new))
+    then, now = (start_of(" ".join(each.output.split()), 140) for each in (old, new))
     return f"Before: “{then}” Now: “{now}”"
 
 
@@ -116,7 +117,7 @@ def fault_in(signal: str, reading: Reading, others: Sequence[Reading] = ()) -> s
         return f"was given {given}, and left {f'out the usual {usual}' if usual else 'that out'}"
     if signal in ("unsupported", "debris") and said:
         return f"wrote {said}{', which is in nothing that it was given' * (signal == 'unsupported')}"
-    return reading.slip if signal == "slips" else ""
+    return reading.slip + f", {said}" * bool(said) if signal == "slips" else ""
 
 
 def _quoted(marks: Iterable[str]) -> str:
@@ -138,6 +139,11 @@ def _texts(signal: str, reading: Reading) -> tuple[str, str]:
 
 
 def marked(signal: str, run: str, reading: Reading) -> Quote:
+    if signal == "slips" and (call := reading.slipped_in):
+        if reading.slip == INVENTED_ID:
+            return marked("unsupported", run, call)
+        asked, shown = reading.exchange.input.partition(" → ")[0], call.exchange
+        return Quote(run, asked, f"(calls {shown.site.owner}) {shown.input} → {shown.output}")
     exchange, broken, texts = reading.exchange, _broken(signal, reading), Texts()
     given, said = texts[exchange.input], texts[exchange.output]
     inputs, outputs = _named(exchange.input, broken), list[str]()
@@ -148,7 +154,7 @@ def marked(signal: str, run: str, reading: Reading) -> Quote:
         inputs = [each.text for each in lost] + [word for word in inputs if not any(word in each.text for each in lost)]
         outputs = [*rivals, *_named(exchange.output, reading.intruders)] if signal == "mismatch" else []
     elif signal == "unsupported":
-        invented = {each.value for each in unsupported(reading)}
+        invented = {each.value for each in unsupported(reading) or unsupported(reading, NOT_ALWAYS_INVENTED)}
         outputs = [each.text for each in said.values if digest_of_word(each.text) in invented]
     elif signal == "missing_action":
         outputs = _named(exchange.output, {cue ^ SAID for cue in broken})
@@ -156,8 +162,14 @@ def marked(signal: str, run: str, reading: Reading) -> Quote:
         outputs = [exchange.debris]
     elif signal == "wording":
         outputs = _named(exchange.output, set(new_words(exchange, reading.habits)))
-    marks = (list(dict.fromkeys(each))[:_MOST_MARKS] for each in (inputs, outputs))
-    return Quote(run, *_texts(signal, reading), *marks)
+    given_text, said_text = _texts(signal, reading)
+    return Quote(run, given_text, said_text, _fit_to_show(inputs, given_text), _fit_to_show(outputs, said_text))
+
+
+def _fit_to_show(marks: Iterable[str], text: str) -> list[str]:
+    """Alone, one word of an address or a phone number would not be recognised, and so not be hidden in reports."""
+    shown = normal(outgoing(text))
+    return [each for each in dict.fromkeys(marks) if normal(each) in shown or outgoing(each) != each][:_MOST_MARKS]
 
 
 def _named(text: str, digests: Set[int]) -> list[str]:

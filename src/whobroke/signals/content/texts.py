@@ -3,39 +3,54 @@
 import re
 from collections.abc import Set
 from functools import lru_cache
+from itertools import chain, islice
 from typing import Any, Final
 
 from whobroke.signals.views import RunView
 from whobroke.text.values import Source, Value
-from whobroke.text.words import digest_of_word, text_of, words
+from whobroke.text.words import digest_of_word, digests_in, end_of, start_of, text_of
 
 FOUND: Final = 0x5A5A5A58
 """Sets the marks of the values in tools' results apart from those of the values in the input."""
 ANY_VALUE: Final = digest_of_word("any value")
 _MOST_SEARCHED: Final = 200_000
-_MOST_READ: Final = 12_000
+_MOST_READ: Final = 8000
+_SHORT: Final = 400
 _EXCERPT: Final = 320
 _LETTERS: Final = re.compile(r"[a-z\xe0-\u0dff]{1,8}|[^\W\d_]")
 
 
+def _read(text: str, is_prose: bool) -> tuple[list[int], frozenset[int]]:
+    """In data, a flag is joined to the name of its field, since it says nothing without that."""
+    found = digests_in(text if is_prose else text.replace('":true', "true").replace('":false', "false"))
+    return found, frozenset(found)
+
+
+_read_short: Final = lru_cache(maxsize=2048)(_read)
+"""Many of them come again and again."""
+
+
 class Text(Source):
-    __slots__ = ("_marks", "all", "payload", "raw", "words")
+    __slots__ = ("_marks", "all", "in_order", "payload", "raw")
 
     def __init__(self, payload: Any, raw: str) -> None:
         super().__init__(raw)
         self.payload, self.raw = payload, raw
-        read = raw if len(raw) <= _MOST_READ else text_of(raw, _MOST_READ)
-        # A flag says nothing without the name of its field.
-        self.words = words(read if type(payload) is str else read.replace('":true', "true").replace('":false', "false"))
-        self.all = frozenset(map(digest_of_word, self.words))
+        read = raw
+        if len(raw) > _MOST_READ // 3:  # The limit is in bytes, so that about as many words are read in every script.
+            read = text_of(raw, _MOST_READ * 500 // len(raw[:500].encode(errors="replace")))
+        self.in_order, self.all = (_read if len(read) > _SHORT else _read_short)(read, type(payload) is str)
         self._marks: list[tuple[Value, tuple[int, ...], tuple[int, ...]]] | None = None
 
     def digests(self, most: int) -> frozenset[int]:
         """Of the first and the last different words."""
         if len(self.all) <= most:
             return self.all
-        different = list(dict.fromkeys(self.words))
-        return frozenset(map(digest_of_word, different[: most * 3 // 4] + different[-(most // 4) :]))
+        first, last = (
+            islice(dict.fromkeys(part), count)
+            for part, count in ((self.in_order[: 3 * most], most * 3 // 4), (self.in_order[:-most:-1], most // 4))
+        )
+        return frozenset(chain(first, last))
 
     def marks(self) -> list[tuple[Value, tuple[int, ...], tuple[int, ...]]]:
         """Its first values, with what each is known by from run to run."""
@@ -43,10 +58,8 @@ class Text(Source):
             self._marks, text = [], self.text
             for value, end in zip(self.values, self.ends, strict=True):
                 start = end - len(value.text)
-                before, after = (
-                    _LETTERS.search(text[max(0, start - 14) : start][::-1]),
-                    _LETTERS.search(text, end, end + 10),
-                )
+                before = _LETTERS.search(text[max(0, start - 14) : start][::-1].lower())
+                after = _LETTERS.search(text[end : end + 10].lower())
                 self._marks.append(
                     (value, *_marks(value.shape, before[0] if before else "", after[0] if after else ""))
                 )
@@ -57,9 +70,11 @@ class Text(Source):
         return any(mark in marks or mark ^ FOUND in marks for mark in found)
 
     def excerpt(self, showing: str = "") -> str:
-        if showing and len(self.raw) > _EXCERPT and (at := self.text.find(showing.lower())) > _EXCERPT // 2:
-            return f"… {self.raw[at - _EXCERPT // 2 : at + _EXCERPT // 2]}"
-        return self.raw if len(self.raw) <= _EXCERPT else text_of(self.raw, _EXCERPT)
+        if len(raw := self.raw) <= _EXCERPT:
+            return raw
+        if showing and (at := self.text.find(showing.lower())) > (half := _EXCERPT // 2):
+            return start_of(end_of(raw, len(raw) - min(at, len(raw)) + half), _EXCERPT)
+        return start_of(raw, _EXCERPT * 3 // 4) + end_of(raw, _EXCERPT // 4)[1:]
 
 
 @lru_cache(maxsize=2**14)
@@ -93,8 +108,9 @@ class Texts:
         return None if asked is None or not keeps_content(whole) else cls.of(whole)[asked]
 
     def __getitem__(self, payload: Any) -> Text:
-        if id(payload) not in self._by_id:
-            raw = text_of(payload, _MOST_SEARCHED).replace("\\n", " ")
-            text = self._by_text.get(raw) or self._by_text.setdefault(raw, Text(payload, raw))
-            self._by_id[id(payload)] = payload, text  # To hold the payload keeps its id from being used again.
-        return self._by_id[id(payload)][1]
+        if known := self._by_id.get(id(payload)):
+            return known[1]
+        raw = text_of(payload, _MOST_SEARCHED).replace("\\n", " ")
+        text = self._by_text.get(raw) or self._by_text.setdefault(raw, Text(payload, raw))
+        self._by_id[id(payload)] = payload, text  # To hold the payload keeps its id from being used again.
+        return text
