@@ -94,7 +94,10 @@ def in_envelope(question):
     ],
 )
 def test_asking_again_goes_by_the_words_of_the_question(tmp_path, first, second, again):
-    runs = [one_run(tmp_path, [span(1, 0, "job", 0, 1, {"session.id": "s"}), agent(2, 1, "a", 0, 1, each, "Soon.")]) for each in (first, second)]
+    runs = [
+        one_run(tmp_path, [span(1, 0, "job", 0, 1, {"session.id": "s"}), agent(2, 1, "a", 0, 1, each, "Soon.")])
+        for each in (first, second)
+    ]
     values = follow_up_values(*(record_of(run, Settings()).asked for run in runs))
     assert values["asked_again", "run", "", "", ""] == again
 

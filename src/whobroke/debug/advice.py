@@ -45,6 +45,7 @@ _FAULTS: Final = {
     ),
     "changed traffic": ("has changed, and no component did", "Read the inputs of the example runs"),
 }
+_IN_ITS_PLACE: Final = ("wrong content", "generic output", "invented values", "missing action", "misrouting")
 _BY_FAMILY: Final = {
     **dict.fromkeys(("volume", "count"), "cost growth"),
     "shape": "broken hand-off",
@@ -69,6 +70,8 @@ def fault_kind(suspect: Suspect, breached: Sequence[Metric]) -> str:
         )
     first = next((metric for metric in own if metric in breached), own[0])
     first = own[0] if own[0].is_route else first
+    if first.spec.fault == "lost content":  # To say what came instead beats saying what is missing.
+        first = next((each for each in own if each in breached and each.spec.fault in _IN_ITS_PLACE), first)
     return fault if (fault := first.spec.fault) and fault in _FAULTS else _BY_FAMILY[first.family]
 
 
@@ -79,7 +82,8 @@ def summary(culprit: Component, fault: str, victims: list[str], sure: bool) -> s
 
 
 def next_step(culprit: Component, fault: str, victims: list[str], change: Change | None, incident: str) -> str:
-    steps = [_FAULTS[fault][1] + "."]
+    has_no_prompt = culprit.kind == "tool" and fault in (*_IN_ITS_PLACE, "lost content", "lower quality")
+    steps = ["Check its data source, its filters, and any cache in it." if has_no_prompt else _FAULTS[fault][1] + "."]
     if change:
         steps.insert(
             0, f"Review, or roll back, the {change.kind} change to {change.component or 'the workflow'} at the onset."

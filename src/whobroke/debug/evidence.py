@@ -282,7 +282,11 @@ class IncidentEvidence:
             notes = table.notes.get(name := metric.spec.learner.name, {})
             sides = (np.flatnonzero(side).tolist() for side in (self._before, self._after))
             before, since = ({table.ids[row]: notes[row] for row in rows if row in notes} for rows in sides)
-            if found := learner_in(self._watch.baseline, name).quote(metric, before, since):
+            if not (rates := figures.evidence(self._watch, metric, self._before, self._after)):
+                continue
+            was = f" (it was {_percent(rates.before.value)})" if rates.before else ""
+            how_often = f"in {_percent(rates.after.value)} of {plural(rates.after.n, 'run')}{was}"
+            if found := learner_in(self._watch.baseline, name).quote(metric, before, since, how_often):
                 return found
         return None
 
@@ -335,3 +339,7 @@ class IncidentEvidence:
             hours = round((changes[0].time - self._began.onset) / HOUR)
             why += f"; its {changes[0].kind} change came {abs(hours)} h {'after' if hours > 0 else 'before'} the onset"
         return why
+
+
+def _percent(share: float) -> str:
+    return f"{share:.{int(0 < share < 0.1)}%}"

@@ -34,7 +34,7 @@ _LACKS: Final = {
     "tokens": "No token counts: cost, and growth in what agents read or write, cannot be seen.",
     "payloads": "No payloads: wrong content and broken hand-offs cannot be seen, so a victim may be suspected.",
     "scores": "No scores: a wrong answer is seen if it no longer fits its input, but not if it takes a judge to tell.",
-    "labels": "No labels: a fault in one kind of request is diluted, and a shift in the mix looks like a fault.",
+    "labels": "No labels: a fault in one kind of request is diluted, and only their words tell the kinds apart.",
     "versions": "No versions or system prompts: a deploy shows only if it changes a model, parameter or tool.",
 }
 

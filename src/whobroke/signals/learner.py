@@ -51,8 +51,13 @@ class Learner(ABC, Generic[M]):
         """An example of the old wording and of the new, in a sentence. Empty if the wording has not changed."""
         return ""
 
-    def quote(self, metric: "Metric", before: Mapping[str, Any], since: Mapping[str, Any]) -> Quotes | None:
-        """What a person can read to check that the metric got worse. The notes are by their runs' ids."""
+    def quote(
+        self, metric: "Metric", before: Mapping[str, Any], since: Mapping[str, Any], how_often: str
+    ) -> Quotes | None:
+        """What a person can read to check that the metric got worse.
+
+        The notes are by their runs' ids. `how_often` ends the first sentence, as in "in 21% of 300 runs (it was 3%)".
+        """
         return None
 
     @classmethod

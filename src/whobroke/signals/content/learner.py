@@ -115,7 +115,7 @@ class Content(Learner[list[Habits]]):
     def _marker(self, site: Site) -> Key:
         return self.unlearnt(site.name, "tool" if site.kind == "result" else "agent", site.owner)
 
-    def _at(self, metric: Metric, notes: Sequence[bytes]) -> list[rewording.Seen]:
+    def _at(self, metric: Metric, notes: Sequence[bytes], most: int = _MOST_READ) -> list[rewording.Seen]:
         """The latest exchanges of the metric's site, in order."""
         site, found = site_of(metric), list[rewording.Seen]()
         for place in reversed(range(len(notes))):
@@ -126,7 +126,7 @@ class Content(Learner[list[Habits]]):
                     for at, each in enumerate(readings)
                     if each.exchange.site == site
                 ]
-            if len(found) >= _MOST_READ:
+            if len(found) >= most:
                 break
         return found[::-1]
 
@@ -140,9 +140,11 @@ class Content(Learner[list[Habits]]):
             return ""
         return quoting.contrast([each.reading for each in earlier], [each.reading for each in later])
 
-    def quote(self, metric: Metric, before: Mapping[str, bytes], since: Mapping[str, bytes]) -> Quotes | None:
-        sides = []
-        for notes in (before, since):
+    def quote(
+        self, metric: Metric, before: Mapping[str, bytes], since: Mapping[str, bytes], how_often: str
+    ) -> Quotes | None:
+        def side(notes: Mapping[str, bytes], most: int) -> quoting.Side:
             ids = list(notes)
-            sides.append([(ids[each.run], each.reading) for each in self._at(metric, list(notes.values()))])
-        return quoting.quote(metric, *sides)
+            return [(ids[each.run], each.reading) for each in self._at(metric, list(notes.values()), most)]
+
+        return quoting.quote(metric, side(before, _MOST_READ // 4), side(since, _MOST_READ // 2), how_often)

@@ -63,6 +63,10 @@ class Pairs:
         # A number that follows from a word, such as the month from "tomorrow", is true only for now.
         usable = (on >= 2 * off) | (1 - off >= 4 * (1 - on))
         usable &= ~np.array([self._of_words and bool(each & NUMERIC) for each in self._outcomes])
+        if self._of_words:  # A word that is only ever copied from the input follows from itself, and from no other.
+            own = np.flatnonzero(self._copy >= 0)
+            copies = self._copy[own]
+            usable[:, copies[together[own, copies] >= 0.95 * ys.sum(axis=0)[copies]]] = False
         found = []
         for cue in np.flatnonzero((seen >= FEWEST) & (seen <= len(x) - FEWEST)).tolist():
             copy, has = int(self._copy[cue]), x[:, cue]

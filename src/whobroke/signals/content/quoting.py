@@ -19,7 +19,7 @@ Side: TypeAlias = Sequence[tuple[str, Reading]]
 """Exchanges in order of time, each with its run's id."""
 
 
-def quote(metric: Metric, before: Side, since: Side) -> Quotes | None:
+def quote(metric: Metric, before: Side, since: Side, how_often: str) -> Quotes | None:
     signal = metric.spec.name
     before, since = ([each for each in side if signal in each[1].flags] for side in (before, since))
     then, now = (flags_of(signal, [reading for _, reading in side]) for side in (before, since))
@@ -41,9 +41,7 @@ def quote(metric: Metric, before: Side, since: Side) -> Quotes | None:
     like = chosen[0][1].exchange.given
     sound = [each for each, flag in zip(before, then, strict=True) if not flag]
     earlier = sorted(sound, key=lambda each: -_likeness(like, each[1].exchange.given))
-    was = f" (it was {_percent(then)})" if then else ""
-    unit = "calls" if metric.owner_kind == "tool" else "turns"
-    text = f"`{metric.owner}` now {_what(signal, chosen[0][1])} in {_percent(now)} of {len(now):,} {unit}{was}."
+    text = f"`{metric.owner}` now {_what(signal, chosen[0][1])} {how_often}."
     if example := fault_in(signal, chosen[0][1], [reading for _, reading in before]):
         text += f" For example, it {example}."
     shown = [marked(signal, *each) for each in chosen]
@@ -70,10 +68,6 @@ def described(signal: str, reading: Reading, others: Sequence[Reading]) -> str:
     """One exchange's fault, in a sentence or two."""
     example = fault_in(signal, reading, others)
     return f"`{reading.exchange.site.owner}` {_what(signal, reading)}{f': it {example}' if example else ''}."
-
-
-def _percent(flags: Sequence[bool]) -> str:
-    return f"{(share := sum(flags) / len(flags)):.{int(0 < share < 0.01)}%}"
 
 
 def _what(signal: str, reading: Reading) -> str:
