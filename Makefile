@@ -2,8 +2,10 @@ PYTHON ?= $(shell command -v python3.11 >/dev/null && python3.11 -c '' 2>/dev/nu
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 PEERS := adk crewai frameworks mlflow phoenix sdks vercel
+# These start the service, a browser or other frameworks, or judge weeks of simulated runs.
+SLOW := advice batch cli engine improve live pages server sources evals/test_layers.py guard/test_in_the_loop.py
 
-.PHONY: demo test test-peers test-cluster browser lint bench docs
+.PHONY: demo test test-quick test-peers test-cluster browser lint bench docs
 
 demo: .venv/.installed
 	$(BIN)/whobroke demo
@@ -12,6 +14,9 @@ demo: .venv/.installed
 test: .venv/.developing
 	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest --numprocesses 3 --dist loadfile
+
+test-quick: .venv/.developing
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(SLOW:%=--ignore tests/%)
 
 test-peers: .venv/.developing $(PEERS:%=.peers/%/.installed)
 	$(BIN)/pytest tests/peers --ignore tests/peers/test_bucket.py

@@ -22,16 +22,17 @@ HOSTILE = "\x1b]0;x\x07\x9b2J\u202e<script>[red]\n::error::"
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("histories")
-    broken = system(Fault("drops", "planner", 9, 1), days=11)
-    hostile = system(Fault("drops", HOSTILE, 9, 1), days=10)
+    broken = system(Fault("drops", "planner", 9, 1), runs_per_day=70)
+    hostile = system(Fault("drops", HOSTILE, 9, 1), days=10, runs_per_day=40)
     hostile.agents[0].name = HOSTILE
+    busy = system(*broken.faults)
     histories = {
         "broken": play(broken),
-        "costly": play(system(Fault("verbose", "finder", 9, 0.4), days=11)),
+        "costly": play(system(Fault("verbose", "finder", 9, 0.4), days=11.3, runs_per_day=70)),
         "hostile": play(hostile),
-        "before": islice(play(broken, 2.0), 200),
-        "also_before": islice(play(broken, 1.0), 200),
-        "after": islice(play(broken, 9.5), 200),
+        "before": islice(play(busy, 2.0), 200),
+        "also_before": islice(play(busy, 1.0), 200),
+        "after": islice(play(busy, 9.5), 200),
     }
     for name, runs in histories.items():
         write_history(folder / name, runs)

@@ -9,6 +9,7 @@ import pytest
 from tests import shop
 from tests.servers import eventually
 from tests.shop import DAY, HOUR
+from whobroke.model.clock import iso, parse_time
 from whobroke.model.settings import Settings
 from whobroke.signals.score_names import better
 
@@ -184,7 +185,7 @@ def test_a_setting_that_cannot_work_is_refused(whobroke, tmp_path, settings, sai
 @pytest.mark.parametrize("hours_later", [0, 2])
 def test_an_accepted_incident_stays_closed(whobroke, tmp_path, broken_history, hours_later):
     (found,) = whobroke("check", broken_history, "--json").json["incidents"]
-    until = f"{found['detected_at'][:11]}{int(found['detected_at'][11:13]) + hours_later:02}:00Z"
+    until = iso(parse_time(found["detected_at"]) + hours_later * 3600 * 10**9)
     assert whobroke("incident", "accept", found["id"], broken_history, "--until", until).returncode == 0
     done = whobroke("check", broken_history, "--json")
     assert (done.returncode, [(each["id"], each["state"]) for each in done.json["incidents"]]) == (

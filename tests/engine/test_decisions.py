@@ -34,7 +34,7 @@ def test_a_further_step_past_an_accepted_level_breaches():
 def test_an_announcement_covers_only_what_it_expects_and_when():
     def report(fault, day=8):
         change = Announcement(to_datetime(at(day)), "deploy", "longer notes", "finder", expect=("cost", "latency"))
-        return check(system(fault), decisions=Decisions(change=[change]))
+        return check(system(fault, days=14), decisions=Decisions(change=[change]))
 
     assert (report(VERBOSE).status, report(VERBOSE).incidents[0].accepted_because) == (
         "nominal",

@@ -18,7 +18,8 @@ from whobroke.report.jsonout import report_json
 WORLD = system(
     Fault("drops", "planner", 9, 0.6),
     Fault("fails", "search", 11, 1),
-    days=13,
+    days=12,
+    runs_per_day=90,
     deploys=[Deploy(11.2, "writer", 1, 1.2, True)],
 )
 
@@ -50,7 +51,7 @@ def test_cutting_the_file_at_the_detection_keeps_the_incident(tmp_path, spans, u
 
 
 def test_a_late_score_counts_only_once_it_has_come():
-    runs = list(play(system(Fault("worse", "writer", 9, 1), payloads="none")))
+    runs = list(play(system(Fault("worse", "writer", 9, 1), payloads="none", days=14)))
     prompt = check(runs).incidents[0]
     for score in (score for run in runs for score in run.scores):
         score.time += 48 * 3600 * 10**9

@@ -83,7 +83,7 @@ def test_the_score_of_whole_runs_names_the_specialist_whose_runs_get_it():
 
 @pytest.mark.parametrize("seed", [1, 2])
 def test_an_agent_that_fails_by_itself_days_after_one_upstream_has_its_own_incident(seed):
-    report = check(system(Fault("worse", "finder", 8, 0.6), Fault("worse", "writer", 11, 0.8), seed=seed))
+    report = check(system(Fault("worse", "finder", 8, 0.6), Fault("worse", "writer", 11, 0.8), seed=seed, days=14))
     assert culprits(report) == ["finder", "writer"]
 
 

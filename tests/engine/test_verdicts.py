@@ -24,7 +24,9 @@ def two_models():
         pytest.param(system(Fault("no result", "search", 9, 1)), "empty results", id="empty results"),
         pytest.param(system(Fault("slow", "model-s", 9, 1)), "slowdown", id="slow model"),
         pytest.param(system(Fault("drops", "planner", 9, 1)), "broken hand-off", id="dropped field"),
-        pytest.param(system(Fault("worse", "finder", 9, 1), score_delay_hours=24), "lower quality", id="worse agent"),
+        pytest.param(
+            system(Fault("worse", "finder", 9, 1), score_delay_hours=24, days=12), "lower quality", id="worse agent"
+        ),
         pytest.param(system(Fault("verbose", "finder", 9, 1)), "cost growth", id="verbose agent"),
         pytest.param(
             unscored(Fault("drops", "finder", 9, 1), payloads="prose"), "broken hand-off", id="prose loses a fact"
@@ -63,12 +65,14 @@ def test_a_fault_that_keeps_growing_began_before_it_was_detected(kind, component
         pytest.param({"shifts": {"conversations": 9}, "turns": 2.5}, id="longer conversations"),
         pytest.param({"shifts": {"inputs": 9}}, id="longer inputs"),
         pytest.param({"shifts": {"inputs": 9}, "payloads": "none"}, id="longer inputs that are not recorded"),
-        pytest.param({"hiccups": [(day, day + 0.02) for day in (9.45, 9.6, 10.5)], "runs_per_day": 600}, id="hiccups"),
+        pytest.param(
+            {"hiccups": [(day, day + 0.02) for day in (9.45, 9.6, 10.5)], "runs_per_day": 600, "days": 11}, id="hiccups"
+        ),
         pytest.param({"deploys": [Deploy(day, "finder", 1.05, 1.25, True) for day in (8, 10, 12)]}, id="deploys"),
     ],
 )
 def test_what_is_harmless_opens_no_incident(traits):
-    report = check(system(**traits))
+    report = check(system(**{"days": 13} | traits))
     assert (report.status, report.incidents, report.breaches) == ("nominal", [], [])
     assert ("traffic_mix" in {notice.kind for notice in report.notices}) == ("shifts" in traits)
 
@@ -119,7 +123,7 @@ def test_a_deploy_at_the_onset_adds_confidence_but_is_no_proof():
 
 
 def test_a_labelled_true_route_gives_accuracy_and_a_confusion_matrix():
-    runs = list(play(unscored(Fault("misroutes", "planner", 9, 1), topology="router", labels={})))
+    runs = list(play(unscored(Fault("misroutes", "planner", 9, 1), topology="router", labels={}, days=12)))
     for number, run in enumerate(run for run in runs if len(run.turns) > 1):
         fell_short = run.start > at(9) and run.turns[1].agent == "finder" and number % 3 == 0
         run.attributes = {"expected_route": "checker" if fell_short else run.turns[1].agent}
@@ -148,7 +152,7 @@ def test_a_lasting_improvement_raises_the_baseline():
 
 
 def test_a_new_tool_is_watched_while_it_is_learnt():
-    runs = list(play(system(Fault("fails", "search", 11, 1))))
+    runs = list(play(system(Fault("fails", "search", 11, 1), days=12)))
     for call in (call for run in runs if run.start > at(9) for call in run.calls if call.name == "search"):
         call.name = "search_v2"
     report = check(runs)
@@ -156,15 +160,15 @@ def test_a_new_tool_is_watched_while_it_is_learnt():
 
 
 def test_a_new_agent_that_only_adds_a_step_is_a_notice():
-    grown = system(agents=[*system().agents, Agent("auditor", "model-s", None, 1000, 150, 0.0, False)])
+    grown = system(days=13, agents=[*system().agents, Agent("auditor", "model-s", None, 1000, 150, 0.0, False)])
     report = check([*play(system(days=9)), *play(grown, 9.0)])
     assert (report.status, report.incidents) == ("nominal", [])
     assert any("a new agent takes part, which raises" in notice.text for notice in report.notices)
 
 
 def test_workflows_are_judged_apart_and_silence_is_not_health():
-    runs = list(play(system(Fault("fails", "search", 9, 1))))
-    for run in play(system(seed=2, days=11)):
+    runs = list(play(system(Fault("fails", "search", 9, 1), days=12)))
+    for run in play(system(days=9)):
         run.workflow = "other"
         runs.append(run)
     report = check(sorted(runs, key=lambda run: run.start))
@@ -177,7 +181,7 @@ def test_workflows_are_judged_apart_and_silence_is_not_health():
 
 @pytest.mark.parametrize("onset", [3, 6, 16])
 def test_the_default_baseline_never_learns_an_open_fault(onset):
-    report = check(system(Fault("fails", "search", onset, 1), days=20), until=None)
+    report = check(system(Fault("fails", "search", onset, 1), days=max(15, onset + 2), runs_per_day=100), until=None)
     assert [(incident.causes[0].component, incident.is_open) for incident in report.incidents] == [("search", True)]
     assert day_of(report.workflows[0].baseline.end) <= min(onset, 14.1)
     assert report.workflows[0].baseline.provisional == (onset < 14)

@@ -6,25 +6,23 @@ import pytest
 
 from benchmarks.simulation.systems import Deploy, Fault
 from benchmarks.simulation.traffic import play
-from tests.worlds import SETTINGS, at, system, unscored
-from whobroke.batch.histories import gather
+from tests.worlds import at, histories_of, judgement, system, unscored
 from whobroke.engine.baselines import Plan
 from whobroke.model.change import Decisions
 from whobroke.model.errors import InputError
-from whobroke.verdict.check import judge
 from whobroke.verdict.proposals import explain_agent, find_incident, propose
 
 WORLDS = {
-    "sender": system(Fault("drops", "planner", 8, 1), days=11, topology="fan-out"),
-    "prose": system(Fault("drops", "planner", 8, 1), days=11, payloads="prose"),
-    "state": system(Fault("drops", "planner", 8, 1), days=11, payloads="state"),
-    "own": system(Fault("worse", "finder", 8, 1), days=11),
-    "deployed": system(Fault("worse", "finder", 8, 1), days=11, deploys=[Deploy(8, "finder")]),
-    "tool": system(Fault("no result", "search", 8, 1), days=11),
-    "unsure": unscored(Fault("worse", "finder", 8, 1), days=11, scores="run"),
+    "sender": system(Fault("drops", "planner", 8, 1), topology="fan-out"),
+    "prose": system(Fault("drops", "planner", 8, 1), payloads="prose"),
+    "state": system(Fault("drops", "planner", 8, 1), payloads="state"),
+    "own": system(Fault("worse", "finder", 8, 1)),
+    "deployed": system(Fault("worse", "finder", 8, 1), deploys=[Deploy(8, "finder")]),
+    "tool": system(Fault("no result", "search", 8, 1)),
+    "unsure": unscored(Fault("worse", "finder", 8, 1), scores="run"),
     "over": system(Fault("verbose", "finder", 8, 1, lasts_days=1), days=14),
-    "busy": system(Fault("worse", "finder", 8, 1), days=11, runs_per_day=450),
-    "healthy": system(days=11),
+    "busy": system(Fault("worse", "finder", 8, 1), runs_per_day=450),
+    "healthy": system(),
     "young": system(days=0.2),
     "siblings": system(
         Fault("verbose", "finder", 8, 0.5), Fault("cut off", "checker", 9, 1), days=12, topology="fan-out"
@@ -34,12 +32,13 @@ WORLDS = {
 
 @functools.cache
 def histories(world):
-    return gather(((run, False) for run in play(WORLDS[world])), SETTINGS)
+    return histories_of(WORLDS[world])
 
 
+@functools.cache
 def judged(world, *fixes):
     plan = Plan(None if world == "young" else at(7), decisions=Decisions.of(fixes))
-    return judge(histories(world), SETTINGS, plan)
+    return judgement(histories(world), plan)
 
 
 def ruling(world, component, kind, *fixes, day=11, culprit=None, model=None):

@@ -17,7 +17,7 @@ from google.protobuf.json_format import ParseDict
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from tests import shop
-from tests.servers import Hook, eventually
+from tests.servers import eventually
 from tests.shop import HOUR
 from whobroke.ingest.formats import otlp_splitting
 from whobroke.ingest.formats.otlp_request import read_body

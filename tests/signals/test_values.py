@@ -1,9 +1,9 @@
-from whobroke.measure.observe import follow_up_values
 import json
 
 import pytest
 
 from tests.spans import agent, chat, one_run, span, tool
+from whobroke.measure.observe import follow_up_values
 from whobroke.measure.record import record_of
 from whobroke.model.settings import Fact, ScoreSettings, Settings
 from whobroke.signals.metric import Metric

@@ -1,18 +1,16 @@
 import contextlib
-import subprocess
-import sys
-from msgspec import msgpack
-from whobroke.signals.metric import current_name
-import contextlib
 import gzip
 import json
 import random
 import sqlite3
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec import msgpack
 
 from tests.servers import everything_in, records, small_run
 from tests.spans import T0, chat, line, pairs, span
@@ -20,6 +18,7 @@ from whobroke.ingest.files import Reading, read_runs, read_telemetry
 from whobroke.live.measuring import Measurer
 from whobroke.live.selection import StoredSelection
 from whobroke.model.settings import Settings
+from whobroke.signals.metric import current_name
 from whobroke.store import database, receiving, upkeep
 from whobroke.store.database import Store
 

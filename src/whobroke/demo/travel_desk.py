@@ -20,7 +20,7 @@ from whobroke.demo.recorder import Recorder, messages
 from whobroke.model.clock import DAY, parse_time
 
 DAYS: Final = 21
-_RUNS_PER_DAY: Final = 160
+_RUNS_PER_DAY: Final = 80
 _START: Final = parse_time("2026-06-01T00:00:00Z")
 _HARMLESS_EDIT, _REWRITE = 16.6, 17.42
 _CITIES: Final = ("Lisbon", "Osaka", "Nairobi", "Lima", "Tallinn", "Hanoi", "Quebec", "Perth")

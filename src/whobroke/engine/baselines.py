@@ -131,9 +131,9 @@ def learn_due(
 def relearn(effects: Iterable[Effect], baseline: Baseline, learning: dict[Metric, Learning]) -> None:
     """What new wording has outdated is learnt again from when that began, as if the component were new."""
     for effect in effects:
-        if effect.kind == "wording" and effect.metric and (marker := marker_of(effect.metric, baseline)):
-            if marker not in learning or learning[marker].learnt:
-                learning[marker] = Learning(effect.time, MIN_VALUES)
+        marker = marker_of(effect.metric, baseline) if effect.kind == "wording" and effect.metric else None
+        if marker and (marker not in learning or learning[marker].learnt):
+            learning[marker] = Learning(effect.time, MIN_VALUES)
 
 
 def resumed(state: State, baseline: Baseline, learning: dict[Metric, Learning]) -> State:

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any, Final, TypeAlias
 
-from whobroke.signals.declaration import LATER, Signal, Subject, declared, learners, observers
+from whobroke.signals.declaration import LATER, Subject, declared, learners, observers
 from whobroke.signals.metric import Key, tested
 from whobroke.signals.views import FollowUp, RunView
 
@@ -29,29 +29,23 @@ class _Observer:
                 if (found := function(view)) is None:
                     continue
                 if type(found) is dict:
-                    for about, value in found.items():
-                        key: Any = (
-                            (signal.name, kind, owner, agent, about) if type(about) is str else (signal.name, *about)
-                        )
-                        for each in value if type(value) is list else (value,):
-                            self._add(signal, key, each, later)
-                elif type(found) is str:
-                    self._add(signal, (signal.name, kind, owner, agent, found[:60]), 1, later)
+                    pairs: Any = found.items()
                 else:
-                    self._add(signal, (signal.name, kind, owner, agent, ""), found, later)
+                    pairs = ((found[:60], 1),) if type(found) is str else (("", found),)
+                for about, values in pairs:
+                    key: Any = (signal.name, kind, owner, agent, about) if type(about) is str else (signal.name, *about)
+                    for value in values if type(values) is list else (values,):
+                        if not -1e30 < value < 1e30:
+                            raise ValueError(f"{value} is no usable number")
+                        if signal.logarithmic:
+                            value = tested(signal, value)
+                        if later or key in first:
+                            self.later[key].append(value)
+                        else:
+                            first[key] = value
             except Exception as error:
                 first[CRASHED, "run", "", "", signal.name] = 1
                 _tell(signal.name, error)
-
-    def _add(self, signal: Signal, key: Key, value: float, later: bool) -> None:
-        if not -1e30 < value < 1e30:
-            raise ValueError(f"{value} is no usable number")
-        if signal.logarithmic:
-            value = tested(signal, value)
-        if later or key in self.first:
-            self.later[key].append(value)
-        else:
-            self.first[key] = value
 
 
 def _tell(name: str, error: Exception) -> None:

@@ -6,7 +6,7 @@ import re
 import runpy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Final, Literal, NamedTuple, TypeAlias, TypeVar, get_args
@@ -111,7 +111,7 @@ class Signal:
     explains: bool = True
     """It can be the cause of another metric's breach."""
     wording: type[Learner[Any]] | None = None
-    """If new wording can move it, the learner that tells whether that is all that happened. It is then only a notice."""
+    """If new wording can move it, the learner that tells whether that is all. It is then only a notice."""
     weight: float | None = None
     """Its share of the budget of false alarms, where an ordinary failure has 1."""
     functions: dict[Subject, Callable[[Any], Any]] = field(default_factory=dict)
@@ -141,7 +141,7 @@ class Signal:
     def hidden(self) -> bool:
         return self.name[0] == "_"
 
-    @property
+    @cached_property
     def logarithmic(self) -> bool:
         return self.unit in ("seconds", "tokens", "usd", "size")
 
