@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import pytest
 from hypothesis import settings
@@ -76,5 +77,22 @@ def model():
 def broken_history(tmp_path_factory):
     """Twenty simulated days of January 2030. From day 16, `finder` drops what it should hand on."""
     path = tmp_path_factory.mktemp("history") / "broken.jsonl.gz"
-    write_history(path, play(system(Fault("drops", "finder", 16, 0.8), days=20, runs_per_day=60)))
+    write_history(path, play(system(Fault("drops", "finder", 16, 0.8), days=20, runs_per_day=40)))
     return path
+
+
+@pytest.fixture(scope="session")
+def _broken_store(tmp_path_factory, broken_history):
+    assert (
+        run_command(
+            ["import", str(broken_history)], folder := tmp_path_factory.mktemp("store"), dict(os.environ)
+        ).returncode
+        == 0
+    )
+    return folder / ".whobroke"
+
+
+@pytest.fixture
+def broken_store(_broken_store, tmp_path):
+    """Puts a store in the test's folder, into which `broken_history` has just been imported."""
+    shutil.copytree(_broken_store, tmp_path / ".whobroke")

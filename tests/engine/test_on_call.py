@@ -32,10 +32,12 @@ def test_an_outage_on_day_one_is_one_incident_with_its_cause_from_start_to_end()
 
 
 def test_one_broken_customer_of_very_many_is_the_segment():
-    runs = events.with_customers(unscored(days=3.6, runs_per_day=400), 100_000, 0.1, Fault("fails", "search", 3.3, 3.4))
+    down = Fault("fails", "search", 3.3, 3.4)
+    runs = list(events.with_customers(unscored(days=3.6, runs_per_day=400), 100_000, 0.1, down))
     (incident,) = check(runs, 3).incidents
     assert (incident.causes[0].segment, incident.impact.customers) == ({"tenant_id": "big"}, 1)
-    assert day_of(incident.detected_at) < 3.5
+    seen = [run for run in runs if at(3.3) < run.end <= at(day_of(incident.detected_at))]
+    assert 0 < sum("big" in run.attributes.values() for run in seen) <= 10
 
 
 @pytest.mark.parametrize(
@@ -90,9 +92,9 @@ def test_an_agent_that_fails_by_itself_days_after_one_upstream_has_its_own_incid
 def test_cost_is_shown_as_an_arithmetic_mean():
     runs = list(play(unscored(days=9.6)))
     for run in (run for run in runs[::4] if run.start > at(8)):
-        for call in (call for call in run.calls if call.usage):
+        for call in (call for call in run.calls if call.usage and run.agent_of(call) == "finder"):
             call.usage = type(call.usage)(9 * call.usage.input, 9 * call.usage.output)
     incident = check(runs).incidents[0]
-    cost = next(each for each in incident.evidence if each.metric == "run/cost")
+    cost = next(each for each in incident.evidence if each.metric == "agent:finder/cost")
     assert cost.after.value / cost.before.value == pytest.approx(3, rel=0.15)
     assert incident.impact.extra_usd_per_day.value == pytest.approx(2 * cost.before.value * 230, rel=0.3)

@@ -48,9 +48,8 @@ def test_a_rule_reads_a_run_with_no_fallback_as_zero(metric):
         Reader({"r": LiveRule(metric=metric, above=0)}),
         list(history("degraded", "stale_answer", "search"))[-30:],
     )
-    assert [reader.read(run, record_of(run, Settings()).values)["r"] for run in runs] == [
-        bool(run.guards) for run in runs
-    ]
+    readings = [reader.read(run, record_of(run, Settings()).values)["r"] for run in runs]
+    assert [max(each.values.values()) for each in readings] == [bool(run.guards) for run in runs]
 
 
 def test_limits_are_tried_on_recorded_runs(whobroke, tmp_path):

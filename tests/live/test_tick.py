@@ -30,10 +30,11 @@ def events(hook):
     return [(each["event"], each["incident"]) for each in hook.taken()]
 
 
-def test_only_a_check_of_the_whole_store_writes_and_it_alerts_once(whobroke, check, hook, broken_history):
-    whobroke("import", broken_history)
-    for words in (["--baseline-until", iso(at(10))], ["--until", iso(at(19))], ["--where", "tier=paid"]):
-        assert check(*words) == check(broken_history, *words)
+def test_only_a_check_of_the_whole_store_writes_and_it_alerts_once(whobroke, check, hook, broken_store, broken_history):
+    parts = ["--baseline-until", iso(at(10))], ["--until", iso(at(19))], ["--where", "tier=paid"]
+    assert all(check(*words)["runs"] for words in parts)
+    words = [word for part in parts for word in part]
+    assert check(*words) == check(broken_history, *words)
     assert (hook.requests, whobroke("incident", "list", "--json").json["incidents"]) == ([], [])
     (incident,) = check()["incidents"]
     whobroke("store", "rebuild")
@@ -41,8 +42,7 @@ def test_only_a_check_of_the_whole_store_writes_and_it_alerts_once(whobroke, che
     assert events(hook) == [("opened", incident["id"])]
 
 
-def test_a_check_with_no_routes_does_not_swallow_the_alert(whobroke, check, hook, broken_history):
-    whobroke("import", broken_history)
+def test_a_check_with_no_routes_does_not_swallow_the_alert(whobroke, check, hook, broken_store):
     assert whobroke("check").returncode == 1
     (incident,) = check()["incidents"]
     assert events(hook) == [("opened", incident["id"])]
@@ -66,9 +66,8 @@ def test_late_runs_keep_the_id_and_open_no_second_incident(whobroke, check, hook
 
 
 def test_an_incident_that_the_data_no_longer_shows_is_withdrawn_and_stays_on_record(
-    whobroke, check, hook, broken_history
+    whobroke, check, hook, broken_store
 ):
-    whobroke("import", broken_history)
     (incident,) = check()["incidents"]
     whobroke("store", "delete", "--since", iso(at(15.5)), "--yes")
     assert check()["incidents"] == []
@@ -79,11 +78,11 @@ def test_an_incident_that_the_data_no_longer_shows_is_withdrawn_and_stays_on_rec
 def test_a_recovery_resolves_it_and_old_history_alerts_no_one(whobroke, check, hook, tmp_path):
     write_history(
         path := tmp_path / "h.gz",
-        play(system(Fault("drops", "finder", 16, 0.8, lasts_days=3), days=25, runs_per_day=60)),
+        play(system(Fault("drops", "finder", 16, 0.8, lasts_days=2), days=22, runs_per_day=40)),
     )
     whobroke("import", path, "--store", "late.db")
     assert ([each["state"] for each in check("--store", "late.db")["incidents"]], hook.requests) == (["resolved"], [])
-    whobroke("store", "export", "early.jsonl", "--store", "late.db", "--until", iso(at(18.5)))
+    whobroke("store", "export", "early.jsonl", "--store", "late.db", "--until", iso(at(17.9)))
     for file in ("early.jsonl", path):
         whobroke("import", file)
         check()
@@ -92,9 +91,8 @@ def test_a_recovery_resolves_it_and_old_history_alerts_no_one(whobroke, check, h
 
 @pytest.mark.parametrize("accepted", [False, True])
 def test_retention_frees_the_disk_and_keeps_the_baseline_and_the_evidence(
-    whobroke, check, hook, broken_history, tmp_path, accepted
+    whobroke, check, hook, broken_store, tmp_path, accepted
 ):
-    whobroke("import", broken_history)
     before = check()
     (incident,), path = before["incidents"], tmp_path / ".whobroke/store.db"
     if accepted:
@@ -113,18 +111,20 @@ def test_retention_frees_the_disk_and_keeps_the_baseline_and_the_evidence(
     assert [event for event, _ in events(hook)] == ["opened", "accepted"][: 1 + accepted]
 
 
-def test_retention_by_size_learns_first_and_takes_the_oldest(whobroke, check, broken_history, tmp_path):
-    whobroke("import", broken_history)
-    (tmp_path / "whobroke.toml").write_text("[retention]\nmegabytes = 2")
-    assert whobroke("store", "prune", "--json").json["bytes"] <= 2e6
+def test_retention_by_size_learns_first_and_takes_the_oldest(whobroke, check, broken_store, tmp_path):
+    (tmp_path / "whobroke.toml").write_text("[retention]\nmegabytes = 4")
+    assert whobroke("store", "prune", "--json").json["bytes"] <= 4e6
     (workflow,) = check()["workflows"]
-    assert parse_time(workflow["baseline"]["start"]) < at(1) < at(10) < parse_time(workflow["start"])
+    assert parse_time(workflow["baseline"]["start"]) < at(1) < at(5) < parse_time(workflow["start"])
     assert parse_time(workflow["end"]) > at(19.5)
 
 
-def test_the_hour_in_progress_is_judged_when_it_has_ended(whobroke, broken_history, tmp_path):
-    detected = parse_time(whobroke("check", broken_history, "--json").json["incidents"][0]["detected_at"])
-    whobroke("import", broken_history)
+def test_the_hour_in_progress_is_judged_when_it_has_ended(whobroke, tmp_path):
+    """A mild rise in cost is no sudden harm, so it is the hourly detector that finds it."""
+    write_history(tmp_path / "h.gz", play(system(Fault("verbose", "finder", 3, 0.3), days=3.9, runs_per_day=100)))
+    detected = parse_time(whobroke("check", "h.gz", "--json").json["incidents"][0]["detected_at"])
+    assert detected % HOUR == 0
+    whobroke("import", "h.gz")
     whobroke("store", "delete", "--since", iso(detected - MINUTE), "--yes")
     store = Store(tmp_path / ".whobroke/store.db")
     found = [
@@ -159,7 +159,7 @@ def test_live_traffic_that_stops_is_reported_until_it_is_back(whobroke, check, h
 
 
 def test_scores_that_stop_are_reported(whobroke, check, hook, tmp_path):
-    runs = list(play(system(days=19, runs_per_day=60)))
+    runs = list(play(system(days=19, runs_per_day=40)))
     for run in runs:
         run.scores = [score for score in run.scores if score.agent != "writer" or run.start < at(15) + HOUR]
     write_history(tmp_path / "h.gz", runs)

@@ -1,26 +1,30 @@
+import functools
+
 import msgspec
 import pytest
 
 from benchmarks.simulation.systems import Fault
-from benchmarks.simulation.traffic import play
-from tests.worlds import SETTINGS, at, check, culprits, system
-from whobroke.batch.histories import gather
+from tests.worlds import SETTINGS, at, check, culprits, histories_of, system
 from whobroke.model.errors import InputError
 from whobroke.model.settings import MonitorSettings, ThresholdMethod
 from whobroke.monitor.threshold_methods import cheapest_k
 from whobroke.verdict.thresholds import learn_thresholds
 
 ERRORS = "tool:search@finder/call_error"
-HEALTHY = list(play(system(days=10, runs_per_day=400)))
 
 
 def ruled(rules, **more):
     return msgspec.structs.replace(SETTINGS, thresholds=rules, **more)
 
 
+@functools.cache
+def healthy():
+    return histories_of(system(days=10, runs_per_day=400, payloads="none"))
+
+
 def thresholds(rules, **more):
     settings = ruled(rules, **more)
-    learnt, _ = learn_thresholds(gather(((run, False) for run in HEALTHY), settings), settings, at(10))
+    learnt, _ = learn_thresholds(healthy(), settings, at(10))
     return learnt.workflows["simulated"].metrics
 
 
@@ -49,7 +53,7 @@ def test_dearer_investigations_raise_k_and_dearer_harm_lowers_it():
 
 
 def test_a_fixed_threshold_decides_what_breaches():
-    world = system(Fault("fails", "search", 9, 0.5))
+    world = system(Fault("fails", "search", 9, 0.5), payloads="none")
     rest = {"*": ThresholdMethod("off")}
     assert culprits(
         check(world, settings=ruled(rest | {ERRORS: ThresholdMethod("fixed", value=0.1, window_hours=24)}))

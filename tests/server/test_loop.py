@@ -243,8 +243,7 @@ def test_twenty_kills_lose_no_span_and_no_alert_and_open_nothing_twice(serve, wh
     assert len(opened) == len({each["incident"] for each in opened.values()}) == 21
 
 
-def test_an_assistant_can_ask_what_broke_and_changes_nothing(whobroke, broken_history, tmp_path):
-    whobroke("import", broken_history)
+def test_an_assistant_can_ask_what_broke_and_changes_nothing(broken_store, tmp_path):
     before = everything_in(tmp_path / ".whobroke/store.db")[: 2**20]
 
     async def talk():

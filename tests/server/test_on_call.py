@@ -36,7 +36,7 @@ def test_a_tool_that_starts_to_fail_is_a_diagnosed_incident_within_two_minutes(s
     assert service.judged()["incidents"] == []
     send(service, "production", range(420, 0, -20), "HTTP 503 from 10.0.0.7")
     (alert,) = eventually(hook.taken, 120)
-    assert (alert["kind"], alert["components"], alert["page"]) == ("incident", ["stock"], True)
+    assert (alert["kind"], alert["components"], alert["page"]) == ("outage", ["stock"], True)
     assert alert["title"] == "Outage: tool stock is failing with HTTP 503 from *"
     (incident,) = service.get("verdict")["incidents"]
     assert (incident["causes"][0]["confidence"] >= 0.7, incident["victims"]) == (True, ["clerk"])

@@ -318,9 +318,9 @@ def test_a_finding_that_becomes_common_is_an_incident_of_its_agent():
 def test_a_rule_names_a_finding(tmp_path, who, state):
     rule, run = LiveRule(finding="loop", agent=who), one_run(tmp_path, spans_of(ASK, *PING_PONG))
     readings = Reader({"r": rule}).read(run, record_of(run, Settings()).values)
-    outcome = evaluate("r", rule, [RunBrief(run.id, "job", run.end, True, readings)], None, run.end, 0)
+    outcome = evaluate("r", rule, [RunBrief(run.id, "job", run.end, True, readings)], None, run.end, 0, {})
     assert outcome.state.state == state
-    assert not outcome.problem or CATALOGUE["loop"].control in outcome.problem.next_step
+    assert [CATALOGUE["loop"].control in each.next_step for each in outcome.problems] == [True] * (state == "firing")
 
 
 def test_a_finding_fails_a_trajectory(tmp_path, monkeypatch):

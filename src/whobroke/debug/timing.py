@@ -96,7 +96,9 @@ class Timing:
         together = float(self.posterior[start:stop] @ odds) * (direction * self._worse[line] >= 0)
         evidence = log(max(together, 1e-3) / (1 + hazard * odds.sum()))
         step = start + int(profile.argmax())
-        if depth and strength > 3 and not self.earliest - 2 <= step <= self.latest + 2:
+        # Where buckets have no runs, many fit the step equally well, and it does not matter which is the best.
+        elsewhere = not self.earliest - 2 <= step <= self.latest + 2 and together < odds.max() / 2
+        if depth and strength > 3 and elsewhere:
             start, stop = (step + 1, stop) if step < self.earliest else (start, step)
             if start < self.onset < stop - 1:
                 beside = self._weigh(line, start, stop, hazard, depth - 1)
@@ -114,6 +116,8 @@ class Timing:
         noise = self._rollup.noise.pick(line)
         plain = z_score(noise._replace(day_variance=0.0), seen)
         fit = np.where(plain * direction >= 0, plain**2 / 2, 0) / self._overdispersion(noise, line, hourly)
+        if direction and self._watch.timeline.lead_hours and not start:
+            fit[0] = 0  # That bucket holds the earlier runs, which may have had a fault of their own.
         best = int(fit.argmax())
         at_best = Comparison(*(part[best] if np.ndim(part) else part for part in seen))
         z = z_score(noise, at_best)

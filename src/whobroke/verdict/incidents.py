@@ -211,6 +211,8 @@ def _evidence(fix: Fix, incident: Incident, data: TickData, end: int) -> Iterato
 def _undoes(fix: Fix, earlier: Fix, state: State) -> bool:
     """Whether something that the earlier fix had brought back breached again with this one."""
     mended = {each.metric for each in earlier.standings if each.gone}
+    if first := fixing.home_of(earlier, state):  # A fix that fails at once is judged before its good effect is sure.
+        mended |= {b.finding.metric for b in first.breaches if earlier.at - 3 * HOUR <= (b.recovered or 0) < fix.at}
     if earlier.rollback or not mended:
         return False
     home = fixing.home_of(fix, state)

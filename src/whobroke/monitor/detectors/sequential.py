@@ -254,7 +254,7 @@ def _levels(norm: Norm, rows: Rows, reference: Reference) -> tuple[Floats, Mask]
         n, bad = _earlier(rows, 6 * 60)
         expected = np.where(attribute, np.where(n >= 5, np.maximum(expected, (bad + 0.5) / (n + 2)), 1), expected)
     level = _with_odds(np.clip(expected, 1e-4, 0.999), np.exp(TUNING.bad_days * day**0.5)) + margin
-    return np.minimum(level, 0.999), known
+    return np.clip(level, min(norm.limit or 0, 0.999), 0.999), known  # A user's own threshold is put up with too.
 
 
 def _earlier(rows: Rows, minutes: int) -> tuple[Floats, Floats]:

@@ -99,7 +99,7 @@ def _round_steps(low: float, high: float, most: float) -> list[float]:
         spread = abs(high) / 10 or 0.1
         low, high = low - spread * (low != 0), min(most, high + spread)
     scale = 10.0 ** floor(log10((high - low) / 3 or 1))
-    step = next(size * scale for size in (1, 2, 5, 10) if 4 * size * scale >= high - low - 1e-12)
+    step = next(size * scale for size in (1, 2, 5, 10) if 4 * size * scale >= (high - low) * (1 - 1e-9))
     first = floor(low / step + 1e-9)
     return [number * step for number in range(first, max(first + 1, ceil(high / step - 1e-9)) + 1)]
 
