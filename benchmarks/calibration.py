@@ -10,13 +10,13 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from itertools import product
-from math import log, sqrt
+from math import inf, log, sqrt
 from pathlib import Path
 from statistics import fmean, median
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
-from benchmarks.simulation.systems import System
+from benchmarks.simulation.systems import System, seeds_from
 from benchmarks.simulation.trials import HEALTHY_DAYS, Trial, Verdict, compare_batches, run_trial
 from whobroke.debug.confidence import GATE, confidences
 from whobroke.stats.intervals import wilson
@@ -128,14 +128,19 @@ def main() -> None:
     parser.add_argument("--fit", action="store_true")
     parser.add_argument("--part", choices=["histories", "batches", "busy"], action="append")
     parser.add_argument("--cache", type=Path, help="an existing folder in which to keep the measured histories")
+    parser.add_argument("--systems", type=int, nargs=2, metavar=("FAULTY", "HEALTHY"), help="for a shorter run")
+    parser.add_argument("--most-runs", type=float, default=inf, help="leave out systems with more runs a day")
+    parser.add_argument("--workers", type=int)
     options = parser.parse_args()
     parts = options.part or ["histories", "batches", "busy"]
     seeds = FIT_SEEDS if options.fit else REPORT_SEEDS
-    with ProcessPoolExecutor() as pool:
+    with ProcessPoolExecutor(options.workers) as pool:
         if "histories" in parts:
+            counts = options.systems or map(len, seeds)
+            chosen = [seeds_from(each.start, n, options.most_runs) for each, n in zip(seeds, counts, strict=True)]
             faulty, healthy = (
                 list(pool.map(run_trial, each, [not index] * len(each), [options.cache] * len(each)))
-                for index, each in enumerate(seeds)
+                for index, each in enumerate(chosen)
             )
             report(faulty, healthy)
             if options.fit:

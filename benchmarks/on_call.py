@@ -13,7 +13,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 from benchmarks.calibration import table
 from benchmarks.simulation import events
-from benchmarks.simulation.systems import Agent, Fault, System, draw_system
+from benchmarks.simulation.systems import Agent, Fault, System, draw_system, seeds_from
 from benchmarks.simulation.traffic import START, play
 from benchmarks.simulation.trials import SETTINGS
 from whobroke.batch.histories import gather
@@ -106,13 +106,15 @@ def main() -> None:
     parser.add_argument("--part", choices=["delays", "healthy", "wide"], action="append")
     parser.add_argument("--first-seed", type=int, default=20_000)
     parser.add_argument("--systems", type=int, help="by default 5 for each delay, 50 healthy and 25 wide")
+    parser.add_argument("--most-runs", type=float, default=inf, help="leave out healthy systems with more runs a day")
+    parser.add_argument("--workers", type=int)
     options = parser.parse_args()
     parts = options.part or ["delays", "healthy", "wide"]
 
-    def seeds(usual: int) -> range:
-        return range(options.first_seed, options.first_seed + (options.systems or usual))
+    def seeds(usual: int, most_runs: float = inf) -> list[int]:
+        return seeds_from(options.first_seed, options.systems or usual, most_runs)
 
-    with ProcessPoolExecutor() as pool:
+    with ProcessPoolExecutor(options.workers) as pool:
         if "delays" in parts:
             cases = list(product(FAULTS, (300, 2000)))
             found = {(f, n): [pool.submit(minutes_to_detect, seed, n, f) for seed in seeds(5)] for f, n in cases}
@@ -121,7 +123,7 @@ def main() -> None:
             table(["Fault", "300 runs a day", "2,000 runs a day"], [(f, cells[f, 300], cells[f, 2000]) for f in FAULTS])
         for part, usual in (("healthy", 50), ("wide", 25)):
             if part in parts:
-                chosen = seeds(usual)
+                chosen = seeds(usual, options.most_runs)
                 found = [
                     each for some in pool.map(false_pages, chosen, [part == "wide"] * len(chosen)) for each in some
                 ]

@@ -83,12 +83,8 @@ def broken_history(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def _broken_store(tmp_path_factory, broken_history):
-    assert (
-        run_command(
-            ["import", str(broken_history)], folder := tmp_path_factory.mktemp("store"), dict(os.environ)
-        ).returncode
-        == 0
-    )
+    folder = tmp_path_factory.mktemp("store")
+    run_command(["import", str(broken_history)], folder, dict(os.environ)).check_returncode()
     return folder / ".whobroke"
 
 

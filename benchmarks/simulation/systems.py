@@ -3,6 +3,7 @@
 import math
 import random
 from dataclasses import dataclass, field
+from itertools import count, islice
 
 from benchmarks.simulation import prose
 
@@ -224,3 +225,8 @@ def _poisson(rng: random.Random, per_day: float, days: float) -> list[float]:
     while times[-1] < days:
         times.append(times[-1] + rng.expovariate(per_day))
     return times[:-1]
+
+
+def seeds_from(first: int, number: int, most_runs: float) -> list[int]:
+    """The first so many seeds whose systems have at most `most_runs` a day."""
+    return list(islice((seed for seed in count(first) if draw_system(seed, 1).runs_per_day <= most_runs), number))

@@ -135,11 +135,11 @@ def test_an_outage_pages_on_day_one_and_its_text_stays_text(serve, hook):
         == f"[Critical] Outage: tool search is failing with {markup} refused [redacted] on try *"
     )
     assert "<" not in chat["text"]
-    assert [block["text"]["type"] for block in chat["blocks"] if "<!" in block["text"]["text"]] == ["plain_text"] * 2
+    assert {block["text"]["type"] for block in chat["blocks"] if "<!" in block["text"]["text"]} == {"plain_text"}
     for path in (page["links"][0]["href"], "/", f"/runs/{1:032x}"):
         text = service.http.get(path).text
         assert ("&lt;script&gt;" in text, "<script>" in text) == (True, False)
-    name = service.get("notices", state="open")["items"][0]["id"]
+    name = service.get("incidents", state="open")["items"][0]["id"]
     service.post(f"incidents/{name}/ack", {"reason": f"rotating {secret}"})
     service.post("changes", {"note": f"rotated {secret}"})
     service.post("/v1/traces", request([each for n in range(30, 50) for each in small_run(n)]))

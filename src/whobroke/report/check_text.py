@@ -12,7 +12,6 @@ from whobroke.model.quotes import Quotes
 from whobroke.model.text import listing, plural
 from whobroke.model.verdict import ChangeSeen, ErrorCount, Evidence, IncidentReport, Report, Routing, WorkflowReport
 from whobroke.report import words
-from whobroke.report.problems import impact
 from whobroke.report.terminal import COLOURS, fields, lines, marked, safe, table
 
 _MOST_WORKFLOWS: Final = 8
@@ -71,7 +70,7 @@ def render_incident(incident: IncidentReport) -> Iterator[RenderableType]:
             ("What happened", incident.summary),
             ("Since", words.since(incident)),
             ("Affects", words.affected(cause.segment) if cause.segment else None),
-            ("Impact", impact(incident.impact) if incident.impact else None),
+            ("Impact", words.impact(incident.impact) if incident.impact else None),
             ("Victims", ", ".join(incident.victims)),
             ("Accepted", incident.accepted_because),
             ("Accepted", lines(safe(each.words) for each in incident.hypotheses if each.state == "accepted")),

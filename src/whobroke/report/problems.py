@@ -5,8 +5,7 @@ from msgspec.structs import replace
 from whobroke.model.change import Acceptance
 from whobroke.model.clock import parse_time
 from whobroke.model.problem import HistoryEntry, Problem
-from whobroke.model.text import listing, plural
-from whobroke.model.verdict import Evidence, FixReport, Impact, IncidentReport
+from whobroke.model.verdict import Evidence, FixReport, IncidentReport
 from whobroke.report import words
 from whobroke.signals.declaration import EXPENSE
 from whobroke.signals.metric import signal_in
@@ -19,7 +18,7 @@ def incident_problem(incident: IncidentReport, acceptance: Acceptance) -> Proble
         f"{role}: {words.component(cause)}, {words.sureness(cause)}",
         f"Since {words.since(incident)}",
         *([f"Affects {words.affected(cause.segment)}"] if cause.segment else []),
-        *([impact(incident.impact)] if incident.impact else []),
+        *([words.impact(incident.impact)] if incident.impact else []),
         *map(_line, incident.evidence[:6]),
         *(f"Change: {words.change(change)}" for change in incident.changes[:3]),
     ]
@@ -48,20 +47,6 @@ def pages(incident: IncidentReport) -> bool:
     """Wrong or failed work pages, and so does taking three times as long. Cost never does."""
     families = {kind.family for each in incident.evidence if each.breached and (kind := signal_in(each.metric))}
     return not families or not families <= set(EXPENSE) or any(map(_far_slower, incident.evidence))
-
-
-def impact(found: Impact) -> str:
-    """A sentence on who was affected, and what it costs."""
-    counts = ((found.conversations, "conversation"), (found.customers, "customer"))
-    others = [f"{'at least ' * (not found.exact)}{plural(n, noun)}" for n, noun in counts if n]
-    runs = "about " * (not found.exact) + plural(found.runs, "run")
-    text = f"It has affected {listing([runs, *others])}."
-    if (extra := found.extra_usd_per_day) and extra.interval and extra.interval[0] > 0:
-        low, high = (words.amount(each, "usd") for each in extra.interval)
-        return f"{text} It costs {words.amount(extra.value, 'usd')} more a day (likely {low} to {high})."
-    if found.bad_runs_usd_per_day:
-        return f"{text} Such runs cost {words.amount(found.bad_runs_usd_per_day, 'usd')} a day."
-    return text
 
 
 def fix_problem(incident: Problem, fix: FixReport, entry: HistoryEntry, bad: bool) -> Problem:

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Final
 
 from whobroke.model.run import Run, Score
-from whobroke.model.text import plural, same_data, shorten
+from whobroke.model.text import listing, plural, same_data, shorten
 from whobroke.model.verdict import (
     Cause,
     ChangeSeen,
@@ -14,6 +14,7 @@ from whobroke.model.verdict import (
     Evidence,
     FixEvidence,
     FixReport,
+    Impact,
     IncidentReport,
     Routing,
     ScoreSeen,
@@ -172,3 +173,17 @@ def deploy_line(deploy: Deploy) -> str:
         f"{each.component}: {each.summary}" if each.component else each.summary for each in deploy.changes[:4]
     )
     return f"{moment(deploy.time)}  {deploy.verdict.upper()}  {what} (in {deploy.workflow}). {deploy.reason}"
+
+
+def impact(found: Impact) -> str:
+    """A sentence on who was affected, and what it costs."""
+    counts = ((found.conversations, "conversation"), (found.customers, "customer"))
+    others = [f"{'at least ' * (not found.exact)}{plural(n, noun)}" for n, noun in counts if n]
+    runs = "about " * (not found.exact) + plural(found.runs, "run")
+    text = f"It has affected {listing([runs, *others])}."
+    if (extra := found.extra_usd_per_day) and extra.interval and extra.interval[0] > 0:
+        low, high = (amount(each, "usd") for each in extra.interval)
+        return f"{text} It costs {amount(extra.value, 'usd')} more a day (likely {low} to {high})."
+    if found.bad_runs_usd_per_day:
+        return f"{text} Such runs cost {amount(found.bad_runs_usd_per_day, 'usd')} a day."
+    return text

@@ -1,0 +1,23 @@
+"""Faults that show only in what is said, and harmless changes to it, from runs to the report. Nothing is scored."""
+
+import dataclasses
+
+from benchmarks.content import system_with
+from benchmarks.simulation.systems import BASELINE_DAYS
+from tests.worlds import check, culprits
+
+
+def judged(kind):
+    world = dataclasses.replace(system_with(kind, 1), runs_per_day=45, days=BASELINE_DAYS + 5)
+    return world, check(world, BASELINE_DAYS)
+
+
+def test_the_first_step_that_no_longer_fits_is_named_with_real_examples():
+    world, report = judged("invents")
+    assert culprits(report) == [world.faults[0].component]
+    assert world.faults[0].component in report.incidents[0].quotes.finding
+
+
+def test_new_words_for_the_same_things_are_only_a_notice():
+    _, report = judged("synonyms")
+    assert (culprits(report), "new_wording" in {each.kind for each in report.notices}) == ([], True)

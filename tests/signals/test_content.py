@@ -1,0 +1,99 @@
+"""What the content signals make of one run, once they have learnt from 200 sound ones."""
+
+import functools
+import random
+
+import pytest
+
+from whobroke.model.live_settings import PrivacySettings
+from whobroke.model.run import Call, Run, Turn
+from whobroke.model.settings import Settings
+from whobroke.signals.content.learner import Content
+from whobroke.signals.views import view_of
+
+CITIES = {"spaced": ["Lisbon", "Osaka", "Nairobi", "Tallinn"], "unspaced": ["北京", "广州", "成都", "西安"]}
+PHRASES = {
+    "spaced": ("Where is parcel {id} for {city}?", "Please refund parcel {id} for {city}."),
+    "unspaced": ("寄往{city}的包裹{id}在哪里", "请为寄往{city}的包裹{id}退款"),
+}
+ANSWERS = {
+    "spaced": ("Parcel {id} reaches {city} and weighs {grams} g.", " It has been reimbursed."),
+    "unspaced": ("包裹{id}将到达{city}\u3002重量{grams}克", "\u3002款项已经返还"),
+}
+
+
+def run_of(script, city, parcel, grams, refund, *, looked_up=None, said=None, answer=None, acts=True):
+    facts = {"city": CITIES[script][city], "id": parcel, "grams": grams}
+    record = {"parcel": looked_up or parcel, "grams": grams}
+    calls = [Call("tool", "track", 0, 1, 2, arguments={"parcel": parcel}, result=record)]
+    calls += [Call("tool", "pay_back", 0, 3, 4, arguments={"parcel": parcel}, result={"ok": parcel})] * (
+        refund and acts
+    )
+    text, done = ANSWERS[script]
+    asked, answer = (
+        PHRASES[script][refund].format(**facts),
+        answer or text.format(**facts | (said or {})) + done * refund,
+    )
+    turn = Turn("clerk", 0, 5, input=asked, output=answer)
+    return Run(
+        id=parcel,
+        workflow="desk",
+        start=0,
+        end=5,
+        turns=[turn],
+        calls=calls,
+        handoffs=[],
+        agents=["clerk"],
+        input=asked,
+    )
+
+
+def note_of(run):
+    return Content.note(view_of(run, Settings()))
+
+
+@functools.cache
+def learner(script):
+    rng = random.Random(1)
+    facts = [
+        (rng.randrange(4), f"P-{rng.randrange(10**5, 10**6)}", rng.randrange(200, 9000), n % 3 == 0) for n in range(200)
+    ]
+    return Content(Content.learn([note_of(run_of(script, *each)) for each in facts]))
+
+
+def flagged(script, **fault):
+    (values,) = learner(script).observe([note_of(run_of(script, 0, "P-777123", 4812, True, **fault))], [5])
+    return {(key[0], key[2]) for key, value in values.items() if value and key[0] != "wording"}
+
+
+@pytest.mark.parametrize("script", CITIES)
+def test_a_sound_run_is_not_flagged(script):
+    assert flagged(script) == set()
+
+
+@pytest.mark.parametrize("script", CITIES)
+@pytest.mark.parametrize(
+    ("fault", "signal", "owner"),
+    [
+        pytest.param({"looked_up": "P-314159"}, "generic", "track", id="another record"),
+        pytest.param({"said": {"grams": 6057}}, "unsupported", "clerk", id="an invented figure"),
+        pytest.param({"said": {"city": "{{city}}"}}, "debris", "clerk", id="a placeholder"),
+        pytest.param({"said": {"city": ""}}, "omission", "clerk", id="a fact is left out"),
+        pytest.param({"answer": "Désolé, réessayez demain."}, "generic", "clerk", id="a soft refusal"),
+        pytest.param({"acts": False}, "missing_action", "clerk", id="said and not done"),
+    ],
+)
+def test_a_fault_is_charged_to_the_step_that_made_it_and_to_no_other(script, fault, signal, owner):
+    found = flagged(script, **fault)
+    assert (signal, owner) in found
+    assert {who for _, who in found} == {owner}
+
+
+@pytest.mark.parametrize("script", CITIES)
+def test_an_answer_about_another_city_fits_another_input(script):
+    assert ("mismatch", "clerk") in flagged(script, said={"city": CITIES[script][1]})
+
+
+def test_nothing_is_noted_when_no_content_may_be_kept():
+    settings = Settings(privacy=PrivacySettings(content=False))
+    assert Content.note(view_of(run_of("spaced", 0, "P-777123", 4812, False), settings)) is None
