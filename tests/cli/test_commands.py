@@ -49,7 +49,7 @@ def test_demo_names_the_sender_and_leaves_files_on_which_its_advice_works(whobro
     (incident,) = whobroke(*check.split(), "--json").json["incidents"]
     assert sorted(incident["victims"]) == ["flights", "hotels", "visas"]
     assert '"requirements": []' in " ".join(whobroke(*runs.split()).stdout.split())
-    assert re.search(r"REFUSED +A model fix to hotels.*VALIDATED +The prompt fix \w+ to intake", done.stdout, re.DOTALL)
+    assert re.search(r"REFUSED +A model fix to visas.*VALIDATED +The prompt fix \w+ to intake", done.stdout, re.DOTALL)
     assert re.search(r"no scores.*Root cause +tool find_sailing, confidence 0\.9.*»2026-", done.stdout, re.DOTALL)
     assert whobroke(*explain.split(), "--json").json["sender"] == "intake"
     assert [each["state"] for each in whobroke(*status.split(), "--json").json["fixes"]] == ["validated"]

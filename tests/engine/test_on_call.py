@@ -98,3 +98,15 @@ def test_cost_is_shown_as_an_arithmetic_mean():
     cost = next(each for each in incident.evidence if each.metric == "agent:finder/cost")
     assert cost.after.value / cost.before.value == pytest.approx(3, rel=0.15)
     assert incident.impact.extra_usd_per_day.value == pytest.approx(2 * cost.before.value * 230, rel=0.3)
+
+
+def test_what_was_too_rare_to_learn_is_not_held_to_a_better_level_than_it_had():
+    """`auditor` takes part in few runs until day 8. It is cut off in most of its turns, before and after."""
+    usual = unscored(days=9, runs_per_day=100, payloads="none")
+    rare = dataclasses.replace(usual, faults=[Fault("cut off", "auditor", 0, 4)])
+    rare.agents = [*usual.agents, Agent("auditor", "model-s", None, 900, 100, 0.0, False)]
+    with_it = [run for number, run in enumerate(play(rare)) if number % 60 == 0 or run.start > at(8)]
+    for run in with_it:
+        run.id = run.id[::-1]
+    report = check(sorted([*play(usual), *with_it], key=lambda run: run.start))
+    assert [e.metric for each in report.incidents for e in each.evidence if e.breached and "auditor" in e.where] == []

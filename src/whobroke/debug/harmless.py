@@ -8,6 +8,7 @@ from whobroke.signals.metric import Metric
 
 Harmless: TypeAlias = Literal["", "format", "trade"]
 _MOVED: Final = 3.0
+_SCORE_ROSE: Final = 2.0
 _THROUGHOUT: Final = 0.8
 
 
@@ -36,6 +37,11 @@ def harmless(symptom: Metric, timing: Timing, watch: Watch) -> Harmless:
         )
         harmed = any(n.worse * shift(m) > n.least and not m.spec.wording for m, n in shares.items())
         return "format" if (retyped or renamed) and (is_last or not harmed) else ""
+    if symptom.spec.learner and symptom.owner_kind == "agent":  # It only stands in for a score.
+        scores = (m for m in shares if m.is_score and m.component in (None, symptom.component))
+        gained = [-shares[m].worse * float(timing.z[timing.line(m)]) for m in scores]
+        if gained and min(gained) >= _SCORE_ROSE:
+            return "trade"
     if symptom in shares and symptom.spec.unit == "share" and not symptom.is_presence and size < 0.15:
         # A model that stops failing may decline a little more often instead.
         gains = (

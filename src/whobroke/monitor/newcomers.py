@@ -32,6 +32,8 @@ class Learning(Struct, array_like=True):
     values: int = 0
     learnt: int = 0
     """When its provisional baseline was learnt, if it has one."""
+    early: float = 0.0
+    """The mean of its values in the baseline, which were too few to learn from."""
 
     def is_due(self, now: int, norm: Norm | None) -> bool:
         """A field that the baseline never had is surely a lasting one only after the whole time."""
@@ -58,13 +60,12 @@ def with_newcomers(baseline: Baseline, learning: dict[Metric, Learning], table: 
             quota = quota or Quota({*norms, *learning})
             if not quota.admits(metric) or without_contacts(metric.detail) != metric.detail:
                 continue
-            learning[metric] = Learning(int(ends.min()))
+            early = columns[metric].values[table.end[seen[metric]] <= baseline.end]
+            learning[metric] = Learning(int(ends.min()), early=float(early.mean()) if len(early) else 0.0)
         learning[metric].values += len(ends)  # Those of an hour that is read again count twice, which does no harm.
         if metric not in norms and (norm := _assumed(metric, norms.values(), len(baseline.covariates.segments))):
-            early = columns[metric].values[table.end[seen[metric]] <= baseline.end]
-            if norm.worse > 0 and not metric.spec.assumed and len(early):
-                # The baseline had too few values to learn from, but what they showed is no news.
-                norm.mean = [max(norm.mean[0], min(float(early.mean()), 0.99))] * len(norm.mean)
+            if norm.worse > 0 and not metric.spec.assumed:  # What the baseline showed is no news.
+                norm.mean = [max(norm.mean[0], min(learning[metric].early, 0.99))] * len(norm.mean)
             assumed.append(replace(norm, appeared=int(ends.min())))
             if metric.within and not metric.spec.watched_from:  # The baseline has shown that it did not hold.
                 del learning[metric]
@@ -82,8 +83,10 @@ def _assumed(metric: Metric, norms: Collection[Norm], segments: int) -> Norm | N
     sibling = sibling or next((norm for norm in learnt if norm.metric == parent), None)
     alike = (norm for norm in learnt if norm.metric[:2] == metric[:2] and norm.metric.detail == metric.detail)
     peers = [norm.mean[0] for norm in alike if not spec.within]
-    # What a learnt signal says of one component is no guide to another.
-    comparable = peers and spec.worse == "higher" and spec.unit == "share" and not spec.learner and metric.component
+    # What a learnt signal says of one component is no guide to another. Nor are later calls, since a tool is often
+    # called again just because the first call found nothing.
+    comparable = peers and spec.worse == "higher" and spec.unit == "share" and metric.component
+    comparable = comparable and not (spec.learner or (metric.later and metric.owner_kind == "tool"))
     if spec.assumed or comparable:
         level, least = spec.assumed or _BESIDE_SIBLINGS
         n, mean = [_ASSUMED_RUNS] + [0] * (segments - 1), [max([level, *peers])] * segments
