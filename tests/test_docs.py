@@ -1,11 +1,13 @@
 import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
 from tests.reference import reference
+from tests.spans import T0, agent, line
 from whobroke.contracts import verify_sender
 from whobroke.model.findings import CATALOGUE
 from whobroke.model.settings import load_settings
@@ -87,3 +89,26 @@ def test_the_example_contract_names_what_breaks_it(tmp_path):
 def test_the_runbook_has_every_finding_with_its_control():
     page = (ROOT / "docs/findings.md").read_text(encoding="utf-8")
     assert [kind for kind, entry in CATALOGUE.items() if f"| `{kind}` | {entry.control} |" not in page] == []
+
+
+def test_the_example_signal_is_measured(whobroke, tmp_path):
+    (tmp_path / "signals.py").write_text(block("docs/signals.md", "python"))
+    rule = '[rules.loud]\nmetric = "agent:*/shouting"\nabove = 0.5\n'
+    (tmp_path / "whobroke.toml").write_text(block("docs/signals.md", "toml") + rule)
+    now = time.time() - T0
+    whobroke("import", "-", stdin=line([agent(1, 0, "writer", now - 9, now - 8, "Why?", "BECAUSE")]).encode())
+    assert "Rule loud" in whobroke("check").stdout
+
+
+def test_every_link_in_the_docs_leads_somewhere():
+    def anchors(page):
+        titles = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+        return {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles}
+
+    broken = [
+        (page.name, path, anchor)
+        for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"))
+        for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text(encoding="utf-8"))
+        if not (target := page.parent / path if path else page).exists() or (anchor and anchor not in anchors(target))
+    ]
+    assert broken == []

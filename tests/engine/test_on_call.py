@@ -33,11 +33,10 @@ def test_an_outage_on_day_one_is_one_incident_with_its_cause_from_start_to_end()
 
 def test_one_broken_customer_of_very_many_is_the_segment():
     down = Fault("fails", "search", 3.3, 3.4)
-    runs = list(events.with_customers(unscored(days=3.6, runs_per_day=400), 100_000, 0.1, down))
+    runs = events.with_customers(unscored(days=3.6, runs_per_day=400), 100_000, 0.1, down)
     (incident,) = check(runs, 3).incidents
     assert (incident.causes[0].segment, incident.impact.customers) == ({"tenant_id": "big"}, 1)
-    seen = [run for run in runs if at(3.3) < run.end <= at(day_of(incident.detected_at))]
-    assert 0 < sum("big" in run.attributes.values() for run in seen) <= 10
+    assert day_of(incident.detected_at) < 3.3 + 6 / 24
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,9 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
-from typing import Final, NamedTuple
+from typing import Final
 
 import numpy as np
-from msgspec import Struct, field
 from msgspec.structs import replace
 
 from whobroke.debug.incident import Incident
@@ -13,16 +12,15 @@ from whobroke.engine import baselines
 from whobroke.engine.baselines import MAX_DAYS, Plan
 from whobroke.engine.data import TickData
 from whobroke.engine.history import COMPARED, History, recent_edges, sample, slices
-from whobroke.engine.state import Effect, State
+from whobroke.engine.progress import EngineState, OnRecord
+from whobroke.engine.state import State
 from whobroke.engine.tick import is_undecided, next_minute, rerank_all, tick
-from whobroke.measure.changes import ChangeWatch
 from whobroke.measure.table import Ints, Table
 from whobroke.model.change import Change, Decisions, reported_changes
 from whobroke.model.clock import DAY, HOUR, LATEST, MINUTE, SECOND, next_hour
 from whobroke.model.settings import Settings
 from whobroke.monitor import covariates
 from whobroke.monitor.baseline import Baseline
-from whobroke.monitor.detectors.deploys import DeployWatch
 from whobroke.monitor.effect_size import with_directions
 from whobroke.monitor.minutes import KEPT, Minutes, good_runs, rows_of
 from whobroke.monitor.newcomers import Learning, with_newcomers
@@ -46,48 +44,6 @@ _RETRY_LEARNING: Final = 2 * DAY
 _FIX_AWAITED: Final = 7 * DAY
 _SHORTEST_PAUSE: Final = 5 * SECOND
 _READ_AGAIN: Final = 1500
-
-
-class EngineState(Struct):
-    """All that the engine remembers of a workflow, apart from its baseline and its summaries."""
-
-    version: int = 1
-    judged: int = 0
-    """The time of the last hourly tick."""
-    watched: int = 0
-    """The time of the last tick, which may be later in the hour."""
-    assumed: Baseline | None = None
-    """What failures are held to until a baseline is learnt."""
-    boundary: int = 0
-    """The runs that had ended by then are the baseline's."""
-    origin: int = 0
-    """The start of the first hour after that with a run, or 0 until there is one."""
-    first_boundary: int = 0
-    tried_learning: int = 0
-    state: State = field(default_factory=State)
-    effects: list[Effect] = []
-    learning: dict[Metric, Learning] = {}
-    changes: ChangeWatch = field(default_factory=ChangeWatch)
-    deploys: list[DeployWatch] = []
-    strange_labels: dict[str, covariates.Strangeness] = {}
-    unfamiliar: int = 0
-    """How many runs were not judged, for a label value that the baseline lacks."""
-    decided: int = 0
-    """How many decisions there were at the last tick."""
-    described: dict[str, str] = {}
-    """For each closed incident, a digest of it as it was last put into words."""
-    batch: bool = False
-    """The runs were judged as one batch, which cannot be continued."""
-
-
-class OnRecord(NamedTuple):
-    """An incident that people have been told of. If history is judged anew, the same fault keeps its id."""
-
-    id: str
-    culprit: str
-    metrics: Collection[str]
-    since: int
-    ended: int | None
 
 
 class Engine:
@@ -400,7 +356,7 @@ class Engine:
             self.current.deploy_detector.follow(self.changes, now)
         state, effects = tick(self.state, self.current, now)
         for opened in [each for each in state.incidents if each.detected == now] if self.on_record else ():
-            if known := next((each for each in self.on_record if _is_same_fault(opened, each)), None):
+            if known := next((each for each in self.on_record if each.is_same_fault(opened)), None):
                 self.on_record.remove(known)
                 state = state.replacing(opened, opened._replace(id=known.id))
         progress.state, progress.effects = state, [*progress.effects, *effects][-200:]
@@ -539,10 +495,3 @@ class Engine:
         """The kind of each, by its name."""
         known = [norm.metric for norm in self.baseline.norms] if self.baseline else self._unjudged.columns
         return {metric.owner: metric.owner_kind for metric in (*known, *self.progress.learning)}
-
-
-def _is_same_fault(opened: Incident, known: OnRecord) -> bool:
-    alike = opened.culprit.name == known.culprit or any(b.finding.metric.name in known.metrics for b in opened.breaches)
-    return opened.id == known.id or (
-        alike and known.since - DAY <= opened.detected <= (known.ended or LATEST - DAY) + DAY
-    )

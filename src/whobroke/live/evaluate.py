@@ -17,7 +17,8 @@ from whobroke.batch.decisions import read_decisions
 from whobroke.batch.histories import MAX_WORKFLOWS, gather
 from whobroke.engine.baselines import MAX_DAYS, Plan
 from whobroke.engine.history import Histories, present_of
-from whobroke.engine.workflow import Engine, EngineState, OnRecord
+from whobroke.engine.progress import EngineState, OnRecord
+from whobroke.engine.workflow import Engine
 from whobroke.ingest.files import Progress
 from whobroke.live.history import StoredHistory
 from whobroke.live.links import add_links

@@ -83,7 +83,7 @@ class Scheduler:
         self._tick: Tick | None = None
         self._scorers = [Scorer(tracker.store.path, settings, name) for name in settings.evals]
         self._broken_suites: list[str] | None = None
-        self._failures = self._watched_at = self._beaten_at = 0
+        self._failures = self._watched_at = self._beaten_at = self._told_at = 0
         self._ticked: tuple[object, object] = (None, None)
         self._watched: object = None
 
@@ -119,6 +119,9 @@ class Scheduler:
                 self._failing[name], pause = cause, 2
 
     def _measure(self, now: int) -> bool:
+        if now - self._told_at >= MINUTE / 2 and runs.rebuilding(self._store):
+            self._told_at, left = now, plural(runs.backlog(self._store), "trace")
+            log.info("measuring the store again, after an upgrade or a change of settings: %s to go", left)
         return self._measurer.step(now, now) >= AT_A_TIME
 
     def _check(self, now: int) -> None:
