@@ -85,8 +85,8 @@ def _assumed(metric: Metric, norms: Collection[Norm], segments: int) -> Norm | N
     peers = [norm.mean[0] for norm in alike if not spec.within]
     # What a learnt signal says of one component is no guide to another. Nor are later calls, since a tool is often
     # called again just because the first call found nothing.
-    comparable = peers and spec.worse == "higher" and spec.unit == "share" and metric.component
-    comparable = comparable and not (spec.learner or (metric.later and metric.owner_kind == "tool"))
+    is_particular = spec.learner or (metric.later and metric.owner_kind == "tool")
+    comparable = peers and spec.worse == "higher" and spec.unit == "share" and metric.component and not is_particular
     if spec.assumed or comparable:
         level, least = spec.assumed or _BESIDE_SIBLINGS
         n, mean = [_ASSUMED_RUNS] + [0] * (segments - 1), [max([level, *peers])] * segments
