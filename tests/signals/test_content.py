@@ -53,16 +53,16 @@ def note_of(run):
 
 
 @functools.cache
-def learner(script):
+def learner(script, runs=200):
     rng = random.Random(1)
     facts = [
-        (rng.randrange(4), f"P-{rng.randrange(10**5, 10**6)}", rng.randrange(200, 9000), n % 3 == 0) for n in range(200)
+        (rng.randrange(4), f"P-{rng.randrange(10**5, 10**6)}", rng.randrange(200, 9000), n % 3 == 0) for n in range(runs)
     ]
     return Content(Content.learn([note_of(run_of(script, *each)) for each in facts]))
 
 
-def flagged(script, **fault):
-    (values,) = learner(script).observe([note_of(run_of(script, 0, "P-777123", 4812, True, **fault))], [5])
+def flagged(script, runs=200, **fault):
+    (values,) = learner(script, runs).observe([note_of(run_of(script, 0, "P-777123", 4812, True, **fault))], [5])
     return {(key[0], key[2]) for key, value in values.items() if value and key[0] != "wording"}
 
 
@@ -97,3 +97,7 @@ def test_an_answer_about_another_city_fits_another_input(script):
 def test_nothing_is_noted_when_no_content_may_be_kept():
     settings = Settings(privacy=PrivacySettings(content=False))
     assert Content.note(view_of(run_of("spaced", 0, "P-777123", 4812, False), settings)) is None
+
+
+def test_a_busy_system_is_learnt_as_well_as_a_quiet_one():
+    assert ("unsupported", "clerk") in flagged("spaced", 1600, said={"grams": 6057})

@@ -129,7 +129,8 @@ def learn_site(exchanges: Sequence[Exchange], requests: Sequence[int]) -> list[H
 
 
 def fold_of(request: int, folds: int) -> int:
-    return (request >> 1) % folds
+    """The two lowest bits of a digest are flags, and the same for most requests."""
+    return (request >> 2) % folds
 
 
 def _choices(cues: Iterable[frozenset[int]], chosen: list[tuple[str, ...]]) -> Pairs | None:
