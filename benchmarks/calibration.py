@@ -1,7 +1,7 @@
 """False alarms, detection and the honesty of the confidence, on random simulated systems.
 
-`--fit` uses the systems that the method was developed on, and prints the constants for
-`whobroke.debug.confidence`. Without it, the report uses other seeds.
+It also prints the constants for `whobroke.debug.confidence` that fit these systems best. Take them only from a run with
+`--fit`, which uses the systems that the method was developed on. Without it, the report uses other seeds.
 """
 
 import argparse
@@ -143,8 +143,7 @@ def main() -> None:
                 for index, each in enumerate(chosen)
             )
             report(faulty, healthy)
-            if options.fit:
-                fit(faulty + healthy)
+            fit(faulty + healthy)
         if "batches" in parts:
             batches(pool, range(seeds[0].start + 5000, seeds[0].start + 5400))
         if "busy" in parts and not options.fit:
