@@ -10,7 +10,7 @@ from tests.spans import pairs
 from tests.worlds import system
 
 
-def write_tangled(folder, runs_per_day=90):
+def write_tangled(folder, runs_per_day=60):
     """Makes `whole.jsonl.gz`, the same as an exporter's objects under `bucket/`, and `scores.csv`."""
     write_history(
         whole := folder / "whole.jsonl.gz",

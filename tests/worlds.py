@@ -22,7 +22,7 @@ SETTINGS = Settings(prices=PRICES)
 
 
 def system(*faults, **traits):
-    """By default a chain of four scored agents, at 200 runs a day for 11 days."""
+    """By default a chain of four scored agents, at 120 runs a day for 11 days."""
     names = {"planner": None, "finder": "search", "checker": "search", "writer": None}
     usual = System(
         seed=1,
@@ -31,7 +31,7 @@ def system(*faults, **traits):
         payloads="fields",
         scores="agents",
         versions="agent",
-        runs_per_day=200,
+        runs_per_day=120,
         days=11,
         sampled=1.0,
         score_delay_hours=0,

@@ -25,7 +25,7 @@ def files(tmp_path_factory):
     broken = system(Fault("drops", "planner", 9, 1), runs_per_day=70)
     hostile = system(Fault("drops", HOSTILE, 9, 1), days=10, runs_per_day=40)
     hostile.agents[0].name = HOSTILE
-    busy = system(*broken.faults)
+    busy = system(*broken.faults, runs_per_day=200)
     histories = {
         "broken": play(broken),
         "costly": play(system(Fault("verbose", "finder", 9, 0.4), days=11.3, runs_per_day=70)),

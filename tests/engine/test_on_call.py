@@ -96,7 +96,7 @@ def test_cost_is_shown_as_an_arithmetic_mean():
     incident = check(runs).incidents[0]
     cost = next(each for each in incident.evidence if each.metric == "agent:finder/cost")
     assert cost.after.value / cost.before.value == pytest.approx(3, rel=0.15)
-    assert incident.impact.extra_usd_per_day.value == pytest.approx(2 * cost.before.value * 230, rel=0.3)
+    assert incident.impact.extra_usd_per_day.value == pytest.approx(2 * cost.before.value * 138, rel=0.3)
 
 
 def test_what_was_too_rare_to_learn_is_not_held_to_a_better_level_than_it_had():

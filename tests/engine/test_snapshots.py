@@ -36,7 +36,7 @@ def lines_of(value, path=""):
 
 @pytest.mark.parametrize("seed", range(20, 30))
 def test_the_report_is_as_it_was(seed):
-    system = draw_system(seed, 22, 70)
+    system = draw_system(seed, 22, 40)
     if seed % 5:
         add_faults(system, large=True)
     report = json.loads(report_json(check(system, until=14 if seed % 2 else None)))

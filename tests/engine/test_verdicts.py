@@ -52,7 +52,7 @@ def test_one_fault_gives_one_incident_that_names_it(world, fault):
 
 @pytest.mark.parametrize(("kind", "component"), [("drops", "finder"), ("fails", "search")])
 def test_a_fault_that_keeps_growing_began_before_it_was_detected(kind, component):
-    (incident,) = check(system(Fault(kind, component, 9, 1, ramp_days=14), days=28, runs_per_day=120)).incidents
+    (incident,) = check(system(Fault(kind, component, 9, 1, ramp_days=14), days=24, runs_per_day=80)).incidents
     assert incident.causes[0].component == component
     assert day_of(incident.onset) == pytest.approx(9, abs=1)
     assert day_of(incident.onset) < day_of(incident.onset_interval[1]) <= day_of(incident.detected_at)
@@ -93,7 +93,7 @@ def test_a_segment_is_named_and_victims_are_cleared():
 
 def test_a_second_fault_downstream_in_the_same_metric_gets_its_own_incident():
     report = check(
-        system(Fault("worse", "planner", 8, 0.5), Fault("worse", "writer", 12, 1.8), days=16, runs_per_day=300)
+        system(Fault("worse", "planner", 8, 0.5), Fault("worse", "writer", 12, 1.8), days=14, runs_per_day=200)
     )
     assert culprits(report) == ["planner", "writer"]
 

@@ -23,7 +23,7 @@ def weeks(tmp_path_factory):
     """`finder` breaks on day 3. It is still broken from day 5 to day 7, and well from then on."""
     folder, fault = tmp_path_factory.mktemp("weeks"), Fault("drops", "finder", 3, 1, lasts_days=4)
     for name, start, end in (("broken", 0, 5), ("still", 5, 7), ("well", 7, 9)):
-        write_history(folder / name, play(system(fault, days=end, runs_per_day=120), float(start)))
+        write_history(folder / name, play(system(fault, days=end, runs_per_day=80), float(start)))
     return folder
 
 

@@ -21,7 +21,7 @@ WORLDS = {
     "tool": system(Fault("no result", "search", 8, 1)),
     "unsure": unscored(Fault("worse", "finder", 8, 1), scores="run"),
     "over": system(Fault("verbose", "finder", 8, 1, lasts_days=1), days=14),
-    "busy": system(Fault("worse", "finder", 8, 1), runs_per_day=450),
+    "busy": system(Fault("worse", "finder", 8, 1), runs_per_day=450, payloads="none"),
     "healthy": system(),
     "young": system(days=0.2),
     "siblings": system(

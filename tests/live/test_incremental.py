@@ -34,7 +34,7 @@ def gist(report):
     ],
 )
 def test_runs_that_come_in_order_give_the_verdict_of_the_file(whobroke, tmp_path, fault, traits):
-    runs = sorted(play(system(fault, days=23, runs_per_day=60, **traits)), key=lambda run: run.end)
+    runs = sorted(play(system(fault, days=23, runs_per_day=40, **traits)), key=lambda run: run.end)
     for days in (1, 3, 9, 15, 16.5, 17, 20, 24):
         write_history(tmp_path / "part.gz", [run for run in runs if run.end <= at(days)])
         whobroke("import", "part.gz")
@@ -147,7 +147,7 @@ def test_an_empty_second_answer_is_seen(whobroke, tmp_path):
 def test_older_history_is_a_backfill_that_keeps_the_incidents_id(whobroke, tmp_path, hook):
     env, runs = (
         {"WHOBROKE_WEBHOOK_URL": hook.url},
-        list(play(system(Fault("drops", "finder", 16, 0.8), days=20, runs_per_day=60))),
+        list(play(system(Fault("drops", "finder", 16, 0.8), days=20, runs_per_day=40))),
     )
     reports = []
     for part in ([run for run in runs if run.end > at(11)], runs):

@@ -39,7 +39,8 @@ class Rows(NamedTuple):
     sums: Floats
 
     def where(self, chosen: Mask | Ints) -> "Rows":
-        return Rows(self.keys[:, chosen], self.sums[:, chosen])
+        at = np.flatnonzero(chosen) if chosen.dtype == np.bool_ else chosen
+        return Rows(self.keys.take(at, axis=1), self.sums.take(at, axis=1))
 
 
 def joined(parts: Iterable[Rows]) -> Rows:
