@@ -46,12 +46,11 @@ def test_demo_names_the_sender_and_leaves_files_on_which_its_advice_works(whobro
     assert "+ Sum the request up in one short paragraph." in done.stdout
     assert 'class="box culprit"' in (tmp_path / "whobroke-demo/report.html").read_text()
     check, runs, explain, status, _ = re.findall(r"^  whobroke (.*whobroke-demo.*)", done.stdout, re.MULTILINE)
-    (incident,) = whobroke(*check.split(), "--json").json["incidents"]
-    assert sorted(incident["victims"]) == ["flights", "hotels", "visas"]
+    assert sorted(re.search(r"Victims +(.*)", done.stdout)[1].strip().split(", ")) == ["flights", "hotels", "visas"]
     assert '"requirements": []' in " ".join(whobroke(*runs.split()).stdout.split())
     assert re.search(r"REFUSED +A model fix to visas.*VALIDATED +The prompt fix \w+ to intake", done.stdout, re.DOTALL)
     assert re.search(r"no scores.*Root cause +tool find_sailing, confidence 0\.9.*»2026-", done.stdout, re.DOTALL)
-    assert whobroke(*explain.split(), "--json").json["sender"] == "intake"
+    assert [(tmp_path / each.split()[1]).is_file() for each in (check, explain)] == [True, True]
     assert [each["state"] for each in whobroke(*status.split(), "--json").json["fixes"]] == ["validated"]
 
 

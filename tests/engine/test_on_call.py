@@ -65,7 +65,7 @@ def test_a_renamed_agent_keeps_its_baseline():
 
 
 def test_a_bad_new_agent_is_held_to_its_siblings_and_the_router_is_not_blamed():
-    world = unscored(Fault("cut off", "launched", 0, 1.5), days=8.8, topology="router", labels={})
+    world = unscored(Fault("cut off", "launched", 0, 1.5), days=8.8, runs_per_day=200, topology="router", labels={})
     (incident,) = check(
         events.with_launch(world, Agent("launched", "model-s", None, 900, 100, 0.01, False), 8)
     ).incidents
@@ -77,7 +77,7 @@ def test_the_score_of_whole_runs_names_the_specialist_whose_runs_get_it():
     world = system(
         Fault("worse", "c", 7.5, 1), agents=agents, topology="router", labels={}, scores="run", payloads="none"
     )
-    (incident,) = check(dataclasses.replace(world, days=11)).incidents
+    (incident,) = check(dataclasses.replace(world, runs_per_day=200)).incidents
     assert (incident.causes[0].component, incident.causes[0].confidence >= 0.7) == ("c", True)
     assert "runs with c" in [each.where for each in incident.evidence if each.breached]
 

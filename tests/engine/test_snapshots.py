@@ -36,10 +36,10 @@ def lines_of(value, path=""):
 
 @pytest.mark.parametrize("seed", range(20, 30))
 def test_the_report_is_as_it_was(seed):
-    system = draw_system(seed, 22, 40)
+    system = draw_system(seed, 21, 35)
     if seed % 5:
         add_faults(system, large=True)
-    report = json.loads(report_json(check(system, until=14 if seed % 2 else None)))
+    report = json.loads(report_json(check(system, until=14 if seed % 4 else None)))
     for workflow in report["workflows"]:
         metrics = sorted(workflow["metrics"], key=lambda each: each["metric"])
         workflow["metrics"] = [[m["metric"], m["state"], m["normal"], m["threshold"]] for m in metrics]

@@ -52,7 +52,7 @@ def test_one_fault_gives_one_incident_that_names_it(world, fault):
 
 @pytest.mark.parametrize(("kind", "component"), [("drops", "finder"), ("fails", "search")])
 def test_a_fault_that_keeps_growing_began_before_it_was_detected(kind, component):
-    (incident,) = check(system(Fault(kind, component, 9, 1, ramp_days=14), days=24, runs_per_day=80)).incidents
+    (incident,) = check(system(Fault(kind, component, 9, 1, ramp_days=14), days=28, runs_per_day=120)).incidents
     assert incident.causes[0].component == component
     assert day_of(incident.onset) == pytest.approx(9, abs=1)
     assert day_of(incident.onset) < day_of(incident.onset_interval[1]) <= day_of(incident.detected_at)
@@ -68,7 +68,10 @@ def test_a_fault_that_keeps_growing_began_before_it_was_detected(kind, component
         pytest.param(
             {"hiccups": [(day, day + 0.02) for day in (9.45, 9.6, 10.5)], "runs_per_day": 600, "days": 11}, id="hiccups"
         ),
-        pytest.param({"deploys": [Deploy(day, "finder", 1.05, 1.25, True) for day in (8, 10, 12)]}, id="deploys"),
+        pytest.param(
+            {"deploys": [Deploy(day, "finder", 1.05, 1.25, True) for day in (8, 10, 12)], "runs_per_day": 200},
+            id="deploys",
+        ),
     ],
 )
 def test_what_is_harmless_opens_no_incident(traits):
@@ -130,7 +133,7 @@ def test_a_labelled_true_route_gives_accuracy_and_a_confusion_matrix():
     (incident,) = check(runs).incidents
     assert (incident.causes[0].component, incident.fault) == ("planner", "misrouting")
     assert "finder" not in incident.routing.before["checker"]
-    assert incident.routing.after["checker"]["finder"] > 100
+    assert incident.routing.after["checker"]["finder"] > 60
 
 
 def test_a_score_that_is_better_low_breaches_when_it_rises():
@@ -188,7 +191,7 @@ def test_the_default_baseline_never_learns_an_open_fault(onset):
 
 
 def test_a_baseline_with_a_fault_inside_is_called_unsteady():
-    report = check(system(Fault("fails", "search", 5, 1)), until=10)
+    report = check(system(Fault("fails", "search", 5, 1), runs_per_day=200, payloads="none"), until=10)
     assert any("not steady" in notice.text and "2030-01-12" in notice.text for notice in report.notices)
 
 

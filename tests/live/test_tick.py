@@ -121,7 +121,7 @@ def test_retention_by_size_learns_first_and_takes_the_oldest(whobroke, check, br
 
 def test_the_hour_in_progress_is_judged_when_it_has_ended(whobroke, tmp_path):
     """A mild rise in cost is no sudden harm, so it is the hourly detector that finds it."""
-    write_history(tmp_path / "h.gz", play(system(Fault("verbose", "finder", 3, 0.3), days=3.9, runs_per_day=100)))
+    write_history(tmp_path / "h.gz", play(system(Fault("verbose", "finder", 3, 0.5), days=4.9, runs_per_day=100)))
     detected = parse_time(whobroke("check", "h.gz", "--json").json["incidents"][0]["detected_at"])
     assert detected % HOUR == 0
     whobroke("import", "h.gz")

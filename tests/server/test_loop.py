@@ -127,7 +127,10 @@ def test_an_outage_pages_on_day_one_and_its_text_stays_text(serve, hook):
     service = serve(
         settings=settings, env={"WHOBROKE_PAGERDUTY_KEY": "routing", "WHOBROKE_HEARTBEAT_URL": f"{hook.url}/beat"}
     )
-    failing = [small_run(n, error=f"{markup} refused {secret} on try {n}" if n % 2 else None) for n in range(1, 22)]
+    began = time.time() - T0 - 200  # An outage is over only once good runs have come for two minutes.
+    failing = [
+        small_run(n, began, error=f"{markup} refused {secret} on try {n}" if n % 2 else None) for n in range(1, 22)
+    ]
     service.post("/v1/traces", request([each for run in failing for each in run]))
     (page,), (chat,) = eventually(lambda: hook.taken("/pager")), eventually(lambda: hook.taken("/slack"))
     assert (

@@ -56,7 +56,8 @@ def note_of(run):
 def learner(script, runs=200):
     rng = random.Random(1)
     facts = [
-        (rng.randrange(4), f"P-{rng.randrange(10**5, 10**6)}", rng.randrange(200, 9000), n % 3 == 0) for n in range(runs)
+        (rng.randrange(4), f"P-{rng.randrange(10**5, 10**6)}", rng.randrange(200, 9000), n % 3 == 0)
+        for n in range(runs)
     ]
     return Content(Content.learn([note_of(run_of(script, *each)) for each in facts]))
 

@@ -44,7 +44,7 @@ def accept_decided(state: State, acceptances: Sequence[Acceptance], now: int, ef
                         and breach.diagnosis.earliest <= max(at, since + DAY)
                     )
                 ]
-                state = _accept(state, incident, covered, accepted.reason, now, effects)
+                state = accept(state, incident, covered, accepted.reason, now, effects)
     return state
 
 
@@ -59,11 +59,11 @@ def accept_expected(state: State, changes: Sequence[Change], now: int, effects: 
                 covered = [
                     b for b in incident.breaches if any(covers(each, b.finding.metric) for each in change.expect)
                 ]
-                state = _accept(state, incident, covered, f"announced: {change.summary}", now, effects)
+                state = accept(state, incident, covered, f"announced: {change.summary}", now, effects)
     return state
 
 
-def _accept(
+def accept(
     state: State, incident: Incident, covered: list[Breach], reason: str, now: int, effects: list[Effect]
 ) -> State:
     if not covered:
@@ -94,5 +94,5 @@ def settle(state: State, now: int) -> State:
 def accept_excused(state: State, now: int) -> State:
     """When runs merely take more, because the requests or the team have changed, that becomes the normal level."""
     for incident in (each for each in state.open if each.excuse and now - each.detected >= _EXCUSED_FOR):
-        state = _accept(state, incident, list(incident.breaches), f"it follows from the {incident.excuse}", now, [])
+        state = accept(state, incident, list(incident.breaches), f"it follows from the {incident.excuse}", now, [])
     return state

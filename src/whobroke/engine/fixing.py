@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Final
 
 from whobroke.debug.incident import Incident
+from whobroke.engine.accepting import accept
 from whobroke.engine.data import TickData
 from whobroke.engine.state import Effect, State
 from whobroke.improve.fix import Fix
@@ -157,7 +158,11 @@ def _validated(trial: FixTrial, state: State, now: int, effects: list[Effect]) -
     if after.closed is None and all(breach.recovered for breach in breaches):
         after = after._replace(closed=max(fix.since, incident.detected))
         effects.append(Effect("resolved", now, incident.id))
-    return _with(state.replacing(incident, after)._replace(references={**state.references, **levels}), fix)
+    state = _with(state.replacing(incident, after)._replace(references={**state.references, **levels}), fix)
+    for other in (each for each in state.open if each.id != incident.id and each.detected > fix.since):
+        announced = [breach for breach in other.breaches if breach.finding.metric in fix.expected]
+        state = accept(state, other, announced, f"announced with the fix {fix.id}", now, effects)
+    return state
 
 
 def note_others(state: State, decided: Sequence[Fix], others: Sequence[Incident]) -> State:

@@ -121,7 +121,8 @@ def _learning(engine: Engine) -> list[Metric]:
 def _metric_states(engine: Engine, data: TickData, troubled: dict[str, Severity]) -> Iterator[MetricState]:
     watch = data.watch
     recent = watch.hour >= max(0, watch.timeline.hours - RECENT_HOURS)
-    for metric, series in watch.series.items():
+    # The order in which later metrics were found depends on how the runs arrived.
+    for metric, series in sorted(watch.series.items(), key=lambda each: each[0].name if each[1].norm.appeared else ""):
         if series.norm.worse and series.norm.rule.method != "off":
             lately = figures.estimate(watch, metric, recent)
             enough = lately is not None and lately.n >= MIN_WINDOW_RUNS

@@ -54,6 +54,8 @@ class Content(Learner[list[Habits]]):
         self._judged: dict[int, _Judged] = {}
         self._alike: dict[object, _Judged] = {}
         self._habits_of = lru_cache(maxsize=4096)(lambda site: models.get(site.name))
+        # Several breaches are usually explained from the same runs, one after another.
+        self._recent_readings = lru_cache(maxsize=2 * _MOST_READ + 100)(self.readings)
         acting = (folds for name, folds in models.items() if name.startswith("answer "))
         self._several_act = sum(folds[0].calls_tools >= 0.1 for folds in acting) > 1
 
@@ -120,7 +122,7 @@ class Content(Learner[list[Habits]]):
         site, found = site_of(metric), list[rewording.Seen]()
         for place in reversed(range(len(notes))):
             if site in sites_in(notes[place]):
-                readings = self.readings(notes[place])
+                readings = self._recent_readings(notes[place])
                 found += [
                     rewording.Seen(place, each, [other.exchange for other in readings[at + 1 :]])
                     for at, each in enumerate(readings)
