@@ -191,7 +191,7 @@ def test_the_default_baseline_never_learns_an_open_fault(onset):
 
 
 def test_a_baseline_with_a_fault_inside_is_called_unsteady():
-    report = check(system(Fault("fails", "search", 5, 1), runs_per_day=200, payloads="none"), until=10)
+    report = check(system(Fault("fails", "search", 5, 1), runs_per_day=200, days=10.2), until=10)
     assert any("not steady" in notice.text and "2030-01-12" in notice.text for notice in report.notices)
 
 

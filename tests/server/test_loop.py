@@ -145,7 +145,7 @@ def test_an_outage_pages_on_day_one_and_its_text_stays_text(serve, hook):
     name = service.get("incidents", state="open")["items"][0]["id"]
     service.post(f"incidents/{name}/ack", {"reason": f"rotating {secret}"})
     service.post("changes", {"note": f"rotated {secret}"})
-    service.post("/v1/traces", request([each for n in range(30, 50) for each in small_run(n)]))
+    service.post("/v1/traces", request([each for n in range(30, 100) for each in small_run(n)]))
     eventually(lambda: len(hook.taken("/pager")) == 3 and len(hook.taken("/slack")) == 2)
     assert [(e["event_action"], e["dedup_key"], e["routing_key"]) for e in hook.taken("/pager")] == [
         (action, f"whobroke-{name}", "routing") for action in ("trigger", "acknowledge", "resolve")

@@ -115,7 +115,7 @@ def _learning(engine: Engine) -> list[Metric]:
     """The metrics that could breach, once they have a baseline."""
     norms = engine.data.watch.norms if engine.data else {}
     found = (each for each in engine.progress.learning if each not in norms and each.owner_kind != "traffic")
-    return [each for each in found if each.spec.worse and not each.within]
+    return sorted(each for each in found if each.spec.worse and not each.within)
 
 
 def _metric_states(engine: Engine, data: TickData, troubled: dict[str, Severity]) -> Iterator[MetricState]:
