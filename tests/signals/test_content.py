@@ -6,8 +6,9 @@ import random
 import pytest
 
 from whobroke.model.live_settings import PrivacySettings
-from whobroke.model.run import Call, Run, Turn
+from whobroke.model.run import Call, Handoff, Run, Turn
 from whobroke.model.settings import Settings
+from whobroke.signals.content.exchanges import sites_in
 from whobroke.signals.content.learner import Content
 from whobroke.signals.views import view_of
 
@@ -102,3 +103,10 @@ def test_nothing_is_noted_when_no_content_may_be_kept():
 
 def test_a_busy_system_is_learnt_as_well_as_a_quiet_one():
     assert ("unsupported", "clerk") in flagged("spaced", 1600, said={"grams": 6057})
+
+
+@pytest.mark.parametrize(("handoffs", "voters"), [([], 2), ([Handoff(0, 1, "pass")], 0)])
+def test_a_router_and_its_specialist_are_no_panel(handoffs, voters):
+    turns = [Turn(name, at, at + 1, input="Is it covered?", output="yes") for at, name in enumerate("ab")]
+    run = Run(id="r", workflow="desk", start=0, end=2, turns=turns, calls=[], handoffs=handoffs, agents=["a", "b"])
+    assert sum(site.kind == "vote" for site in sites_in(note_of(run))) == voters

@@ -268,7 +268,7 @@ class _Reader:
         for turn in turns:
             if turn.agent and turn.first and turn.input and turn.output and not turn.error:
                 panels.setdefault(id(self._texts[turn.input]), []).append(turn)
-        for panel in (each[:_MOST_FIELDS] for each in panels.values() if len(each) > 1):
+        for panel in (each[:_MOST_FIELDS] for each in panels.values() if _are_voters(each)):
             outputs = [self._texts[turn.output] for turn in panel]
             asked = self._texts[panel[0].input]
             conclusions = [conclusion_of(each, asked) for each in outputs]
@@ -281,6 +281,11 @@ class _Reader:
                         made.given = others[0].all.intersection(*(each.all for each in others[1:])) - asked.all
                         made.own, made.known = outputs[at].all - asked.all, True
                     made.input, made.output = others[-1].excerpt(), outputs[at].excerpt()
+
+
+def _are_voters(turns: list[TurnView]) -> bool:
+    """A router and the specialist that it picks get the same input too, but have different jobs."""
+    return len(turns) > 2 or (len(turns) == 2 and all(each.receiver is not turns[1] for each in turns[0].sent))
 
 
 def unsupported(values: list[Value], sources: Iterable[Text]) -> list[Value]:
