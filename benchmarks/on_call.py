@@ -3,6 +3,7 @@
 import argparse
 import os
 import random
+import sys
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from itertools import product
@@ -13,6 +14,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 from benchmarks.calibration import table
 from benchmarks.simulation import events
+from benchmarks.simulation.prose import draw_prose
 from benchmarks.simulation.systems import Agent, Fault, System, draw_system, seeds_from
 from benchmarks.simulation.traffic import START, play
 from benchmarks.simulation.trials import SETTINGS
@@ -54,6 +56,7 @@ def minutes_to_detect(seed: int, runs_per_day: int, fault: str) -> float:
     # A fault that is found in minutes needs no days after it.
     days = onset + (WATCHED_DAYS if runs_per_day < 1000 else 1)
     system = replace(system, days=days, agents=agents, topology="chain", payloads="fields", scores="agents", sampled=1)
+    system.prose = None
     culprit = {"tool": agents[1].tool, "customer": agents[1].tool, "model": agents[1].model}.get(where, agents[1].name)
     broken = Fault(kind, culprit, onset, strength)
     if where == "customer":
@@ -79,6 +82,7 @@ def healthy_system(seed: int, wide: bool) -> System:
         deploys = [replace(each, agent=rng.choice(agents).name) for each in system.deploys]
         topology = rng.choice(["chain", "router"])
         system = replace(system, agents=agents, deploys=deploys, topology=topology, runs_per_day=rng.uniform(30, 80))
+        system.prose = system.prose and draw_prose(seed, [each.name for each in agents])
     return system
 
 
@@ -124,9 +128,10 @@ def main() -> None:
         for part, usual in (("healthy", 50), ("wide", 25)):
             if part in parts:
                 chosen = seeds(usual, options.most_runs)
-                found = [
-                    each for some in pool.map(false_pages, chosen, [part == "wide"] * len(chosen)) for each in some
-                ]
+                found = []
+                for done, some in enumerate(pool.map(false_pages, chosen, [part == "wide"] * len(chosen)), 1):
+                    found += some
+                    print(f"{done} of {len(chosen)} systems: {some}", file=sys.stderr)
                 months = len(chosen) * (HEALTHY_DAYS - 2) / 30
                 print(
                     f"{part}: {len(found)} incidents in {months:.0f} months, of which {sum(p for p, _ in found)} page"

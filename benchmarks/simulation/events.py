@@ -28,6 +28,8 @@ def renamed(runs: Iterable[Run], old: str, new: str, day: float) -> Iterator[Run
 def with_launch(system: System, agent: Agent, day: float) -> Iterator[Run]:
     """From that day, the agent works before the last one. Under a router it is one more specialist."""
     yield from play(replace(system, days=day))
+    if system.prose:
+        system.prose.voices[agent.name] = system.prose.voices[system.agents[-2].name]
     yield from play(replace(system, agents=[*system.agents[:-1], agent, system.agents[-1]]), day)
 
 

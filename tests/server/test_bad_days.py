@@ -27,8 +27,7 @@ FAILS = '[rules.fails]\nmetric = "run/error"\nabove = 0.5\n'
 
 
 def heard(hook):
-    """An outage is an incident. Which of the two a failing tool is called depends on which detector sees it first."""
-    return {(alert["kind"].replace("outage", "incident"), alert["event"]) for alert in hook.taken()}
+    return {(alert["kind"], alert["event"]) for alert in hook.taken()}
 
 
 def test_with_clocks_hours_off_outages_and_rules_work_and_the_clock_is_named(serve, hook):

@@ -46,7 +46,7 @@ def _splits(watch: Watch, sample: Sample, metric: Metric, among: Mask, taken: di
     for segment in dict.fromkeys([*watch.baseline.covariates.segments, *_suspect_values(watch, sample, metric, among)]):
         if segment and segment[0] not in taken:
             member = sample.among(segment)
-            others = ~member & _comparable(watch, sample, segment[0])
+            others = ~member & _comparable(watch, sample, segment[0], member)
             inside, outside = sample.shift(metric, among & member), sample.shift(metric, among & others)
             if inside and outside and inside.z * watch.norms[metric].worse >= 0 and inside.size:
                 ratio, apart = (
@@ -63,10 +63,16 @@ def _splits(watch: Watch, sample: Sample, metric: Metric, among: Mask, taken: di
     return splits
 
 
-def _comparable(watch: Watch, sample: Sample, name: str) -> Mask:
-    """A version is compared only with other versions. A run that has none may just not have used that agent."""
-    if is_version(name) and (attribute := watch.table.attributes.get(name)):
-        return attribute.codes[sample.rows] >= 0
+def _comparable(watch: Watch, sample: Sample, name: str, member: Mask) -> Mask:
+    """A version is compared only with versions that ran beside it. One that came before it marks only a time.
+
+    A run that has no version may just not have used that agent.
+    """
+    if is_version(name) and (attribute := watch.table.attributes.get(name)) and member.any():
+        ends = watch.table.end[sample.rows]
+        beside = (ends >= ends[member].min()) & (ends <= ends[member].max())
+        versioned: Mask = (attribute.codes[sample.rows] >= 0) & (beside | ~sample.after)
+        return versioned
     return np.ones(len(sample.rows), np.bool_)
 
 

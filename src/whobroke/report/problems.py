@@ -39,7 +39,7 @@ def incident_problem(incident: IncidentReport, acceptance: Acceptance) -> Proble
         ended=parse_time(incident.closed_at) if incident.closed_at else None,
         accepted=incident.accepted_because,
         acceptance=acceptance,
-        outage=bool(incident.outage),
+        outage=bool(incident.outage) and any(map(_mostly_fails, incident.evidence)),
     )
 
 
@@ -63,6 +63,11 @@ def fix_problem(incident: Problem, fix: FixReport, entry: HistoryEntry, bad: boo
     ]
     title = f"{fix.title.removesuffix('.')} {verdict}"
     return replace(incident, title=title, evidence=evidence, next_step=step, pages=bad and incident.pages)
+
+
+def _mostly_fails(evidence: Evidence) -> bool:
+    kind = signal_in(evidence.metric)
+    return bool(kind and kind.role == "presence") and evidence.after.value >= 0.5
 
 
 def _far_slower(evidence: Evidence) -> bool:
