@@ -21,6 +21,8 @@ def renamed(runs: Iterable[Run], old: str, new: str, day: float) -> Iterator[Run
         if day_of(run) >= day:
             for part in (*run.turns, *run.scores):
                 part.agent = new if part.agent == old else part.agent
+            for handoff in (each for each in run.handoffs if each.fields):
+                handoff.fields = {name: new if writer == old else writer for name, writer in handoff.fields.items()}
             run.agents = [new if each == old else each for each in run.agents]
         yield run
 

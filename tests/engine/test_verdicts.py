@@ -69,7 +69,7 @@ def test_a_fault_that_keeps_growing_began_before_it_was_detected(kind, component
             {"hiccups": [(day, day + 0.02) for day in (9.45, 9.6, 10.5)], "runs_per_day": 600, "days": 11}, id="hiccups"
         ),
         pytest.param(
-            {"deploys": [Deploy(day, "finder", 1.05, 1.25, True) for day in (8, 10, 12)], "runs_per_day": 200},
+            {"deploys": [Deploy(day, "finder", 1.05, 1.25, True) for day in (8, 10, 12)]},
             id="deploys",
         ),
     ],
@@ -201,3 +201,9 @@ def test_too_few_runs_give_no_verdict_but_an_overview():
     assert "needs 50 runs over 2 days" in workflow.lacking
     assert (workflow.errors[0].component, len(workflow.agents)) == ("search", 4)
     assert [score.mean.n for score in workflow.scores if score.agent is None] == [workflow.runs]
+
+
+def test_a_field_that_was_added_later_may_be_taken_out_again():
+    deploys = [Deploy(4.5, "finder", extra_field=True), Deploy(21, "finder")]
+    report = check(unscored(days=22, runs_per_day=40, deploys=deploys), 4)
+    assert (report.incidents, "new_format" in {notice.kind for notice in report.notices}) == ([], True)

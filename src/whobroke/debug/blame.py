@@ -31,6 +31,8 @@ from whobroke.monitor.watch import Watch
 from whobroke.signals.metric import Metric, metric_for
 
 _WORTH_FOLLOWING: Final = 0.03
+_LAUNCH: Final = 6 * HOUR
+"""An agent that appeared so near to the onset accounts for whole runs that take more."""
 
 
 class Suspect(NamedTuple):
@@ -101,8 +103,13 @@ class Debugger:
         trail = suspects[0].trail
         grown = any(each.is_route and self.watch.norms[each].assumed and self._is_new(each.detail) for each in trail)
         onset, earliest, latest = map(time, (timing.onset, timing.earliest, timing.latest))
+        grown |= finding.metric.owner_kind == "run" and self._launched_between(earliest - _LAUNCH, latest + _LAUNCH)
         excuse = harmless(finding.metric, timing, self.watch)
         return Diagnosis(suspects, onset, earliest, latest, False, grown, self.watch.timeline.width, excuse)
+
+    def _launched_between(self, first: int, last: int) -> bool:
+        agents = (norm for m, norm in self.watch.norms.items() if m.is_presence and m.owner_kind == "agent")
+        return any(first <= norm.appeared <= last for norm in agents)
 
     def _is_new(self, agent: str) -> bool:
         norm = self.watch.norms.get(metric_for("presence", "agent", agent))

@@ -4,7 +4,7 @@ from typing import Final, Literal, TypeAlias
 
 from whobroke.debug.timing import Timing
 from whobroke.monitor.watch import Watch
-from whobroke.signals.metric import Metric
+from whobroke.signals.metric import Metric, metric_for
 
 Harmless: TypeAlias = Literal["", "format", "trade"]
 _MOVED: Final = 3.0
@@ -36,6 +36,10 @@ def harmless(symptom: Metric, timing: Timing, watch: Watch) -> Harmless:
             is_last and size >= _THROUGHOUT and any(shift(m) >= _THROUGHOUT for m in own if m.role == "field_present")
         )
         harmed = any(n.worse * shift(m) > n.least and not m.spec.wording for m, n in shares.items())
+        # A field that was added later, and has now been taken out again, is one that the system has done without.
+        owner = watch.norms.get(metric_for("presence", "agent", symptom.owner))
+        if owner and watch.norms[symptom].since > owner.since and size >= _THROUGHOUT and not harmed:
+            return "format"
         return "format" if (retyped or renamed) and (is_last or not harmed) else ""
     if symptom.spec.learner and symptom.owner_kind == "agent":  # It only stands in for a score.
         scores = (m for m in shares if m.is_score and m.component in (None, symptom.component))

@@ -46,6 +46,8 @@ class SequentialTuning(NamedTuple):
     """A fault must have done as much harm as so many minutes in which every run is bad. Less is a blip."""
     retried: float = 0.125
     """How much of that harm a failure does if a retry made it good."""
+    least_felt: float = 2.5
+    """The bad runs that it takes, counted in that way. In thin traffic, a few retries can span many minutes."""
     outage_share: float = 0.4
     outage_runs: float = 30
     outage_minutes: float = 1.2
@@ -179,7 +181,7 @@ class SequentialDetector:
         lost, outage = felt / sums[N] * minutes, felt / sums[N] >= TUNING.outage_share
         many = (felt >= TUNING.outage_runs) & (lost >= TUNING.outage_minutes)
         ended_so = last >= self._paused_at - 1
-        ripe: Mask = (lost >= TUNING.lost_minutes) | (outage & (many | ended_so))
+        ripe: Mask = ((lost >= TUNING.lost_minutes) & (felt >= TUNING.least_felt)) | (outage & (many | ended_so))
         return ripe
 
     def recovery(self, finding: Shift, now: int) -> int | None:

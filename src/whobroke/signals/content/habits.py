@@ -56,6 +56,8 @@ class Habits(Struct, omit_defaults=True):
     """If not, the words of its commonest outputs. None if those are too varied to be known by their words."""
     stock: frozenset[int] = frozenset()
     """Whole outputs that it gives again and again."""
+    varies: bool = True
+    """Whether its outputs seldom repeat. Only then is one output for several inputs a sign of a fault."""
     calls_tools: float = 0.0
     """The share of its turns in which it does."""
 
@@ -168,6 +170,7 @@ def _vocabulary(exchanges: Sequence[Exchange], among: Flags, counted: _Counted) 
         calls_tools=sum(bool(each.tools) for each in exchanges) / n,
         usual_values=counted.unsupported.common(spoke, n * 0.03),
     )
+    habits.varies = len({fingerprint(each.said) for each in outputs}) >= 0.25 * len(outputs)
     surely = counted.given.common(among, max(3, n / 500) + 1)  # As if each were left out in turn.
     habits.strange = float(np.quantile(counted.given.shares_outside(surely)[among], 0.92))
     traced = [each for each in outputs if each.unsupported is not None]

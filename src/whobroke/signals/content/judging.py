@@ -139,14 +139,16 @@ def _judge_content(reading: Reading) -> None:
         return
     if exchange.site.kind == "answer":
         new = new_words(exchange, habits) if reading.flags["wording"] else []
-        reading.flags["foreign"] = len(new) >= max(6, 0.8 * len(exchange.own))
+        # In data, a few new words may be just one more field.
+        among = exchange.said if exchange.output[:1] in "{[" else exchange.own
+        reading.flags["foreign"] = len(new) >= max(6, 0.8 * len(among))
     generic = habits.takes_nothing(exchange)
     if generic and not habits.echoes:
         said, fits = exchange.said, len(reading.broken) < len(reading.cues)
         generic = habits.routine is not None and not mostly_in(
             said, habits.wording | habits.constant if fits else habits.routine
         )
-        reading.may_be_stuck = not generic and fingerprint(said) not in habits.stock
+        reading.may_be_stuck = habits.varies and not generic and fingerprint(said) not in habits.stock
     reading.flags["generic"] = generic
 
 
