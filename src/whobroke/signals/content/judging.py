@@ -148,7 +148,9 @@ def _judge_content(reading: Reading) -> None:
         generic = habits.routine is not None and not mostly_in(
             said, habits.wording | habits.constant if fits else habits.routine
         )
-        reading.may_be_stuck = habits.varies and not generic and fingerprint(said) not in habits.stock
+        if habits.varies and not generic:  # A stock output stays one when a footer or a field is added to it.
+            forms = said, said.difference(new_words(exchange, habits))
+            reading.may_be_stuck = habits.stock.isdisjoint(map(fingerprint, forms))
     reading.flags["generic"] = generic
 
 
