@@ -109,3 +109,9 @@ def test_what_was_too_rare_to_learn_is_not_held_to_a_better_level_than_it_had():
         run.id = run.id[::-1]
     report = check(sorted([*play(usual), *with_it], key=lambda run: run.start))
     assert [e.metric for each in report.incidents for e in each.evidence if e.breached and "auditor" in e.where] == []
+
+
+def test_a_victim_may_be_renamed_while_its_incident_is_open():
+    runs = play(system(Fault("drops", "finder", 7.2, 1), days=10))
+    (incident, *_) = check(events.renamed(runs, "checker", "auditor", 8.2)).incidents
+    assert (incident.causes[0].component, "checker" in incident.victims) == ("finder", True)

@@ -157,11 +157,17 @@ def follow_renames(
             table = sample(history, [seen.first - 3 * DAY, seen.first - 1, now], 1000, baseline)
             old = former_name(metric.owner, seen.first, baseline, table)
             if old and Component("agent", old) not in _under_suspicion(state):
-                baseline, inherited = inherit(baseline, old, metric.owner, seen.first - 1)
+                baseline, inherited = inherit(baseline, old, metric.owner, seen.first - 1, _cited(state))
                 for each in learning.keys() & inherited:
                     del learning[each]
                 found.append(Change(seen.first, metric.owner, "agent", "name", f"renamed from {old}", known_at=now))
     return baseline, found
+
+
+def _cited(state: State) -> set[Metric]:
+    breaches = [*state.waiting, *(each for incident in state.incidents for each in incident.breaches)]
+    trails = (metric for each in breaches for suspect in each.diagnosis.suspects for metric in suspect.trail)
+    return {*trails, *(each.finding.metric for each in breaches)}
 
 
 def _under_suspicion(state: State) -> set[object]:

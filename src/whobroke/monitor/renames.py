@@ -1,6 +1,6 @@
 """Sees that an agent has been renamed, so that it keeps its baseline."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 from msgspec.structs import replace
@@ -60,12 +60,18 @@ def renamed(metric: Metric, old: str, new: str) -> Metric:
     return metric._replace(owner=owner, agent=swapped(metric.agent), detail=detail)
 
 
-def inherit(baseline: Baseline, old: str, new: str, since: int) -> tuple[Baseline, list[Metric]]:
-    """Also the metrics that now have a norm. What a signal had learnt of the old name is learnt again for the new."""
+def inherit(
+    baseline: Baseline, old: str, new: str, since: int, cited: Collection[Metric]
+) -> tuple[Baseline, list[Metric]]:
+    """Also the metrics that now have a norm. What a signal had learnt of the old name is learnt again for the new.
+
+    The `cited` metrics also keep their norms under the old name, so that their incidents can still be described.
+    """
     norms, inherited = {norm.metric: norm for norm in baseline.norms}, []
     for norm in baseline.norms:
         if (metric := renamed(norm.metric, old, new)) != norm.metric:
-            del norms[norm.metric]
+            if norm.metric not in cited:
+                del norms[norm.metric]
             if not (metric.spec.learner or norm.assumed):
                 runs, hours = norm.runs or baseline.runs, norm.hours or baseline.hours
                 norms[metric] = replace(norm, metric=metric, since=since, runs=runs, hours=hours)
