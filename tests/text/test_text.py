@@ -38,6 +38,7 @@ def test_marking_words_loses_no_text(text, marks):
     [
         ("Order A-48213 costs 1,250.00", "A-48213: 1250", []),
         ("Order A-48213", "Order A-48999", ["a-48213"]),
+        ('{"format": "v2", "order": 48213}', "Order 48213", []),
         ("订单48213", "已查到48213号", []),
         ("طلب ٤٨٢١٣", "order 48213", []),
         ("Revenue was 4,812", "Revenue was 7,300", ["4,812"]),

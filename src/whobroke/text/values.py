@@ -157,8 +157,8 @@ class Source:
 
 
 def lost_values(given: Source, passed: Source) -> tuple[list[Value], int]:
-    """The first values of one text that another lacks, and how many were followed. Single digits are too common."""
-    followed = {each.text: each for each in given.values if len(each.text) > 1}
+    """The first values of one text that another lacks, and how many were followed. A 5 or a v2 is too common."""
+    followed = {each.text: each for each in given.values if len(each.text) > 1 + (each.kind == "id")}
     return [each for each in followed.values() if not passed.holds(each)], len(followed)
 
 
