@@ -10,6 +10,7 @@ class ModelServer:
     def __init__(self):
         self.requests, self.headers, self.paths = [], [], []
         self.answer = lambda key, judged: self.verdict(key, "good" in judged["output"])
+        self.read = json.loads
         self.released = threading.Event()
         outer = self
 
@@ -20,7 +21,7 @@ class ModelServer:
                 outer.headers.append(self.headers)
                 outer.paths.append(self.path)
                 key = re.search(r"verdict_\w+", request.get("system") or request["messages"][0]["content"])
-                said = outer.answer(key and key[0], json.loads(request["messages"][-1]["content"]))
+                said = outer.answer(key and key[0], outer.read(request["messages"][-1]["content"]))
                 status, body = said if isinstance(said, tuple) else (200, outer.reply(self.path, said))
                 data = body.encode() if isinstance(body, str) else json.dumps(body).encode()
                 try:

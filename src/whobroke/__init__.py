@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from whobroke.signals.declaration import signal
+    from whobroke.signals.own import signal
     from whobroke.tracing import agent, score, tool
 
 __all__ = ["agent", "score", "signal", "tool"]
@@ -16,5 +16,5 @@ __all__ = ["agent", "score", "signal", "tool"]
 def __getattr__(name: str) -> Any:
     """The command line imports this package too, and has no use for the OpenTelemetry API."""
     if name in __all__:
-        return getattr(import_module("whobroke.signals.declaration" if name == "signal" else "whobroke.tracing"), name)
+        return getattr(import_module("whobroke.signals.own" if name == "signal" else "whobroke.tracing"), name)
     raise AttributeError(f"module 'whobroke' has no attribute {name!r}")

@@ -92,7 +92,7 @@ def test_a_key_from_an_earlier_question_is_of_no_use(model):
 @given(st.text(), st.booleans())
 def test_any_reason_leaves_the_verdict_as_it_is(reason, passed):
     answer = json.dumps({"reason": reason, "verdict_ab12": "pass" if passed else "fail"})
-    assert read_verdict(answer, "verdict_ab12").passed is passed
+    assert read_verdict(answer, "verdict_ab12").answer == ("pass" if passed else "fail")
 
 
 def test_code_checks_go_first_and_secrets_stay_here(model):

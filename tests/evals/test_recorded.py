@@ -91,11 +91,20 @@ def test_cases_are_held_against_live_inputs(traces, whobroke):
     assert "there is no `to` (a number) in 20 of 20" in warning
 
 
-def test_scores_are_saved_once_and_more_is_better(traces, whobroke):
+def test_saving_adds_just_the_scores_that_are_lacking(traces, whobroke, model):
+    def added(*more):
+        return int(whobroke("eval", "score", "suite.py", "--save", *more).stderr.partition("Added ")[2].split()[0])
+
     whobroke("import", traces)
-    first, again = (whobroke("eval", "score", "suite.py", "--save") for _ in range(2))
-    assert ("Added 60 scores" in first.stderr, "Added 0 scores" in again.stderr) == (True, True)
-    assert len(whobroke("runs", "--json").json["runs"][0]["scores"]) == 3
+    assert (added(), added()) == (60, 0)
+    Path("suite.py").write_text(
+        SUITE.replace("JUDGE", f"Judge('Good.', model='m', base_url='{model.url}', cache=False)")
+    )
+    usual, model.answer = model.answer, lambda *_: "No idea."
+    assert added() == 0
+    model.answer = usual
+    assert (added("--max-calls", 5), added(), len(model.requests)) == (5, 15, 40)
+    assert len(whobroke("runs", "--json").json["runs"][0]["scores"]) == 4
     assert not better_low("passes_no_error", Settings())
 
 
@@ -111,7 +120,8 @@ def test_the_service_scores_a_sample_within_its_cap(model, serve):
         runs = (service.get(f"runs/{each['id']}") for each in service.get("runs")["items"])
         return [(score["name"], score["agent"]) for each in runs for score in each["scores"]]
 
-    eventually(lambda: "not scored" in service.log)
+    (notice,) = eventually(lambda: service.get("notices")["items"])
+    assert (notice["kind"], notice["evidence"][0][:33]) == ("judge_stopped", "It has spent $3.00 of today's $3.")
     service.measured()
     found = scores()
     assert 12 <= found.count(("passes_carries", None)) == found.count(("passes_whole", "intake")) <= 28
@@ -123,5 +133,5 @@ def test_a_suite_that_cannot_load_shows_and_does_not_stop_the_service(serve):
     service = serve(settings='[evals.trips]\nsuite = "suite.py"\n')
     (notice,) = eventually(lambda: service.get("notices")["items"])
     assert (notice["kind"], service.http.get("/healthz").status_code) == ("broken_suite", 200)
-    assert "suite.py:1: ModuleNotFoundError" in service.log
+    assert "suite.py:1: ModuleNotFoundError" in notice["evidence"][0]
     service.post("/v1/traces", live_runs(1))

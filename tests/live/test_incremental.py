@@ -107,7 +107,7 @@ def test_a_signal_added_in_one_file_is_learnt_breached_blamed_drawn_and_ruled_on
     assert whobroke("check").returncode == 0
     (tmp_path / "mine.py").write_text(SIGNAL)
     (tmp_path / "whobroke.toml").write_text(
-        'signals = ["mine.py"]\n[rules.loud]\nmetric = "agent:*/shouting"\nabove = 0.5\n'
+        '[signals.mine]\nfile = "mine.py"\n[rules.loud]\nmetric = "agent:*/shouting"\nabove = 0.5\n'
     )
     write_history(tmp_path / "all.gz", runs)
     whobroke("import", "all.gz")

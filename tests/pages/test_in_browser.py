@@ -48,7 +48,7 @@ def test_from_the_alerts_link_to_a_validated_fix(serve, hook, page, sound):
         expect(page.locator("main")).to_contain_text(MARKUP)
         sound()
     expect(page.locator("main")).to_contain_text("</svg></pre><script>hacked()</script>")
-    for name in ("Overview", "Runs", "Incidents"):
+    for name in ("Overview", "Signals", "Runs", "Incidents"):
         page.get_by_role("navigation", name="Main").get_by_role("link", name=name).click()
         sound()
     page.locator(".cases a").click()

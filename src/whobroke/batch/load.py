@@ -13,6 +13,7 @@ from whobroke.ingest.selection import Selection
 from whobroke.measure.batch import Batch
 from whobroke.model.errors import InputError
 from whobroke.model.places import Place, Url
+from whobroke.signals.own import install
 
 if TYPE_CHECKING:
     from whobroke.batch.cluster import Cluster
@@ -48,6 +49,7 @@ def concluded(
 def histories_of(selection: Selection, before: Sequence[Place] = (), also: Sequence[tuple[str, str]] = ()) -> Histories:
     """The runs in `before`, or those that match `also`, are to compare the others with."""
     comparing, settings = bool(before or also), selection.settings
+    install(settings)
     entries = [*selection.entries(before, earlier=True), *selection.entries(selection.files)]
     if not selection.files or (count := parallel.cores_for(entries)) == 1:
         return gather(selection.runs(before=before, also=also), settings, comparing=comparing)

@@ -15,6 +15,7 @@ _COMMANDS: Final = {
     "runs": ("look", "List runs, or show one."),
     "doctor": ("look", "Say what these traces let whobroke see."),
     "baseline": ("baseline", "Learn thresholds, as a file for version control."),
+    "signal": ("signals:signal_group", "Try, add and list signals of your own."),
     "explain": ("explain", "Explain one run, an agent or an incident."),
     "hypothesis": ("hypotheses", "Decide about what `explain --llm` suggested."),
     "incident": ("decide", "List, acknowledge, silence or accept an incident."),

@@ -23,6 +23,7 @@ from whobroke.model.places import Place, Url
 if TYPE_CHECKING:
     from whobroke.ingest.selection import Selection
     from whobroke.model.verdict import Report
+    from whobroke.verdict.check import FailOn
 
 
 @click.command()
@@ -49,6 +50,7 @@ if TYPE_CHECKING:
     is_flag=True,
     help="With --before, --baseline-where or --thresholds: exit 0 even if a workflow could not be judged.",
 )
+@click.option("--judge", "judges", is_flag=True, help="First let the judges in the settings work, within their caps.")
 @cluster_option
 @click.option(
     "--parquet", type=PLACE, metavar="URL", help="With --cluster: also write the measured runs to this new folder."
@@ -62,6 +64,7 @@ def check(
     patterns: tuple[str, ...],
     require_evidence: bool,
     allow_inconclusive: bool,
+    judges: bool,
     cluster: str | None,
     parquet: Place | None,
     as_json: bool,
@@ -76,7 +79,9 @@ def check(
     gate, settings = FailOn(fail_on == "critical", patterns), selection.settings
     if parquet and not cluster:
         raise click.UsageError("--parquet is written by a cluster's workers, so give --cluster as well.")
-    if not cluster and (store := choice.whole_store(selection)):
+    if judges:
+        report, failed = _with_judges(selection, choice, gate, cluster)
+    elif not cluster and (store := choice.whole_store(selection)):
         from whobroke.live.tick import make_round
         from whobroke.live.watching import fails_now, with_live_state
 
@@ -100,6 +105,45 @@ def check(
     if unknown and is_gate and not failed:
         tell("whobroke: the runs could not all be judged, so this check has not passed. See --allow-inconclusive.")
     sys.exit(failed or (unknown and (require_evidence or is_gate)))
+
+
+def _with_judges(
+    selection: "Selection", choice: BaselineChoice, gate: "FailOn", cluster: str | None
+) -> "tuple[Report, bool]":
+    """Files are put into a temporary store for this, and nobody is alerted about them."""
+    from whobroke.live.importing import temporary_store, without_effects
+    from whobroke.live.judging import judge_now, judges_in, refuse_unusable
+    from whobroke.live.tick import make_round, tick, tracker_of
+    from whobroke.live.tracker import Tracker
+    from whobroke.live.watching import fails_now, with_live_state
+
+    settings, progress, store = selection.settings, selection.progress, choice.whole_store(selection)
+    local = [each for each in selection.files if isinstance(each, Path)]
+    if (
+        cluster
+        or selection.filtered
+        or any(choice[1:4])
+        or not (store or (local and len(local) == len(selection.files)))
+    ):
+        raise click.UsageError(
+            "--judge works on a whole store, or on files with at most --baseline-until and --scores."
+        )
+    if not judges_in(settings):
+        raise click.UsageError("The settings name no question, suite or second opinion. See docs/your-signals.md.")
+    refuse_unusable(settings)
+    if store:
+        make_round(store, settings, choice.decisions, progress)
+        judge_now(tracker_of(store, settings), settings, progress)
+        judged = make_round(store, settings, choice.decisions, progress)
+        return with_live_state(judged.report, store, time.time_ns()), gate.fails(judged) or fails_now(store, gate)
+    with temporary_store(
+        local, selection.score_files, settings, choice.baseline_until, selection.reading, progress
+    ) as store:
+        tracker, settings = Tracker(store, settings.alerts, {}), without_effects(settings)
+        tick(tracker, settings, choice.decisions, progress)
+        judge_now(tracker, settings, progress)
+        judged = tick(tracker, settings, choice.decisions, progress)
+        return with_live_state(judged.report, store, time.time_ns()), gate.fails(judged)
 
 
 def print_report(report: "Report", html: Path | None, as_json: bool, more: dict[str, object] | None = None) -> None:

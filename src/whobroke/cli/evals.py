@@ -124,15 +124,24 @@ def _live_runs(files: tuple[Path, ...], store: Path | None, settings: "Settings"
 @click.argument("suite")
 @reads_runs
 @click.option("--share", type=rate, default="1", help="Only this share of the runs, always the same ones.")
-@click.option("--save", is_flag=True, help="Add the scores to the store, for Monitor. Scored runs are passed over.")
+@click.option("--save", is_flag=True, help="Add the scores that the store lacks, so that they are monitored.")
 @click.option("--out", type=PATH, help="Also write the results.")
 @max_usd_option
+@click.option(
+    "--max-calls", type=click.IntRange(1), help="The most calls to judges.  [default: 1000, with no cap in dollars]"
+)
 @gated
 def score(
-    selection: "Selection", suite: str, share: float, save: bool, out: Path | None, max_usd: float | None, **gate: Any
+    selection: "Selection",
+    suite: str,
+    share: float,
+    save: bool,
+    out: Path | None,
+    max_usd: float | None,
+    max_calls: int | None,
+    **gate: Any,
 ) -> None:
     """Apply the checks of SUITE to the recorded runs in FILES or in a store. Its target is not called."""
-    from whobroke.evals.budget import SpendingLimit
     from whobroke.evals.loading import load_suite
     from whobroke.evals.recorded import refuse_digests
     from whobroke.evals.runner import sampled
@@ -146,13 +155,12 @@ def score(
     runs = (each for each, _ in selection.runs() if each.status != "paused" and sampled(each.id, share))
     with users_code():
         session = Session(load_suite(suite), selection.settings, out, tell=tell)
-        limit = SpendingLimit(max_usd or session.suite.max_usd)
         if save and store:
             with Scorebook(store, session, time.time_ns) as book:
-                results = session.score(filter(book.lacks, runs), limit, book.add)
+                results = session.score(runs, max_usd, book.recall, book.add, max_calls)
             tell(f"Added {plural(book.saved, 'score')} to {store.path}.")
         else:
-            results = session.score(runs, limit)
+            results = session.score(runs, max_usd, max_calls=max_calls)
     selection.progress("", 0, 0)
     conclude(results, **gate)
 

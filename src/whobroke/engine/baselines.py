@@ -9,8 +9,8 @@ import numpy as np
 from whobroke.engine.harmless import PAUSED
 from whobroke.engine.history import History, sample
 from whobroke.engine.state import Effect, State
-from whobroke.model.change import Change, Decisions
-from whobroke.model.clock import DAY, LATEST, last_whole_hour, next_hour
+from whobroke.model.change import Change, Decisions, JudgedShift
+from whobroke.model.clock import DAY, LATEST, from_datetime, last_whole_hour, next_hour
 from whobroke.model.component import Component
 from whobroke.model.settings import Settings
 from whobroke.monitor.baseline import MIN_RUNS, MIN_VALUES, STAGES, VERSION, Baseline, Covariates, Order
@@ -145,6 +145,17 @@ def resumed(state: State, baseline: Baseline, learning: dict[Metric, Learning]) 
     return (
         state._replace(references={m: each for m, each in state.references.items() if m not in done}) if done else state
     )
+
+
+def learn_before(history: History, baseline: Baseline, shift: JudgedShift, settings: Settings) -> Baseline:
+    """A metric that a judge found to be worse needs a norm from before that. Often only those runs were judged."""
+    metric, start, since = Metric(*shift.metric), from_datetime(shift.start), from_datetime(shift.since)
+    if since < baseline.end or any(n.metric == metric and not n.assumed and n.since <= since for n in baseline.norms):
+        return baseline
+    table = sample(history, [start, since], _MOST_RUNS // 2, baseline)
+    learnt, fresh = learn_more(baseline, table, {metric: start}, settings, since)
+    apply_rules(learnt, fresh, table, settings)
+    return learnt if fresh else baseline
 
 
 def follow_renames(

@@ -19,6 +19,7 @@ from whobroke.model.settings import Settings
 from whobroke.model.text import short_id
 from whobroke.monitor.detectors.deploys import DeployDetector, DeployWatch
 from whobroke.monitor.detectors.interface import Reference, Shift
+from whobroke.monitor.detectors.judged import JudgedDetector
 from whobroke.monitor.detectors.sequential import SequentialDetector
 from whobroke.monitor.detectors.shift import ShiftDetector
 from whobroke.monitor.minutes import WHOLE, Minutes, groups_in
@@ -52,6 +53,10 @@ class TickData:
     @cached_property
     def detector(self) -> ShiftDetector:
         return ShiftDetector(self.watch, self.settings.monitor.false_alarms_per_month)
+
+    @cached_property
+    def judged(self) -> JudgedDetector:
+        return JudgedDetector(self.watch, self.decisions.judged)
 
     @cached_property
     def sequential(self) -> SequentialDetector:

@@ -52,7 +52,9 @@ def tick(state: State, data: TickData, now: int) -> tuple[State, list[Effect]]:
             state = state._replace(references={**state.references, **better})
             effects += [Effect("improved", now, metric=metric) for metric in better]
     references = _references(state, now)
-    detectors: list[Detector] = [data.detector, data.deploy_detector, data.sequential] if hourly else [data.sequential]
+    detectors: list[Detector] = (
+        [data.detector, data.judged, data.deploy_detector, data.sequential] if hourly else [data.sequential]
+    )
     findings = {each.metric: each for detector in detectors for each in detector.scan(now, references)}.values()
     due = [breach for breach in state.waiting if _is_due(breach, data, now)]
     due = [_diagnosed(breach.finding, breach.reference, breach.opened, state, data, now) for breach in due]

@@ -17,10 +17,11 @@ from whobroke.engine.state import State
 from whobroke.engine.tick import is_undecided, next_minute, rerank_all, tick
 from whobroke.measure.table import Ints, Table
 from whobroke.model.change import Change, Decisions, reported_changes
-from whobroke.model.clock import DAY, HOUR, LATEST, MINUTE, SECOND, next_hour
+from whobroke.model.clock import DAY, HOUR, LATEST, MINUTE, SECOND, from_datetime, next_hour
 from whobroke.model.settings import Settings
 from whobroke.monitor import covariates
 from whobroke.monitor.baseline import Baseline
+from whobroke.monitor.detectors.judged import is_due
 from whobroke.monitor.effect_size import with_directions
 from whobroke.monitor.minutes import KEPT, Minutes, good_runs, rows_of
 from whobroke.monitor.newcomers import Learning, with_newcomers
@@ -260,9 +261,12 @@ class Engine:
         progress, state = self.progress, self.state
         progress.tried_learning, high = progress.judged, min(progress.judged, stages[-1])
         fixing = any(fix.state == "watching" and progress.judged - fix.at < _FIX_AWAITED for fix in state.fixes)
-        if (self.baseline and (state.open or state.waiting or fixing or self._doubtful())) or not self._learn(
-            low, high
-        ):
+        compared = any(
+            from_datetime(s.since) < progress.judged <= from_datetime(s.until) + HOUR for s in self.decisions.judged
+        )
+        if (
+            self.baseline and (state.open or state.waiting or fixing or compared or self._doubtful())
+        ) or not self._learn(low, high):
             return True
         assert self.baseline
         self.baseline.provisional = high < stages[-1]
@@ -281,6 +285,7 @@ class Engine:
         if progress.watched and (changed or decided != progress.decided):
             assert self.current
             self._summarise(changed, new=False)
+            self._learn_judged(progress.watched)
             self._look_for_changes(progress.watched)
             self._look_at(progress.judged, progress.watched)
             if decided != progress.decided:
@@ -300,6 +305,7 @@ class Engine:
                 )
                 self._use(due)
                 progress.state = baselines.resumed(self.state, due, progress.learning)
+        self._learn_judged(stop)
         self._look_for_changes(start)
         self._summarise(range(start, stop, HOUR), new=True)
         self._look_for_changes(stop)
@@ -307,6 +313,20 @@ class Engine:
             self._sample_up_to(min(self.now, stop + _SAMPLE_LASTS))
         self._ticks(start, stop, range(start + HOUR, stop + 1, HOUR))
         progress.judged = max(start, stop)
+
+    def _learn_judged(self, now: int) -> None:
+        progress = self.progress
+        for shift in (each for each in self.decisions.judged if is_due(each, now)):
+            if (
+                self.baseline
+                and (learnt := baselines.learn_before(self.history, self.baseline, shift, self.settings))
+                is not self.baseline
+            ):
+                self._use(learnt)
+                first = max(progress.origin, next_hour(from_datetime(shift.since)) - HOUR)
+                self._summarise(range(first, progress.judged, HOUR), new=False)
+            if self.baseline and any(norm.metric == shift.metric for norm in self.baseline.norms):
+                progress.learning.pop(Metric(*shift.metric), None)
 
     def _follow_renames(self, baseline: Baseline, now: int) -> None:
         progress = self.progress

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from whobroke.evals.budget import SpendingLimit
 from whobroke.evals.cases import Case
 from whobroke.evals.results import Results
 from whobroke.evals.suite import Suite
@@ -80,7 +79,7 @@ def run_on_traces(suite: Suite, *files: File, where: Mapping[str, str] | None = 
     from whobroke.evals.sessions import Session
 
     runs = (found for found, _ in _selection(files, where).runs())
-    return Evaluation(Session(suite, use_settings(None)).score(runs, SpendingLimit(suite.max_usd)))
+    return Evaluation(Session(suite, use_settings(None)).score(runs))
 
 
 def recorded_cases(

@@ -10,7 +10,7 @@ from whobroke.evals.cases import Case
 from whobroke.evals.checks.base import Attempt, Check, CheckResult, OwnCode
 from whobroke.evals.checks.outcome import finding_of
 from whobroke.evals.data import ABSENT, as_text, digest, pick, plain, typed
-from whobroke.evals.judge import MAX_CHARACTERS
+from whobroke.evals.judge import MAX_CHARACTERS, Choice
 from whobroke.evals.results import AgentTry, Material, Trial, Verdict, together
 from whobroke.evals.steps import bill, shape_of, steps_of
 from whobroke.evals.suite import SYMPTOM, Part, Suite
@@ -163,8 +163,9 @@ class Grader:
                 answer, error = await call(
                     judge.decide, verdict.material, self.prices, seconds=6 * judge.model.timeout + 5
                 )
-            finding, usd = answer if error is None else (CheckResult(None, described(error)), 0.0)
-            verdict.passed, verdict.reason = finding.passed, self.kept(finding.reason)
-            trial.judge_usd += usd or 0
-            if usd is None and judge.model.model not in trial.unpriced:
+            choice = answer if error is None else Choice(None, described(error))
+            verdict.passed = None if choice.answer is None else choice.answer == "pass"
+            verdict.reason = self.kept(choice.reason)
+            trial.judge_usd, trial.judge_calls = trial.judge_usd + (choice.usd or 0), trial.judge_calls + choice.calls
+            if choice.usd is None and judge.model.model not in trial.unpriced:
                 trial.unpriced = [*trial.unpriced, judge.model.model]

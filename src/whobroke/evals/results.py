@@ -118,6 +118,7 @@ class Trial(Work, tag="trial", omit_defaults=True, kw_only=True):
     labels: dict[str, str] = {}
     audit: list[AuditOutcome] | None = None
     judge_usd: float = 0.0
+    judge_calls: int = 0
     unpriced: list[str] = []
     """The models, judges too, whose cost is not known."""
 

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from math import inf
 from pathlib import Path
 from typing import Any, Final, TextIO
 
@@ -26,6 +27,7 @@ from whobroke.model.run import Run
 from whobroke.model.settings import Settings
 
 LIVE_RUNS: Final = 500
+USUAL_CALLS: Final = 1000
 
 
 @dataclass
@@ -85,19 +87,34 @@ class Session:
         return trials
 
     def score(
-        self, runs: Iterable[Run], limit: SpendingLimit, keep: Callable[[Run, Trial], None] = lambda *_: None
+        self,
+        runs: Iterable[Run],
+        max_usd: float | None = None,
+        recall: Callable[[Run, Trial], None] = lambda *_: None,
+        keep: Callable[[Run, Trial], None] = lambda *_: None,
+        max_calls: int | None = None,
     ) -> Results:
-        """Past the cap, the judges are not asked, and the code checks go on."""
+        """Past a cap, the judges are not asked, and the code checks go on. There is always a cap of one kind."""
+        limit, calls = SpendingLimit(max_usd or self.suite.max_usd), 0
+        most = max_calls or (inf if limit.cap else USUAL_CALLS)
         header = self._header(Header(suite=self.suite.name, source="traces", trials=1, cases={}, cases_digest=""))
         with journal_at(self.out, header, False, self.tell) as journal:
 
             async def work(run: Run) -> bool:
-                trial = await self.grader.recorded(run)
-                if any(trial.for_judges()) and await limit.admit(""):
+                nonlocal calls
+                recall(run, trial := await self.grader.recorded(run))
+                if calls + (asked := len(list(trial.for_judges()))) > most:
+                    limit.stopped = (
+                        f"the judges may make {most:,} calls; to allow more, give --max-calls or a cap in dollars"
+                    )
+                calls += asked
+                if asked and await limit.admit(""):
                     usd, unpriced, trial.usd, trial.unpriced = trial.usd, trial.unpriced, None, []  # Long paid for.
                     await self.grader.ask_judges(trial)
                     limit.settle("", trial)
+                    asked -= trial.judge_calls
                     trial.usd, trial.unpriced = usd, [*unpriced, *trial.unpriced]
+                calls -= asked  # A cached verdict takes no call.
                 header.cases[run.id] = ""
                 journal.add(trial)
                 keep(run, trial)

@@ -39,6 +39,7 @@ from whobroke.monitor.notices import stopped_scores
 from whobroke.monitor.summaries import Summaries
 from whobroke.monitor.thresholds import baselines, read_thresholds
 from whobroke.signals.metric import current_name
+from whobroke.signals.own import install
 from whobroke.store import engines, judged_runs, problems, profiles, reported, runs
 from whobroke.store.database import Store
 from whobroke.verdict import check
@@ -85,6 +86,7 @@ def judge(
     from_spans: bool = False,
 ) -> tuple[Judgement, Unsaved | None]:
     """Nothing is written. While the store is being rebuilt the spans are read, and the verdict cannot be recorded."""
+    install(settings)
     chosen = baselines(read_thresholds(THRESHOLDS_FILE), THRESHOLDS_FILE) if THRESHOLDS_FILE.exists() else {}
     with store.reading():
         pinned, unsaved = pinned_baselines(store), None
@@ -137,7 +139,10 @@ def _go_on(
     changes: defaultdict[str, list[engines.ChangedHour]] = defaultdict(list)
     for each in unsaved.changes:
         changes[each.workflow].append(each)
-    method, made = _digest(store.fact("method"), settings.thresholds, settings.scores, settings.changes), []
+    method, made = (
+        _digest(store.fact("method"), store.fact("rewritten"), settings.thresholds, settings.scores, settings.changes),
+        [],
+    )
     for history, own_now in zip(histories.workflows, nows, strict=True):
         name = history.workflow
         unsaved.bases[name] = method, _digest(plan.until, chosen.get(name))

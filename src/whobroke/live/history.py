@@ -13,7 +13,8 @@ from whobroke.measure.observe import follow_up_values
 from whobroke.measure.table import Ints, Table
 from whobroke.model.settings import Settings
 from whobroke.monitor.baseline import Baseline
-from whobroke.store import judged_runs
+from whobroke.signals.declaration import LATER
+from whobroke.store import judged_runs, runs
 from whobroke.store.database import Store
 
 
@@ -41,10 +42,17 @@ class StoredHistory:
         known = ([norm.metric for norm in baseline.norms], baseline.covariates.labels) if baseline else ()
         builder, writer = TableBuilder(self.workflow, *known), SheetWriter(self.workflow, self.settings)
         with self.store.reading():
+            unready = set(runs.recomputing(self.store))
             for record, turn, previous in judged_runs.records(self.store, self.workflow, strata):
                 record.run.conversation_turn = record.run.conversation_turn or turn
                 if previous is not None and record.asked is not None:
                     record.values |= follow_up_values(previous, record.asked)
+                for key in (
+                    [k for k in record.values if {k[0].removesuffix(LATER), f"{k[0]}:{k[4]}"} & unready]
+                    if unready
+                    else ()
+                ):
+                    del record.values[key]
                 record.asked = None  # The turn before it may not be among these runs.
                 writer.add(record)
                 if len(writer.sheet.ids) * self.width >= RUNS * 100:

@@ -2,10 +2,13 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Final
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from whobroke.batch.decisions import read_decisions
 from whobroke.ingest.entries import entries_in
@@ -18,6 +21,7 @@ from whobroke.live.intake import Intake
 from whobroke.live.measuring import measure_all
 from whobroke.live.selection import StoredSelection
 from whobroke.model.errors import InputError, Skipped
+from whobroke.model.live_settings import Retention
 from whobroke.model.settings import Settings
 from whobroke.model.telemetry import Telemetry
 from whobroke.store.database import Store
@@ -79,6 +83,30 @@ def import_files(
         done.already_there += len(list(each)) - new
     measure_all(store, settings, progress)
     return done
+
+
+@contextmanager
+def temporary_store(
+    files: Sequence[Path],
+    scores: Sequence[Path],
+    settings: Settings,
+    baseline_until: int | None,
+    reading: Reading,
+    progress: Progress,
+) -> Iterator[Store]:
+    with (
+        TemporaryDirectory(prefix="whobroke-") as folder,
+        closing(Store(Path(folder, "store.db"), create=True)) as store,
+    ):
+        import_files(store, files, scores, settings, reading, progress)
+        with store.writing():
+            store.note("baseline_until", baseline_until)
+        yield store
+
+
+def without_effects(settings: Settings) -> Settings:
+    """For a temporary store, on which nothing may run that acts on the live system."""
+    return replace(settings, retention=Retention(), fixes=replace(settings.fixes, rollback=None))
 
 
 def _batches(parts: Iterator[tuple[list[Telemetry], int]]) -> Iterator[list[Telemetry]]:

@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable
 from typing import Final, TypeVar
 
+import msgspec
+
 from whobroke.ingest.assemble import assemble
 from whobroke.ingest.files import Progress
 from whobroke.measure.method import method_of
@@ -16,6 +18,7 @@ from whobroke.model.clock import DAY, LATEST, MINUTE
 from whobroke.model.packing import pack
 from whobroke.model.run import Run
 from whobroke.model.settings import Settings
+from whobroke.signals.own import definitions
 from whobroke.store import runs, traces
 from whobroke.store.database import Store
 
@@ -41,14 +44,21 @@ def measure_all(store: Store, settings: Settings, progress: Progress = lambda *_
 
 class Measurer:
     def __init__(self, store: Store, settings: Settings) -> None:
-        self._method = method_of(settings)  # This loads the user's signals, which the rules may read.
+        self._method = method_of(settings)
+        self._own = dict(definitions(settings))  # This declares the user's signals, which the rules may read.
         self._store, self._settings, self._reader = store, settings, Reader(settings.rules)
         self._rules = hashlib.sha256(pack((settings.rules, self._reader.schemas))).hexdigest()
 
     @property
     def fits(self) -> bool:
         """Whether the store's runs were measured as these settings would measure them."""
-        return (self._store.fact("method"), self._store.fact("rules")) == (self._method, self._rules)
+        same = (self._store.fact("method"), self._store.fact("rules")) == (self._method, self._rules)
+        return same and not self._outdated()
+
+    def _outdated(self) -> list[str]:
+        """The user's signals that are new, edited or gone."""
+        kept = msgspec.msgpack.decode(self._store.fact("own_signals") or pack({}))
+        return sorted({name for name, _ in kept.items() ^ self._own.items()})
 
     def adopt(self, now: int, *, anew: bool = False) -> None:
         """Mark whatever these settings outdate. Only the process in charge of the store may do so."""
@@ -58,6 +68,10 @@ class Measurer:
                 if anew or store.fact("method") != self._method:
                     runs.discard_all(store)
                     store.note("method", self._method)
+                elif outdated := self._outdated():  # The other signals go on being monitored meanwhile.
+                    runs.mark_stale(store, 0)
+                    store.note("recomputing", pack(sorted({*outdated, *runs.recomputing(store)})))
+                store.note("own_signals", pack(self._own))
                 if store.fact("rules") != self._rules:
                     runs.mark_stale(store, now - look_back(self._settings))
                     store.note("rules", self._rules)
@@ -74,6 +88,10 @@ class Measurer:
             batch = [(_measured(group, found, now), found) for group, found in read]
             runs.save(self._store, [each for each, _ in batch])
             traces.link_twins(self._store, [(each.traces[0], found[0].run.end) for each, found in batch if found])
+        if self._store.fact("recomputing") and not runs.backlog(self._store, runs.STALE):
+            with self._store.writing():
+                self._store.note("recomputing", None)
+                runs.note_rewritten(self._store)
         return len(found)
 
     def finish(self, now: int, progress: Progress = lambda *_: None) -> None:

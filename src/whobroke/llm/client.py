@@ -14,7 +14,7 @@ from whobroke.llm.providers import PROVIDERS, split_name
 from whobroke.llm.replies import Reply, error_message, from_anthropic_message, from_chat_completion
 from whobroke.llm.request import RequestFields
 from whobroke.model.errors import InputError
-from whobroke.model.run import Call
+from whobroke.model.run import Call, Usage
 from whobroke.model.settings import Price
 from whobroke.model.text import listing, shorten
 from whobroke.pricing import call_cost
@@ -71,14 +71,18 @@ class Model:
         call = Call("model", self.model, -1, now, now, usage=reply.usage, provider=self.provider or None)
         return call_cost(call, prices)
 
+    def has_price(self, prices: dict[str, Price]) -> bool:
+        return self.cost(Reply(usage=Usage(1, 1)), prices) is not None
+
     def _reply(self, client: Any, messages: list[dict[str, str]], schema: Mapping[str, Any]) -> Reply:
         if self._ollama:
             return self._ollama.ask(client, messages, schema)
         answer = self._accepted_answer(client, messages, schema)
+        served_by = str(getattr(answer, "model", None) or "")[:200]
         if self.provider == "anthropic":
-            return from_anthropic_message(answer)
+            return from_anthropic_message(answer)._replace(served_by=served_by)
         if getattr(answer, "system_fingerprint", None) != ollama.FINGERPRINT:
-            return from_chat_completion(answer)
+            return from_chat_completion(answer)._replace(served_by=served_by)
         # The server has turned out to be Ollama, so this answer may rest on only a part of the prompt.
         try:
             reply = (chat := self._ollama_chat()).ask(client, messages, schema)

@@ -24,6 +24,8 @@ class Reply(NamedTuple):
     text: str = ""
     problem: str | None = None
     usage: Usage | None = None
+    served_by: str = ""
+    """The server's own name for the model that answered."""
 
 
 def from_chat_completion(answer: Any) -> Reply:

@@ -27,6 +27,8 @@ def terms_of(run: Run) -> str:
         found.update((term("finding", finding.kind), term("finding", "any")))
     for score in run.scores:
         found.add(term("score", score.name))
+        if score.by:
+            found.add(term("labelled", score.name))
         if score.label:
             found.add(term("verdict", score.name, score.label))
         if score.value is not None:

@@ -8,8 +8,8 @@ from msgspec import Struct
 from whobroke.measure.observe import notes_of, values_of
 from whobroke.model.run import Run
 from whobroke.model.settings import Settings
-from whobroke.signals.declaration import load_file
 from whobroke.signals.metric import Key
+from whobroke.signals.own import install
 from whobroke.signals.views import view_of
 from whobroke.text.words import texts_in
 
@@ -58,8 +58,7 @@ def is_judged(run: Run) -> bool:
 
 
 def record_of(run: Run, settings: Settings) -> Record:
-    for path in settings.signals:
-        load_file(path)
+    install(settings)
     values, asked = values_of(whole := view_of(run, settings)), None
     if run.conversation:
         texts = [run.question] if run.question else [text for text in texts_in(run.input) if len(text) > 8]

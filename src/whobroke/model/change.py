@@ -113,7 +113,18 @@ class Opinion(Struct, frozen=True):
     reason: str
 
 
-Decision: TypeAlias = Announcement | Acceptance | FixRecord | Rollback | Attachment | Hypothesis | Opinion
+class JudgedShift(Struct, frozen=True):
+    """A judge found a metric to be worse from `since` to `until` than it was from `start` to `since`."""
+
+    workflow: str
+    metric: tuple[str, str, str, str, str]
+    start: datetime
+    since: datetime
+    until: datetime
+    z: float
+
+
+Decision: TypeAlias = Announcement | Acceptance | FixRecord | Rollback | Attachment | Hypothesis | Opinion | JudgedShift
 TABLES: Final[dict[type, str]] = {
     Announcement: "change",
     Acceptance: "accepted",
@@ -122,6 +133,7 @@ TABLES: Final[dict[type, str]] = {
     Attachment: "replay",
     Hypothesis: "hypothesis",
     Opinion: "opinion",
+    JudgedShift: "judged",
 }
 
 
@@ -134,6 +146,7 @@ class Decisions(Struct, frozen=True):
     replay: list[Attachment] = []
     hypothesis: list[Hypothesis] = []
     opinion: list[Opinion] = []
+    judged: list[JudgedShift] = []
 
     def __iter__(self) -> Iterator[Decision]:
         return (decision for table in TABLES.values() for decision in getattr(self, table))

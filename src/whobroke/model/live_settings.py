@@ -82,6 +82,7 @@ class LiveEval(Struct, frozen=True):
 
     suite: Text
     share: Annotated[float, Meta(gt=0, le=1)] = 0.1
+    max_calls_per_day: Annotated[int, Meta(ge=1, le=10**9)] = 1000
     max_usd_per_day: Annotated[float, Meta(gt=0, le=1e9)] | None = None
     where: dict[str, str | bool | int] = {}
 

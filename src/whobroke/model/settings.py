@@ -1,14 +1,17 @@
 """The optional `whobroke.toml`. Each setting overrides something that is otherwise inferred."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Final, Literal
 
 from msgspec import Meta, Struct, field, structs
 
+from whobroke.model.errors import InputError
 from whobroke.model.findings import CATALOGUE, FindingSettings, known_kind
 from whobroke.model.limits import Limits
 from whobroke.model.live_settings import AlertSettings, LiveEval, LiveRule, PrivacySettings, Retention, SourceSettings
+from whobroke.model.own_signals import JudgeSettings, OwnSignal, SignalName
 from whobroke.model.tomlfile import read_toml
 
 SETTINGS_FILE: Final = Path("whobroke.toml")
@@ -126,8 +129,9 @@ class Settings(Struct, frozen=True):
     fixes: FixSettings = field(default_factory=FixSettings)
     findings: FindingSettings = field(default_factory=FindingSettings)
     llm: LlmSettings = field(default_factory=LlmSettings)
-    signals: list[str] = []
-    """Python files that declare signals of the user's own."""
+    signals: dict[SignalName, OwnSignal] = {}
+    judge: JudgeSettings | None = None
+    second_opinion: JudgeSettings | None = None
     contracts: str | None = None
     """The folder that holds them."""
     prices: dict[str, Price] = {}
@@ -144,6 +148,8 @@ class Settings(Struct, frozen=True):
     trace_url: Annotated[str, Meta(pattern=r"^https?://[^\s{}/]+/[^\s<>|]*\{trace_id\}[^\s<>|]*$")] | None = None
     file: str | None = None
     """Where these settings were read from, or were looked for. `load_settings` fills it in."""
+    code: dict[str, bytes | None] = {}
+    """The user's Python files as they were then, so that every process runs the same. None if one was unreadable."""
 
 
 def load_settings(path: Path | None) -> Settings:
@@ -157,7 +163,6 @@ def load_settings(path: Path | None) -> Settings:
     for name, own in findings.own.items():
         if own.function:
             findings.own[name] = structs.replace(own, function=str(path.parent / own.function))
-    settings.signals[:] = [str((path.parent / file).absolute()) for file in settings.signals]
     for name, rule in settings.rules.items():
         if rule.finding:
             kind = known_kind(rule.finding, findings.kinds, f"{path}, [rules.{name}]")
@@ -170,7 +175,28 @@ def load_settings(path: Path | None) -> Settings:
         files = {name: str(path.parent / given) for name in ("leases", "contracts") if (given := getattr(limits, name))}
         settings = structs.replace(settings, guard=structs.replace(limits, **files))
     folder = path.parent / settings.contracts if settings.contracts else CONTRACTS_FOLDER
-    return structs.replace(settings, contracts=str(folder.absolute()), file=str(path.absolute()))
+    return with_signals_resolved(structs.replace(settings, contracts=str(folder.absolute()), file=str(path.absolute())))
+
+
+def with_signals_resolved(settings: Settings) -> Settings:
+    """With the user's code read, and with the direction of the scores under which the judge's answers are kept."""
+    signals, scores = dict(settings.signals), dict(settings.scores)
+    for name, own in settings.signals.items():
+        if own.file:
+            signals[name] = OwnSignal(file=str(Path(settings.file or "").parent / own.file))
+        elif own.in_full.question:
+            if not settings.judge:
+                remedy = 'Name a model in the settings, as in [judge] model = "openai:gpt-5-mini".'
+                raise InputError(
+                    settings.file, f"the signal {name} is a question, and there is no judge to ask", remedy
+                )
+            scores[name] = ScoreSettings("high" if own.in_full.bad_answers in (["no"], ["low"]) else "low")
+    files = [own.file for own in signals.values() if own.file]
+    files += [own.function.rpartition(":")[0] for own in settings.findings.own.values() if own.function]
+    code = {
+        file: Path(file).read_bytes() if os.access(file, os.R_OK) and Path(file).is_file() else None for file in files
+    }
+    return structs.replace(settings, signals=signals, scores=scores, code=code)
 
 
 def _check_pattern(pattern: str) -> None:

@@ -9,19 +9,20 @@ from pathlib import Path
 from typing import Final
 
 from whobroke.live.following import sources_behind
-from whobroke.live.measuring import AT_A_TIME, Measurer
+from whobroke.live.measuring import AT_A_TIME
+from whobroke.live.reloading import CurrentSettings
 from whobroke.live.tracker import Tracker
 from whobroke.live.watching import watch
 from whobroke.model.clock import HOUR, MINUTE, SECOND, last_whole_hour
 from whobroke.model.problem import Problem
-from whobroke.model.settings import THRESHOLDS_FILE, Settings
+from whobroke.model.settings import THRESHOLDS_FILE
 from whobroke.model.text import plural, printable
 from whobroke.notify.disk import StoreAlarm
 from whobroke.notify.dispatcher import deliver_to
 from whobroke.notify.heartbeat import Heartbeat
 from whobroke.server.log import log, log_fault
 from whobroke.server.receiver import Receiver
-from whobroke.server.scoring_process import Scorer
+from whobroke.server.scoring_process import Scorers
 from whobroke.server.tick_process import Tick
 from whobroke.store import outbox, problems, runs
 from whobroke.store.database import Store, StoreUnavailableError
@@ -54,7 +55,7 @@ class Scheduler:
     def __init__(
         self,
         tracker: Tracker,
-        settings: Settings,
+        current: CurrentSettings,
         decisions: Path,
         heartbeat: Heartbeat,
         receiver: Receiver,
@@ -64,9 +65,9 @@ class Scheduler:
         """Rules go by the clock, and so are checked only if the data is `live`."""
         self._live, self._receiver = live, receiver
         self._alarm = StoreAlarm(tracker.store.path, tracker.routes)
-        self._tracker, self._store, self._settings = tracker, tracker.store, settings
-        self._decisions, self._heartbeat, self._measurer = decisions, heartbeat, Measurer(tracker.store, settings)
-        self._measurer.adopt(time.time_ns())
+        self._tracker, self._store, self._current = tracker, tracker.store, current
+        self._decisions, self._heartbeat = decisions, heartbeat
+        current.measurer.adopt(time.time_ns())
         self._stopping, self._started = threading.Event(), time.time_ns()
         self._jobs: dict[str, Callable[[int], bool | None]] = {
             "measuring": self._measure,
@@ -81,8 +82,7 @@ class Scheduler:
         self._failing: dict[str, str] = {}
         self._ticks, self._watches = Pace(_LONGEST_WAIT), Pace(MINUTE)
         self._tick: Tick | None = None
-        self._scorers = [Scorer(tracker.store.path, settings, name) for name in settings.evals]
-        self._broken_suites: list[str] | None = None
+        self._scorers = Scorers(tracker)
         self._failures = self._watched_at = self._beaten_at = self._told_at = 0
         self._ticked: tuple[object, object] = (None, None)
         self._watched: object = None
@@ -97,8 +97,7 @@ class Scheduler:
             thread.join(5)
         if self._tick:
             self._tick.end()
-        for scorer in self._scorers:
-            scorer.end()
+        self._scorers.end()
 
     def problems(self) -> list[str]:
         return [f"{job} fails" for job in list(self._failing)] + ["the last tick failed"] * bool(self._failures)
@@ -119,45 +118,30 @@ class Scheduler:
                 self._failing[name], pause = cause, 2
 
     def _measure(self, now: int) -> bool:
+        if self._live:
+            self._current.follow(now)
         if now - self._told_at >= MINUTE / 2 and runs.rebuilding(self._store):
             self._told_at, left = now, plural(runs.backlog(self._store), "trace")
             log.info("measuring the store again, after an upgrade or a change of settings: %s to go", left)
-        return self._measurer.step(now, now) >= AT_A_TIME
+        return self._current.measurer.step(now, now) >= AT_A_TIME
 
     def _check(self, now: int) -> None:
-        self._keep_scoring(now)
+        if self._live:
+            self._scorers.keep_up(self._current, now)
         store = self._store
         data = store.fact("revision") or 0
         arrivals = self._receiver.arrivals
         news = data, store.fact("gauged"), len(sources_behind(store, now)), arrivals.quiet_for(now) > _SENDER_DONE
         if self._live and self._watches.allows(now) and (news != self._watched or self._watches.since(now) >= MINUTE):
             self._watches.mark(now)
-            watch(self._tracker, self._settings, now, self._started, arrivals.copy(now))
+            watch(self._tracker, self._current.settings, now, self._started, arrivals.copy(now))
             self._watched, self._watched_at = news, now
         if self._tick is None:
             edited = [path.exists() and path.stat().st_mtime_ns for path in (self._decisions, THRESHOLDS_FILE)]
-            self._begin_tick(data, (last_whole_hour(now), store.fact("decided"), edited), now)
+            self._begin_tick(data, (last_whole_hour(now), store.fact("decided"), edited, self._current.settings), now)
         elif not self._tick.running or self._ticks.since(now) > HOUR:
             problem, self._tick = self._tick.end(), None
             self._end_tick(problem, now)
-
-    def _keep_scoring(self, now: int) -> None:
-        """A broken suite is an alert and no ill health, for which the service would be restarted."""
-        broken = [scorer.name for scorer in self._scorers if not scorer.keep_up(now)]
-        if broken != self._broken_suites:
-            evidence = ["The service's log says why. It is started again every minute."]
-            seen = [
-                Problem(
-                    kind="broken_suite",
-                    key=f"suite {name}",
-                    title=f"The suite {name} gives no scores",
-                    evidence=evidence,
-                )
-                for name in broken
-            ]
-            with self._store.writing():
-                self._tracker.reconcile(["broken_suite"], seen, now)
-            self._broken_suites = broken
 
     def _begin_tick(self, data: int, occasion: object, now: int) -> None:
         """A new hour or a decision is acted on soon. New runs wait for a lull, in which what was sent is whole."""
@@ -172,7 +156,7 @@ class Scheduler:
             due = due or (waited > _UNDECIDED_WAIT and self._ticks.allows(now) and bool(self._store.fact("undecided")))
         if due and not runs.rebuilding(self._store):
             self._ticks.mark(now)
-            self._tick, self._ticked = Tick(self._store.path, self._settings, self._decisions), (data, occasion)
+            self._tick, self._ticked = Tick(self._store.path, self._current.settings, self._decisions), (data, occasion)
 
     def _end_tick(self, problem: str | None, now: int) -> None:
         self._failures = self._failures + 1 if problem else 0

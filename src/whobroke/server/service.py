@@ -6,6 +6,7 @@ import socket
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Final
@@ -13,10 +14,10 @@ from typing import Final
 import uvicorn
 
 from whobroke.batch.decisions import DECISIONS_FILE
-from whobroke.evals.loading import split
-from whobroke.evals.recorded import refuse_digests
 from whobroke.live.intake import Intake
+from whobroke.live.judging import refuse_unusable
 from whobroke.live.ownership import claim
+from whobroke.live.reloading import CurrentSettings
 from whobroke.live.tracker import Tracker
 from whobroke.model.errors import InputError
 from whobroke.model.settings import Settings
@@ -64,10 +65,8 @@ def serve(options: Options, settings: Settings) -> None:
     heartbeat = Heartbeat({} if options.files else os.environ)
     if options.grpc_port is not None and not find_spec("grpc"):
         raise InputError("--grpc", "gRPC is not installed", "Install the extra: pip install 'whobroke[grpc]'.")
-    for live in settings.evals.values():
-        refuse_digests(settings)
-        if not (suite := split(live.suite)[0]).is_file():
-            raise InputError(suite, "there is no such file", "Correct `suite` under [evals].")
+    if not options.files:
+        refuse_unusable(settings)
     followers = Followers(() if options.files else [*settings.sources, *options.pulled], settings)
     start_log()
     host = f"[{options.host}]" if ":" in options.host else options.host
@@ -87,13 +86,15 @@ def serve(options: Options, settings: Settings) -> None:
         claim(store, settings, options.decisions, alerts=bool(routes), insist=True)
         receiver = Receiver(Intake(store, settings.privacy, settings.file))
         tracker = Tracker(store, settings.alerts, routes, settings.trace_url)
-        scheduler = Scheduler(tracker, settings, options.decisions, heartbeat, receiver, live=not options.files)
+        answers = Answers(store, settings)
+        current = CurrentSettings(store, settings, partial(setattr, answers, "settings"))
+        scheduler = Scheduler(tracker, current, options.decisions, heartbeat, receiver, live=not options.files)
 
         def problems() -> list[str]:
             return scheduler.problems() + ["the store cannot be written to"] * bool(receiver.problem)
 
         places = options.decisions, options.evals, options.files
-        app = build(Site(Answers(store, settings), receiver, tracker, access, Bodies(), problems, *places))
+        app = build(Site(answers, receiver, tracker, access, Bodies(), problems, *places))
         if options.grpc_port is not None:
             from whobroke.server import otlp_grpc
 

@@ -1,17 +1,13 @@
 """How a signal is declared, and the register of all that are."""
 
-import hashlib
 import pkgutil
 import re
-import runpy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from importlib import import_module
-from pathlib import Path
 from typing import Any, Final, Literal, NamedTuple, TypeAlias, TypeVar, get_args
 
-from whobroke.model.errors import InputError
 from whobroke.signals.learner import Learner
 
 Subject: TypeAlias = Literal["run", "request", "turn", "calls", "handoff", "tool_call", "model_call", "follow_up"]
@@ -194,16 +190,10 @@ def _load_builtin() -> None:
         import_module(f"{package.__name__}.{module.name}")
 
 
-@cache
-def load_file(path: str) -> str:
-    """Runs a file of the user's signals, once. Returns a digest of it, so that an edit can be seen."""
-    _load_builtin()
-    try:
-        runpy.run_path(path)
-        return hashlib.sha256(Path(path).read_bytes()).hexdigest()
-    except (Exception, SystemExit) as error:
-        remedy = "Mend the file, or take it out of `signals` in the settings. See docs/signals.md."
-        raise InputError(path, f"cannot be loaded: {type(error).__name__}: {error}", remedy) from None
+def withdraw(names: Iterable[str]) -> None:
+    for name in names:
+        del _register[name]
+    _changed()
 
 
 @cache

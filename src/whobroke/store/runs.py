@@ -23,7 +23,7 @@ _AMONG: Final = "(SELECT value FROM json_each(?))"
 _NUMBERED: Final = "number IN (SELECT value FROM json_each(?7))"
 _NUMBER_BITS: Final = 35
 _TOGETHER: Final = 10
-_DISCARDED, _STALE = 0, 1
+_DISCARDED, STALE = 0, 1
 """Times at which to measure that are long past, so that new traces go first."""
 Cursor = tuple[int, str]
 """A run's place in the order of runs."""
@@ -77,12 +77,12 @@ def save(store: Store, batch: list[Measured]) -> None:
             WHERE NOT EXISTS (SELECT 1 FROM responses WHERE trace = own AND responses.id = traces.id)"""
         conversations = [pair for pair in named if pair[1].startswith(CONVERSATION)]
         store.rows(
-            f"UPDATE traces SET due = {_STALE}, revision = revision + 1 WHERE number IN ({unseen})", conversations
+            f"UPDATE traces SET due = {STALE}, revision = revision + 1 WHERE number IN ({unseen})", conversations
         )
         store.insert("OR IGNORE INTO responses", named)
         if scored := [trace.id for trace in traces if trace.id.startswith(RESPONSE)]:
             owners = f"SELECT trace FROM responses WHERE id IN {_AMONG}"
-            store.rows(f"UPDATE traces SET due = {_STALE}, revision = revision + 1 WHERE number IN ({owners})", scored)
+            store.rows(f"UPDATE traces SET due = {STALE}, revision = revision + 1 WHERE number IN ({owners})", scored)
         store.count("runs", len(fresh))
         store.count("revision", bool(fresh or old))
 
@@ -96,7 +96,7 @@ def remove(store: Store, numbers: list[int]) -> int:
 
 def mark_stale(store: Store, since: int) -> None:
     """Have the runs from then on measured again."""
-    store.rows("UPDATE traces SET due = ?, revision = revision + 1 WHERE start >= ? AND due IS NULL", _STALE, since)
+    store.rows("UPDATE traces SET due = ?, revision = revision + 1 WHERE start >= ? AND due IS NULL", STALE, since)
 
 
 def discard_all(store: Store) -> None:
@@ -105,6 +105,18 @@ def discard_all(store: Store) -> None:
     store.count("revision")
     store.note("unreadable", 0)
     store.rows("UPDATE traces SET due = ?, revision = revision + 1, run = NULL", _DISCARDED)
+
+
+def recomputing(store: Store) -> list[str]:
+    """The user's signals that only some runs have yet been measured for, and that are therefore not to be judged."""
+    names: list[str] = msgspec.msgpack.decode(store.fact("recomputing") or pack([]))
+    return names
+
+
+def note_rewritten(store: Store) -> None:
+    """Past runs have gained or lost a signal, so the next tick judges the history from its beginning."""
+    store.count("rewritten")
+    store.count("revision")
 
 
 def rebuilding(store: Store) -> bool:

@@ -22,6 +22,7 @@ from whobroke.monitor.covariates import MAX_LABELS, MAX_VALUES
 from whobroke.monitor.detectors.silence import RETIRED_AFTER
 from whobroke.monitor.threshold_methods import covers, refuse_unmatched
 from whobroke.signals.metric import Metric
+from whobroke.signals.own import install
 from whobroke.verdict.deploys import deploys_of
 from whobroke.verdict.incidents import Described, add_decisions, advance, undoing_notices
 from whobroke.verdict.silence import silence
@@ -75,6 +76,7 @@ def judge(
 ) -> Judgement:
     """From the beginning of each history."""
     now, nows = present_of(histories.workflows, histories.clock)
+    install(settings)  # A cluster's worker may not have measured any run itself.
     engines = [Engine(history, settings, plan, own) for history, own in zip(histories.workflows, nows, strict=True)]
     return conclude(histories, engines, now, progress, charts=charts)
 

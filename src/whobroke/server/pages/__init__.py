@@ -11,6 +11,7 @@ from whobroke.server.pages.incidents import IncidentPages
 from whobroke.server.pages.overview import OverviewPages
 from whobroke.server.pages.run import RunPages
 from whobroke.server.pages.runs import RunList
+from whobroke.server.pages.signals import SignalPages
 from whobroke.server.pages.signing_in import SigningIn
 from whobroke.server.pages.site import Site
 
@@ -24,6 +25,7 @@ def routes(site: Site) -> list[BaseRoute]:
         *ComponentPages(site).routes,
         *RunList(site).routes,
         *RunPages(site, opener).routes,
+        *SignalPages(site).routes,
         *EvalPages(site).routes,
         *SigningIn(site).routes,
         Mount("/static/report", StaticFiles(packages=[("whobroke.report", "templates/static")])),

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import get_args
 
 from starlette.requests import Request
@@ -14,21 +15,34 @@ from starlette.routing import Route
 from whobroke.batch import decisions
 from whobroke.ingest.privacy import without_secrets
 from whobroke.live.evaluate import all_decisions
+from whobroke.live.intake import Intake
 from whobroke.live.rollbacks import rollback_of, run_hook
+from whobroke.live.tick import verdict_without_writing
 from whobroke.model.change import FixKind, Opinion
 from whobroke.model.clock import to_datetime
 from whobroke.model.errors import InputError
 from whobroke.model.problem import Tracked
+from whobroke.model.settings import Settings
 from whobroke.queries.api import NotFoundError
 from whobroke.queries.incident import standing
 from whobroke.report.fix_text import monthly_cost_lines
-from whobroke.server.gate_process import start_fix
+from whobroke.server.children import in_child
 from whobroke.server.pages.fields import Fields
 from whobroke.server.pages.site import Site, then
 from whobroke.server.receiver import RefusedError
 from whobroke.store import reported
+from whobroke.store.database import Store
 from whobroke.verdict.hypotheses import find_hypothesis
-from whobroke.verdict.proposals import Proposal
+from whobroke.verdict.proposals import Proposal, Ruling, rule
+
+
+def start_fix(path: Path, settings: Settings, decisions: Path, proposal: Proposal) -> Ruling:
+    """The fix is in the store if the ruling says that it has started."""
+    judged = verdict_without_writing(store := Store(path), settings, decisions)
+    ruling = rule(judged, proposal, time.time_ns())
+    if ruling.started:
+        Intake(store, settings.privacy).decide([ruling.fix], judged.decided)
+    return ruling
 
 
 @dataclass
@@ -81,7 +95,7 @@ class Deciding:
             override=form.text("override"),
         )
         with self._alone():
-            ruling = start_fix(site.store.path, site.settings, site.decisions, proposal)
+            ruling = in_child(start_fix, site.store.path, site.settings, site.decisions, proposal)
         if ruling.started:
             return self._done(case, "fix")
         again = [(name, value) for name, value in form.pairs if name in ("component", "kind", "at", "note", "model")]

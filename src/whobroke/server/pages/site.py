@@ -43,6 +43,8 @@ _DONE: Final = {
     "opinion": "Your decision on the hypothesis is recorded.",
     "score": "The score is stored.",
     "case": "Saved as an eval case. The Evals page has the file.",
+    "signal": "The signal is added to the settings. It will show here in a moment.",
+    "no signal": "The signal is taken out of the settings.",
     "known": "This run is among the saved cases already.",
 }
 

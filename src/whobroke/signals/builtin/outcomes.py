@@ -4,6 +4,9 @@ from collections import defaultdict
 from typing import Final
 
 from whobroke.model.findings import CATALOGUE
+from whobroke.model.own_signals import SUITE_PREFIX
+from whobroke.model.run import Score
+from whobroke.model.settings import Settings
 from whobroke.signals.declaration import About, signal
 from whobroke.signals.findings import findings_of
 from whobroke.signals.views import FollowUp, RunView
@@ -29,10 +32,16 @@ def score(whole: RunView) -> dict[About, list[float]]:
     """An agent's first score goes with its first turn. Several scores of the whole run are votes, and are averaged."""
     given: defaultdict[About, list[float]] = defaultdict(list)
     for each in whole.run.scores:
-        if each.value is not None:
+        if each.value is not None and not _is_a_signal(each, whole.settings):
             agent = each.agent or ""
             given[About("agent" if agent else "run", agent, agent, each.name)].append(each.value)
     return {about: values if about.name else [sum(values) / len(values)] for about, values in given.items()}
+
+
+def _is_a_signal(given: Score, settings: Settings) -> bool:
+    """The judge's answer to a question is a signal of its own, and a person's answer to it only checks the judge."""
+    own = settings.signals.get(given.name)
+    return bool(own and (own.question or own.ready)) or bool(given.judge and not given.name.startswith(SUITE_PREFIX))
 
 
 @signal(

@@ -46,5 +46,5 @@ def find(path: Path, settings: Settings) -> list[Finding]:
             found += (replace(each, control=CATALOGUE[kind].control) for each in islice(some, MOST_OF_A_KIND))
     for kind, finding in settings.findings.own.items():
         if kind not in off:
-            found += own.search(kind, finding, path)
+            found += own.search(kind, finding, path, settings)
     return found
