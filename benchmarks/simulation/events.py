@@ -32,7 +32,7 @@ def with_launch(system: System, agent: Agent, day: float) -> Iterator[Run]:
     yield from play(replace(system, days=day))
     if system.prose:
         system.prose.voices[agent.name] = system.prose.voices[system.agents[-2].name]
-    yield from play(replace(system, agents=[*system.agents[:-1], agent, system.agents[-1]]), day)
+    yield from play(replace(system, agents=[*system.agents[:-1], agent, system.agents[-1]], launched=1), day)
 
 
 def with_canary(system: System, day: float, share: float, *faults: Fault) -> Iterator[Run]:

@@ -74,6 +74,7 @@ class System:
     deploys: list[Deploy]
     faults: list[Fault] = field(default_factory=list)
     prose: "prose.Prose | None" = None  # What is said, if the payloads are prose.
+    launched: int = 0  # How many of the agents before the last one are new.
 
 
 def draw_system(seed: int, days: float, runs_per_day: float | None = None) -> System:

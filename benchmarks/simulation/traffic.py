@@ -200,12 +200,14 @@ class _Job:
     def router(self, work: Work) -> Work:
         router, *specialists, finisher = self.system.agents
         label = self.conversation.labels.get("label0")
-        true = (
-            int(label[1:]) % len(specialists)
-            if label and self.rng.random() < 0.8
-            else self.rng.randrange(len(specialists))
-        )
-        true = work.facts["topic"] % len(specialists) if self.speaker else true
+
+        def whose(subject: int) -> int:
+            """A launched specialist takes over some subjects, and the rest stay where they were."""
+            established = len(specialists) - self.system.launched
+            return place if (place := subject % len(specialists)) >= established else subject % established
+
+        true = whose(int(label[1:])) if label and self.rng.random() < 0.8 else self.rng.randrange(len(specialists))
+        true = whose(work.facts["topic"]) if self.speaker else true
         taken = true if self.rng.random() > 0.04 else self.rng.randrange(len(specialists))
         taken = 0 if self._hits("misroutes", router.name, 0.45) else taken
         work = self._turn(router, work)

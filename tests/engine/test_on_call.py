@@ -114,4 +114,15 @@ def test_what_was_too_rare_to_learn_is_not_held_to_a_better_level_than_it_had():
 def test_a_victim_may_be_renamed_while_its_incident_is_open():
     runs = play(system(Fault("drops", "finder", 7.2, 1), days=10))
     (incident, *_) = check(events.renamed(runs, "checker", "auditor", 8.2)).incidents
-    assert (incident.causes[0].component, "checker" in incident.victims) == ("finder", True)
+    assert (incident.causes[0].component, "auditor" in incident.victims) == ("finder", True)
+
+
+def test_a_culprit_that_is_renamed_keeps_its_incident():
+    runs = play(system(Fault("verbose", "finder", 7.2, 0.5), days=11))
+    (incident,) = check(events.renamed(runs, "finder", "seeker", 8.6)).incidents
+    assert (incident.causes[0].component, incident.is_open, day_of(incident.detected_at) < 8.6) == ("seeker", True, True)
+
+
+def test_longer_requests_are_not_charged_to_an_agent_that_is_renamed_after_they_came():
+    runs = play(unscored(days=16, runs_per_day=80, shifts={"inputs": 8}))
+    assert check(events.renamed(runs, "finder", "seeker", 11)).incidents == []

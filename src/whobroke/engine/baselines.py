@@ -1,5 +1,7 @@
 """Which runs a workflow's baseline is learnt from, and when."""
 
+from collections.abc import Iterator
+from whobroke.monitor.baseline import Rename
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Final
@@ -158,27 +160,15 @@ def learn_before(history: History, baseline: Baseline, shift: JudgedShift, setti
     return learnt if fresh else baseline
 
 
-def follow_renames(
-    history: History, baseline: Baseline, learning: dict[Metric, Learning], state: State, now: int
-) -> tuple[Baseline, list[Change]]:
-    """The same baseline, unless some agents that are being learnt turn out to be old ones under new names."""
-    found = []
+def renames_among(
+    history: History, baseline: Baseline, learning: dict[Metric, Learning], now: int
+) -> Iterator[tuple[Rename, int]]:
+    """The agents that are being learnt and turn out to be old ones under new names, with when each first ran."""
     for metric, seen in list(learning.items()):
         if metric.is_presence and metric.owner_kind == "agent" and now - seen.first < _RENAMED_WITHIN:
             table = sample(history, [seen.first - 3 * DAY, seen.first - 1, now], 1000, baseline)
-            old = former_name(metric.owner, seen.first, baseline, table)
-            if old and Component("agent", old) not in _under_suspicion(state):
-                baseline, inherited = inherit(baseline, old, metric.owner, seen.first - 1, _cited(state))
-                for each in learning.keys() & inherited:
-                    del learning[each]
-                found.append(Change(seen.first, metric.owner, "agent", "name", f"renamed from {old}", known_at=now))
-    return baseline, found
-
-
-def _cited(state: State) -> set[Metric]:
-    breaches = [*state.waiting, *(each for incident in state.incidents for each in incident.breaches)]
-    trails = (metric for each in breaches for suspect in each.diagnosis.suspects for metric in suspect.trail)
-    return {*trails, *(each.finding.metric for each in breaches)}
+            if old := former_name(metric.owner, seen.first, baseline, table):
+                yield Rename(old, metric.owner, now), seen.first
 
 
 def _under_suspicion(state: State) -> set[object]:

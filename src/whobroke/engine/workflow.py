@@ -1,5 +1,6 @@
 """The engine of one workflow. It goes on from its stored progress, and reads only the hours that are new or changed."""
 
+from whobroke.monitor.renames import inherit, under_new_name
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from typing import Final
@@ -299,7 +300,7 @@ class Engine:
         if not (start - progress.origin) % DAY:
             self._forget_old(start)
             if self.baseline:
-                self._follow_renames(self.baseline, start)
+                self._follow_renames(start)
                 due = baselines.learn_due(
                     self.history, self.baseline, progress.learning, self.state, self.settings, start, self._doubtful
                 )
@@ -328,13 +329,17 @@ class Engine:
             if self.baseline and any(norm.metric == shift.metric for norm in self.baseline.norms):
                 progress.learning.pop(Metric(*shift.metric), None)
 
-    def _follow_renames(self, baseline: Baseline, now: int) -> None:
+    def _follow_renames(self, now: int) -> None:
+        """A renamed agent keeps its baseline, its history and its incidents."""
         progress = self.progress
-        baseline, renames = baselines.follow_renames(self.history, baseline, progress.learning, self.state, now)
-        self._use(baseline)
-        for change in renames:
-            progress.changes.note(change)
-            self._summarise(range(max(progress.origin, next_hour(change.time) - HOUR), now, HOUR), new=False)
+        for rename, first in baselines.renames_among(self.history, self._held_to, progress.learning, now):
+            self._use(baseline := inherit(self._held_to, rename))
+            for norm in (each for each in baseline.norms if each.first_name and not each.assumed):
+                progress.learning.pop(norm.metric, None)
+            progress.state = under_new_name(self.state, rename.old, rename.new)
+            summary = f"renamed from {rename.old}"
+            progress.changes.note(Change(first, rename.new, "agent", "name", summary, known_at=now))
+            self._summarise(range(max(progress.origin, next_hour(first) - HOUR), now, HOUR), new=False)
 
     def _judge_present(self) -> None:
         """The hour that is going on is summed up by the minute only. If it has many runs, just its end is read."""

@@ -26,6 +26,17 @@ class Column(NamedTuple):
     known: Ints | None = None
     """For scores, when each was given."""
 
+    def where(self, chosen: Mask | Ints) -> "Column":
+        return Column(self.rows[chosen], self.values[chosen], None if self.known is None else self.known[chosen])
+
+    def joined(self, other: "Column | None") -> "Column":
+        """Where both have a value for a run, the other's stands."""
+        if other is None:
+            return self
+        known = None if self.known is None or other.known is None else np.concatenate([other.known, self.known])
+        both = Column(np.concatenate([other.rows, self.rows]), np.concatenate([other.values, self.values]), known)
+        return both.where(np.unique(both.rows, return_index=True)[1])
+
 
 class Label(NamedTuple):
     values: Sequence[str]

@@ -1,5 +1,6 @@
 """What is normal for a workflow. A baseline is plain data, and needs no runs once it is learnt."""
 
+from typing import NamedTuple
 from typing import Final, TypeAlias
 
 from msgspec import Struct
@@ -55,6 +56,8 @@ class Norm(Struct, kw_only=True, omit_defaults=True):
     """It was not learnt: the metric is held to what is usual for its signal, or to having been absent."""
     like: Metric | None = None
     """For a field or route that was absent, a metric that is defined on the same runs."""
+    first_name: Metric | None = None
+    """If its agent has been renamed, the metric as it was learnt. Its summaries are kept under that name."""
 
 
 class Covariates(Struct):
@@ -78,6 +81,13 @@ class Order(Struct):
     inside: dict[str, list[str]] = {}
 
 
+class Rename(NamedTuple):
+    old: str
+    new: str
+    seen: int
+    """When it was recognised. Later runs under the old name are those of another agent, or of a rollback."""
+
+
 class Baseline(Struct, kw_only=True):
     workflow: str
     start: int
@@ -91,6 +101,7 @@ class Baseline(Struct, kw_only=True):
     warnings: list[str] = []
     models: dict[str, bytes] = {}
     """What the signals that learn have learnt, as compressed MessagePack. See `models.py`."""
+    renames: list[Rename] = []
     version: int = 1
     """Of its format. `VERSION` is the current one."""
 

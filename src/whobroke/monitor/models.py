@@ -72,7 +72,5 @@ def learnt_columns(table: Table, baseline: Baseline) -> dict[Metric, Column]:
             order = np.argsort(held := np.array(among))
             found[Metric(*key)] = Column(held[order], np.array(numbers, np.float64)[order])
     for norm in (each for each in baseline.norms if each.appeared and each.metric in found):
-        column = found[norm.metric]
-        kept = table.end[column.rows] >= norm.appeared
-        found[norm.metric] = Column(column.rows[kept], column.values[kept])
+        found[norm.metric] = found[norm.metric].where(table.end[found[norm.metric].rows] >= norm.appeared)
     return found

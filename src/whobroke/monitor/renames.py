@@ -1,14 +1,18 @@
 """Sees that an agent has been renamed, so that it keeps its baseline."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 from msgspec.structs import replace
 
-from whobroke.measure.table import Mask, Table
+from whobroke.measure.table import Column, Ints, Mask, Table
+from whobroke.model.component import Component
 from whobroke.model.clock import HOUR
-from whobroke.monitor.baseline import Baseline, Order
+from whobroke.monitor.baseline import Baseline, Order, Rename
 from whobroke.signals.metric import Metric, metric_for
+
+T = TypeVar("T")
 
 
 def former_name(agent: str, appeared: int, baseline: Baseline, table: Table) -> str | None:
@@ -60,24 +64,49 @@ def renamed(metric: Metric, old: str, new: str) -> Metric:
     return metric._replace(owner=owner, agent=swapped(metric.agent), detail=detail)
 
 
-def inherit(
-    baseline: Baseline, old: str, new: str, since: int, cited: Collection[Metric]
-) -> tuple[Baseline, list[Metric]]:
-    """Also the metrics that now have a norm. What a signal had learnt of the old name is learnt again for the new.
+def under_new_name(value: T, old: str, new: str) -> T:
+    """With every metric and component renamed, however deep in tuples and dicts it lies."""
 
-    The `cited` metrics also keep their norms under the old name, so that their incidents can still be described.
-    """
-    norms, inherited = {norm.metric: norm for norm in baseline.norms}, []
-    for norm in baseline.norms:
-        if (metric := renamed(norm.metric, old, new)) != norm.metric:
-            if norm.metric not in cited:
-                del norms[norm.metric]
-            if not (metric.spec.learner or norm.assumed):
-                runs, hours = norm.runs or baseline.runs, norm.hours or baseline.hours
-                norms[metric] = replace(norm, metric=metric, since=since, runs=runs, hours=hours)
-                inherited.append(metric)
+    def walk(part: Any) -> Any:
+        if isinstance(part, Metric):
+            return renamed(part, old, new)
+        if isinstance(part, Component):
+            return Component("agent", new) if part == Component("agent", old) else part
+        if isinstance(part, dict):
+            return {walk(key): walk(each) for key, each in part.items()}
+        return getattr(part, "_make", tuple)(map(walk, part)) if isinstance(part, tuple) else part
+
+    found: T = walk(value)
+    return found
+
+
+def inherit(baseline: Baseline, rename: Rename) -> Baseline:
+    """The old name's norms under the new one. Their summaries go with them."""
+    old, new, _ = rename
+    moved = {
+        metric: replace(norm, metric=metric, first_name=norm.first_name or norm.metric)
+        for norm in baseline.norms
+        if (metric := renamed(norm.metric, old, new)) != norm.metric
+    }
+    norms = {norm.metric: norm for norm in baseline.norms if renamed(norm.metric, old, new) == norm.metric} | moved
     order = Order(*map(dict, (_without(each, old) for each in (baseline.order.before, baseline.order.inside))))
-    return replace(baseline, norms=list(norms.values()), order=order), inherited
+    return replace(
+        baseline,
+        norms=[replace(n, like=renamed(n.like, old, new)) if n.like else n for n in norms.values()],
+        order=order,
+        renames=[*baseline.renames, rename],
+    )
+
+
+def with_current_names(columns: dict[Metric, Column], ends: Ints, renames: Sequence[Rename]) -> dict[Metric, Column]:
+    """What an agent did under its old name counts for the new one. `ends` are those of the columns' runs."""
+    for old, new, until in renames:
+        columns = dict(columns)
+        for metric, column in [pair for pair in columns.items() if renamed(pair[0], old, new) != pair[0]]:
+            earlier, target = ends[column.rows] <= until, renamed(metric, old, new)
+            columns[metric] = column.where(~earlier)
+            columns[target] = column.where(earlier).joined(columns.get(target))
+    return columns
 
 
 def _without(others: dict[str, list[str]], old: str) -> Iterator[tuple[str, list[str]]]:

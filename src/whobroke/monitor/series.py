@@ -1,5 +1,7 @@
 """Runs held against a baseline: each value's residual, and the hour in which it counts."""
 
+from dataclasses import replace
+from whobroke.monitor.renames import with_current_names
 from typing import Final, NamedTuple
 
 import numpy as np
@@ -42,11 +44,10 @@ def _scores_by_route(table: Table, baseline: Baseline) -> dict[Metric, Column]:
     """A run's score also counts for each agent that took part in it, unless that agent is in most runs."""
     found, known = {}, {norm.metric for norm in baseline.norms}
     agents = {m.owner: each.rows for m, each in table.columns.items() if m.is_presence and m.owner_kind == "agent"}
-    for metric, (rows, values, given) in table.columns.items():
+    for metric, column in table.columns.items():
         for agent, visited in agents.items() if metric.is_score and metric.owner_kind == "run" else ():
             if (routed := metric._replace(agent=agent)) in known or 10 <= len(visited) < _ROUTE_SHARE * len(table) - 10:
-                chosen = np.isin(rows, visited)
-                found[routed] = Column(rows[chosen], values[chosen], given if given is None else given[chosen])
+                found[routed] = column.where(np.isin(column.rows, visited))
     return found
 
 
@@ -61,7 +62,9 @@ def pace_terms(table: Table, metric: Metric) -> Floats | None:
 
 def series_in(table: Table, baseline: Baseline, timeline: Timeline, hour: Ints) -> dict[Metric, Series]:
     """One for each of the baseline's norms, empty if these runs lack it. `hour` is each run's."""
-    derived, found = derived_columns(table, baseline), dict[Metric, Series]()
+    if renames := [each for each in baseline.renames if (table.end <= each.seen).any()]:
+        table = replace(table, columns=with_current_names(table.columns, table.end, renames))
+    derived, found = with_current_names(derived_columns(table, baseline), table.end, renames), dict[Metric, Series]()
     design = np.asfortranarray(traffic.design(table, baseline.covariates, np.arange(len(table))))
     asked = Asked(table).columns(words) if (words := {word for norm in baseline.norms for word in norm.words}) else {}
     heads = {tail: norm for norm in baseline.norms if norm.tail_from is not None and (tail := norm.metric.tail)}

@@ -64,7 +64,7 @@ class Summaries:
     def use(self, baseline: Baseline, segments: Sequence[Segment]) -> None:
         """From now on, columns are this baseline's norms, in order."""
         norms, self._segments = baseline.norms, segments
-        self._ids = np.array([digest_of(f"{norm.metric} {norm.since}") for norm in norms], np.int64)
+        self._ids = np.array([digest_of(f"{norm.first_name or norm.metric} {norm.since}") for norm in norms], np.int64)
         places = {norm.metric: place for place, norm in enumerate(norms)}
         self._like = np.array([places.get(norm.like, -1) if norm.like else -1 for norm in norms], np.int64)
         self._places: dict[bytes, Ints] = {}
