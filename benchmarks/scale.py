@@ -62,7 +62,7 @@ def on_files(folder: Path) -> None:
 
 def on_stores(folder: Path) -> None:
     """The stores differ in their days alone, so each new hour brings as much. The last hour has a new field."""
-    for make, runs_per_day in ((system, 600), (wide, 50)):
+    for make, runs_per_day in ((system, 1250), (wide, 50)):
         worst = []
         for days in (16, 160):
             chosen = make(days, runs_per_day)
@@ -70,13 +70,12 @@ def on_stores(folder: Path) -> None:
             runs, last, store = list(play(chosen)), START + days * DAY, ["--store", f"{make.__name__}-{days}.db"]
             for turn in (run.turns[0] for run in runs if run.end > last - HOUR):
                 turn.output = turn.output | {"new_field": 1}
-            ticks, spans = [], 0
+            ticks = []
             for low, high in ((0, last - 3 * HOUR), *((last - n * HOUR, last - (n - 1) * HOUR) for n in (3, 2, 1))):
-                spans += (more := write_history(folder / "h.gz", (run for run in runs if low < run.end <= high)))
-                if more:
+                if write_history(folder / "h.gz", (run for run in runs if low < run.end <= high)):
                     cost([*WHOBROKE, "import", "h.gz", *store], folder)
                     ticks.append(cost([*WHOBROKE, "check", *store, "--json"], folder))
-            print(f"{spans:,} simulated spans in a store: {len(chosen.agents)} agents, {days} days")
+            print(f"{len(runs):,} simulated runs in a store: {len(chosen.agents)} agents, {days} days")
             print(f"  the first tick       {ticks[0]}")
             print("".join(f"  one more hour        {each}\n" for each in ticks[1:]), end="", flush=True)
             worst.append(Cost(*map(max, zip(*ticks[1:], strict=True))))

@@ -36,7 +36,7 @@ from whobroke.signals.metric import Metric, metric_for
 MIN_HOURS: Final = 6
 """With runs in fewer hours than this, a lasting shift cannot be told from a hiccup."""
 _LONG_BATCH: Final = 3 * DAY
-_DIAGNOSIS_RUNS: Final = 12_000
+_DIAGNOSIS_RUNS: Final = 10_000
 _BATCH_RUNS: Final = 80_000
 _SAMPLE_LASTS: Final = 3 * DAY
 """When many hours are judged in one go, one sample serves so many."""
