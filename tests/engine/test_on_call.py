@@ -120,7 +120,11 @@ def test_a_victim_may_be_renamed_while_its_incident_is_open():
 def test_a_culprit_that_is_renamed_keeps_its_incident():
     runs = play(system(Fault("verbose", "finder", 7.2, 0.5), days=11))
     (incident,) = check(events.renamed(runs, "finder", "seeker", 8.6)).incidents
-    assert (incident.causes[0].component, incident.is_open, day_of(incident.detected_at) < 8.6) == ("seeker", True, True)
+    assert (incident.causes[0].component, incident.is_open, day_of(incident.detected_at) < 8.6) == (
+        "seeker",
+        True,
+        True,
+    )
 
 
 def test_longer_requests_are_not_charged_to_an_agent_that_is_renamed_after_they_came():

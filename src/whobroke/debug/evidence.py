@@ -9,10 +9,11 @@ import numpy as np
 from whobroke.debug import advice, charts, figures
 from whobroke.debug.blame import Debugger, Diagnosis
 from whobroke.debug.confidence import GATE, confidences
+from whobroke.debug.groups import groups_of
 from whobroke.debug.impact import impact_of
 from whobroke.debug.incident import Incident
 from whobroke.debug.mediation import Sample
-from whobroke.debug.segment import find_segment
+from whobroke.debug.segment import find_segment, topic_segment
 from whobroke.debug.symptom import split_runs
 from whobroke.debug.timing import Timing
 from whobroke.model.change import Change
@@ -27,6 +28,7 @@ from whobroke.monitor.detectors.shift import ShiftDetector
 from whobroke.monitor.models import learner_in
 from whobroke.monitor.sensitivity import firing_level
 from whobroke.monitor.timeline import REFERENCE
+from whobroke.monitor.topics import topics_of
 from whobroke.signals.metric import Metric, shown, tested
 
 _NEARBY: Final = 48 * HOUR
@@ -58,7 +60,8 @@ class IncidentEvidence:
             max(opened, min(end, opened + 336)),
         )
         own = [metric for metric in self._suspects[0].trail if metric.component == self._culprit]
-        self._segment = find_segment(watch, Sample(watch, None, 0, onset, end), [*own[:1], *self._breaches][:8])
+        sample, telling = Sample(watch, None, 0, onset, end), [*own[:1], *self._breaches][:8]
+        self._segment = find_segment(watch, sample, telling)
         self._among = np.logical_and.reduce([watch.members(each) for each in (None, *self._segment.items())])
         first = max(REFERENCE, timeline.hour(lead.reference.start)) if lead.reference.end else REFERENCE
         self._before = self._among & (watch.hour >= first) & (watch.hour < timeline.hour(self._began.earliest))
@@ -66,13 +69,19 @@ class IncidentEvidence:
         self._changes = [c for c in debugger.changes if timeline.batch_hours or self._near(c, _NEARBY, _NEARBY // 2)]
         self._metrics = self._evidence_metrics()
         self._split = split_runs(watch, self._metrics, self._breaches, self._culprit, self._before, self._after)
+        self._topics = []
+        if split := self._split:
+            self._topics = topics_of(watch.table, split.bad & self._after, split.measured & ~split.bad & self._after)
+        # A topic is told by a few words, which miss some of its runs. So the figures are not narrowed to it.
+        self._topic = {} if self._segment else topic_segment(watch, sample, telling, self._topics)
 
     def report(self, count: Callable[[int, int], int]) -> IncidentReport:
         """`count` gives the number of the workflow's runs that ended between two times."""
         incident, watch, began = self._incident, self._watch, self._dated_by_change()
         sure = confidences([suspect.share for suspect in self._suspects])
+        segment = self._segment or self._topic
         causes = [
-            Cause(suspect.component.name, suspect.component.kind, round(confidence, 2), self._segment or None)
+            Cause(suspect.component.name, suspect.component.kind, round(confidence, 2), segment or None)
             for rank, (suspect, confidence) in enumerate(zip(self._suspects[:5], sure, strict=False))
             if not rank or confidence >= 0.03
         ]
@@ -125,6 +134,7 @@ class IncidentEvidence:
             quotes=self._quotes(),
             impact=impact_of(watch.table, count, split.bad, self._before, self._after) if split else None,
             symptom=self._split.symptom if self._split else None,
+            groups=groups_of(watch.table, split, self._after, self._topics) if split else [],
             diagnosed_at=iso(named[1]) if (named := incident.diagnosed) and named[0] == self._culprit else None,
         )
 

@@ -9,6 +9,7 @@ import numpy as np
 from whobroke.debug.mediation import Sample
 from whobroke.measure.attributes import customer_rank, is_version
 from whobroke.measure.table import Mask
+from whobroke.monitor.topics import EITHER, TOPIC, Topic
 from whobroke.monitor.watch import Watch
 from whobroke.signals.metric import Metric
 
@@ -41,26 +42,35 @@ def find_segment(watch: Watch, sample: Sample, metrics: Sequence[Metric]) -> dic
     return found
 
 
+def topic_segment(watch: Watch, sample: Sample, metrics: Sequence[Metric], topics: Sequence[Topic]) -> dict[str, str]:
+    """The fewest of these topics outside which the clearest of `metrics` has hardly moved."""
+    if TOPIC in watch.table.labels or TOPIC in watch.table.attributes:
+        return {}
+    for count in range(1, len(topics) + 1):
+        segment = TOPIC, EITHER.join(each.word for each in topics[:count])
+        splits = [split for metric in metrics if (split := _split(watch, sample, metric, sample.among(None), segment))]
+        if splits and max(splits, key=lambda split: split.z).confined:
+            return dict([segment])
+    return {}
+
+
 def _splits(watch: Watch, sample: Sample, metric: Metric, among: Mask, taken: dict[str, str]) -> list[_Split]:
-    splits = []
-    for segment in dict.fromkeys([*watch.baseline.covariates.segments, *_suspect_values(watch, sample, metric, among)]):
-        if segment and segment[0] not in taken:
-            member = sample.among(segment)
-            others = ~member & _comparable(watch, sample, segment[0], member)
-            inside, outside = sample.shift(metric, among & member), sample.shift(metric, among & others)
-            if inside and outside and inside.z * watch.norms[metric].worse >= 0 and inside.size:
-                ratio, apart = (
-                    outside.size / inside.size,
-                    abs(inside.size - outside.size) / hypot(inside.error, outside.error),
-                )
-                confined = apart >= 4 and (ratio < 0.15 or (ratio < 1 / 3 and abs(outside.z) < 2.5))
-                measured = among & sample.after & sample.has(metric)
-                gain = sum(
-                    np.count_nonzero(measured & side) * each.size**2
-                    for side, each in ((member, inside), (others, outside))
-                )
-                splits.append(_Split(abs(inside.z), metric, segment, among & member, confined, float(gain)))
-    return splits
+    segments = dict.fromkeys([*watch.baseline.covariates.segments, *_suspect_values(watch, sample, metric, among)])
+    found = (_split(watch, sample, metric, among, each) for each in segments if each and each[0] not in taken)
+    return list(filter(None, found))
+
+
+def _split(watch: Watch, sample: Sample, metric: Metric, among: Mask, segment: tuple[str, str]) -> _Split | None:
+    member = sample.among(segment)
+    others = ~member & _comparable(watch, sample, segment[0], member)
+    inside, outside = sample.shift(metric, among & member), sample.shift(metric, among & others)
+    if not (inside and outside and inside.z * watch.norms[metric].worse >= 0 and inside.size):
+        return None
+    ratio, apart = outside.size / inside.size, abs(inside.size - outside.size) / hypot(inside.error, outside.error)
+    confined = apart >= 4 and (ratio < 0.15 or (ratio < 1 / 3 and abs(outside.z) < 2.5))
+    measured = among & sample.after & sample.has(metric)
+    gain = sum(np.count_nonzero(measured & side) * each.size**2 for side, each in ((member, inside), (others, outside)))
+    return _Split(abs(inside.z), metric, segment, among & member, confined, float(gain))
 
 
 def _comparable(watch: Watch, sample: Sample, name: str, member: Mask) -> Mask:

@@ -36,6 +36,8 @@ class Split(NamedTuple):
     bad: Mask
     """The runs that show the symptom, at any time."""
     measured: Mask
+    ways: list[tuple[str, Mask]]
+    """Each harm in words, with the runs that show it."""
 
 
 def split_runs(
@@ -79,7 +81,8 @@ def split_runs(
         SignalLimit(each.metric.name, **{"at_most" if each.worse > 0 else "at_least": _shown(each)}) for each in used
     ]
     counts = int((bad & after).sum()), int((measured & after).sum())
-    return Split(Symptom(words, *counts, limits, runs=runs, healthy=healthy), bad, measured)
+    ways = [(_words(watch, each), each.beyond) for each in harms]
+    return Split(Symptom(words, *counts, limits, runs=runs, healthy=healthy), bad, measured, ways)
 
 
 def _merit(count: int, expected: float) -> float:

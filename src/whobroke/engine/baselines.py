@@ -1,8 +1,6 @@
 """Which runs a workflow's baseline is learnt from, and when."""
 
-from collections.abc import Iterator
-from whobroke.monitor.baseline import Rename
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Final
 
@@ -11,15 +9,14 @@ import numpy as np
 from whobroke.engine.harmless import PAUSED
 from whobroke.engine.history import History, sample
 from whobroke.engine.state import Effect, State
-from whobroke.model.change import Change, Decisions, JudgedShift
+from whobroke.model.change import Decisions, JudgedShift
 from whobroke.model.clock import DAY, LATEST, from_datetime, last_whole_hour, next_hour
-from whobroke.model.component import Component
 from whobroke.model.settings import Settings
-from whobroke.monitor.baseline import MIN_RUNS, MIN_VALUES, STAGES, VERSION, Baseline, Covariates, Order
+from whobroke.monitor.baseline import MIN_RUNS, MIN_VALUES, STAGES, VERSION, Baseline, Covariates, Order, Rename
 from whobroke.monitor.learn import learn, learn_more
 from whobroke.monitor.models import marker_of
 from whobroke.monitor.newcomers import Learning, with_newcomers
-from whobroke.monitor.renames import former_name, inherit
+from whobroke.monitor.renames import former_name
 from whobroke.monitor.threshold_methods import apply_rules
 from whobroke.signals.learner import UNLEARNT
 from whobroke.signals.metric import Metric

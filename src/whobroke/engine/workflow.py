@@ -1,6 +1,5 @@
 """The engine of one workflow. It goes on from its stored progress, and reads only the hours that are new or changed."""
 
-from whobroke.monitor.renames import inherit, under_new_name
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from typing import Final
@@ -26,6 +25,7 @@ from whobroke.monitor.detectors.judged import is_due
 from whobroke.monitor.effect_size import with_directions
 from whobroke.monitor.minutes import KEPT, Minutes, good_runs, rows_of
 from whobroke.monitor.newcomers import Learning, with_newcomers
+from whobroke.monitor.renames import inherit, under_new_name
 from whobroke.monitor.series import series_in
 from whobroke.monitor.summaries import Summaries
 from whobroke.monitor.threshold_methods import WINDOWS

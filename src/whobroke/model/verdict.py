@@ -174,6 +174,17 @@ class Symptom(Struct, omit_defaults=True):
     healthy: list[str] = []
 
 
+class RunGroup(Struct):
+    """Some of an incident's bad runs, which were asked the like or which failed alike."""
+
+    by: Literal["request", "failure"]
+    name: str
+    bad: Estimate
+    rest: Estimate
+    """The group's share of the bad runs since the onset, and of the other runs that could have been bad."""
+    runs: list[str]
+
+
 class Impact(Struct):
     """Who has met the incident's symptom since its onset."""
 
@@ -227,6 +238,7 @@ class IncidentReport(Struct, kw_only=True):
     example_links: dict[str, str] = {}
     """For example runs, their traces in another tool."""
     symptom: Symptom | None = None
+    groups: list[RunGroup] = []
 
     @property
     def public(self) -> "IncidentReport":

@@ -1,7 +1,6 @@
 """What is normal for a workflow. A baseline is plain data, and needs no runs once it is learnt."""
 
-from typing import NamedTuple
-from typing import Final, TypeAlias
+from typing import Final, NamedTuple, TypeAlias
 
 from msgspec import Struct
 from msgspec.structs import replace

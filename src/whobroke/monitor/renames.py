@@ -7,8 +7,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from whobroke.measure.table import Column, Ints, Mask, Table
-from whobroke.model.component import Component
 from whobroke.model.clock import HOUR
+from whobroke.model.component import Component
 from whobroke.monitor.baseline import Baseline, Order, Rename
 from whobroke.signals.metric import Metric, metric_for
 

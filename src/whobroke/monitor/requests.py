@@ -28,10 +28,24 @@ class Asked:
         self._words = np.frombuffer(b"".join(packed), np.uint32)
         self._rows = np.repeat(np.fromiter(self._notes, np.int64), [len(each) // 4 for each in packed])
 
-    def columns(self, digests: Collection[int]) -> dict[int, Mask]:
-        return dict(zip(known := sorted(digests), self._matrix(np.array(known, np.int64)), strict=True))
+    @property
+    def known(self) -> Mask:
+        """The runs whose request was recorded."""
+        return np.isin(np.arange(self._size), list(self._notes))
 
-    def _matrix(self, digests: Ints) -> Mask:
+    def text(self, row: int) -> str:
+        """How the request begins."""
+        return str(self._notes[row][1])
+
+    def counts(self, among: Mask) -> tuple[Ints, Ints]:
+        """The digests of these runs' words, in order, and how many of the runs have each."""
+        digests, counts = np.unique(self._words[among[self._rows]], return_counts=True)
+        return digests.astype(np.int64), counts
+
+    def columns(self, digests: Collection[int]) -> dict[int, Mask]:
+        return dict(zip(known := sorted(digests), self.matrix(np.array(known, np.int64)), strict=True))
+
+    def matrix(self, digests: Ints) -> Mask:
         """One row for each of these digests, which are in order."""
         found = np.zeros((len(digests), self._size), np.bool_)
         if len(digests):
@@ -46,7 +60,7 @@ class Asked:
         spread = np.minimum(counts, self._size - counts)
         chosen = np.sort([each for each in np.argsort(-spread, kind="stable")[:_MOST_WORDS] if spread[each] >= _FEWEST])
         common = digests[chosen.astype(np.int64)].astype(np.int64)
-        return common, self._matrix(common).astype(np.float32)
+        return common, self.matrix(common).astype(np.float32)
 
     def fit(self, rows: Ints, residuals: Floats) -> tuple[dict[int, float], float, Floats]:
         """The words that clearly matter, each with its weight; a constant; and what is left of the residuals."""

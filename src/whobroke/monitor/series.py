@@ -1,7 +1,6 @@
 """Runs held against a baseline: each value's residual, and the hour in which it counts."""
 
 from dataclasses import replace
-from whobroke.monitor.renames import with_current_names
 from typing import Final, NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ from whobroke.measure.table import Column, Floats, Ints, Table
 from whobroke.monitor import covariates as traffic
 from whobroke.monitor.baseline import Baseline, Norm
 from whobroke.monitor.models import learnt_columns
+from whobroke.monitor.renames import with_current_names
 from whobroke.monitor.requests import Asked
 from whobroke.monitor.timeline import REFERENCE, Timeline
 from whobroke.signals.metric import Metric, metric_for

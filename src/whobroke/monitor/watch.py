@@ -11,6 +11,7 @@ from whobroke.monitor.baseline import Baseline, Segment
 from whobroke.monitor.series import Series, series_in
 from whobroke.monitor.summaries import DAY, Summaries
 from whobroke.monitor.timeline import REFERENCE, Timeline
+from whobroke.monitor.topics import TOPIC, about
 from whobroke.signals.metric import Metric
 
 
@@ -74,6 +75,8 @@ class Watch:
             name, value = segment or ("", "")
             if name not in self.baseline.covariates.labels and (label := self.table.attributes.get(name)):
                 self._members[segment] = label.codes == (label.values.index(value) if value in label.values else -2)
+            elif name == TOPIC and name not in self.table.labels:
+                self._members[segment] = about(self.table, value)
             else:
                 self._members[segment] = traffic.in_segment(self.table, segment)
         return self._members[segment]

@@ -92,6 +92,7 @@ def render_incident(incident: IncidentReport) -> Iterator[RenderableType]:
     differences = (safe(words.difference(each)) for each in incident.other_differences[:4])
     yield fields(
         [
+            ("In common", lines(safe(words.group(each)) for each in incident.groups)),
             ("Also different", lines(differences)),
             ("Errors", _errors(incident.errors)),
             ("Changes nearby", _changes(incident.changes) or "none seen in the traces"),

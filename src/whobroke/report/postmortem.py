@@ -41,6 +41,7 @@ def postmortem(incident: IncidentReport, history: Sequence[HistoryEntry]) -> str
             Facts(
                 [
                     ("What was said", [incident.quotes.finding] if incident.quotes else []),
+                    ("What the bad runs have in common", [words.group(each) for each in incident.groups]),
                     *diffs,
                     ("Cleared", [f"{each.component}: {each.why}" for each in incident.cleared]),
                 ]

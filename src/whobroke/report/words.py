@@ -17,6 +17,7 @@ from whobroke.model.verdict import (
     Impact,
     IncidentReport,
     Routing,
+    RunGroup,
     ScoreSeen,
 )
 
@@ -142,7 +143,19 @@ def since(incident: IncidentReport) -> str:
 
 
 def affected(segment: dict[str, str]) -> str:
+    if list(segment) == ["topic"]:
+        return "only requests about " + " or ".join(f"“{word}”" for word in segment["topic"].split(" or "))
     return "only runs with " + " and ".join(f"{name} = {value}" for name, value in segment.items())
+
+
+def group(found: RunGroup) -> str:
+    def share(of: Estimate, noun: str) -> str:
+        return f"{level(of, 'share')} of {plural(of.n, noun)} (likely {estimate(of, 'share')[1]})"
+
+    bad, rest = share(found.bad, "bad run"), share(found.rest, "other run")
+    if found.by == "request":
+        return f"Requests with “{found.name}”: {bad}, and {rest}."
+    return f"In {bad}, {found.name}."
 
 
 def change(seen: ChangeSeen) -> str:
