@@ -27,6 +27,8 @@ def test_the_command_reference_is_current():
     ("page", "number"),
     [
         ("docs/thresholds.md", 1),
+        ("docs/your-signals.md", 1),
+        ("docs/your-signals.md", 2),
         *(
             (f"docs/{name}.md", 0)
             for name in (
@@ -92,9 +94,9 @@ def test_the_runbook_has_every_finding_with_its_control():
 
 
 def test_the_example_signal_is_measured(whobroke, tmp_path):
-    (tmp_path / "signals.py").write_text(block("docs/signals.md", "python"))
+    (tmp_path / "signals.py").write_text(block("docs/your-signals.md", "python"))
     rule = '[rules.loud]\nmetric = "agent:*/shouting"\nabove = 0.5\n'
-    (tmp_path / "whobroke.toml").write_text(block("docs/signals.md", "toml") + rule)
+    (tmp_path / "whobroke.toml").write_text(block("docs/your-signals.md", "toml") + rule)
     now = time.time() - T0
     whobroke("import", "-", stdin=line([agent(1, 0, "writer", now - 9, now - 8, "Why?", "BECAUSE")]).encode())
     assert "Rule loud" in whobroke("check").stdout

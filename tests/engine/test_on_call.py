@@ -130,3 +130,13 @@ def test_a_culprit_that_is_renamed_keeps_its_incident():
 def test_longer_requests_are_not_charged_to_an_agent_that_is_renamed_after_they_came():
     runs = play(unscored(days=16, runs_per_day=80, shifts={"inputs": 8}))
     assert check(events.renamed(runs, "finder", "seeker", 11)).incidents == []
+
+
+def test_a_slow_half_hour_is_a_blip_although_some_slow_runs_came_before_it():
+    runs = list(play(unscored(days=3.6, runs_per_day=600, payloads="none", heavy_tail=0)))
+    early = [run for run in runs if run.start > at(3.4)][:4]
+    blip = [run for run in runs if at(3.4 + 30 * MINUTE) < run.start < at(3.4 + 68 * MINUTE)]
+    between = [run for run in runs if early[-1].start < run.start < blip[0].start]
+    for call in (call for run in (*early, *blip) for call in run.calls if call.name == "search"):
+        call.start -= 9 * (call.end - call.start)
+    assert check([run for run in runs if not any(run is each for each in between)], 3).incidents == []

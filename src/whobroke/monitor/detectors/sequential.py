@@ -172,6 +172,10 @@ class SequentialDetector:
         sure &= norm.metric.is_presence or norm.worse * sums[RESIDUAL] / sums[N] > norm.least
         at, sums = at[sure], sums[:, sure]
         ripe = self._is_ripe(norm, sums, minute[at] - minute[start[at]] + 1, minute[at])
+        if norm.metric.family in EXPENSE:  # A stray slow run before or after a blip must not make it look long.
+            quartiles = totals[BAD, start[at]] + np.array([[0.25], [0.75]]) * sums[BAD]
+            early, late = minute[np.searchsorted(totals[BAD], quartiles) - 1]
+            ripe &= late - early >= TUNING.expense_minutes / 2
         return _Alarms(Rows(rows.keys[:, at], sums), minute[start[at]], margin[at], level[at], ripe)
 
     def _is_ripe(self, norm: Norm, sums: Floats, minutes: Ints, last: Ints) -> Mask:
