@@ -12,10 +12,12 @@ import argparse
 import gzip
 import json
 import random
+import shlex
 import subprocess
 import sys
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import permutations
 from pathlib import Path
 from statistics import fmean, median
@@ -41,11 +43,18 @@ def read_answers(path):
     return answers
 
 
-def reference_server(rows):
-    server, by_question = ModelServer(), {" ".join(row["input"].split()): row["output"] for row in rows}
+@contextmanager
+def served(answers, reference):
+    """A folder whose settings name a server that plays the reference model, and that server."""
+    server, rows = ModelServer(), answers[reference].values()
+    by_question = {" ".join(row["input"].split()): row["output"] for row in rows}
     server.read = lambda text: " ".join(text.split())
     server.answer = lambda _, asked: by_question.get(asked, "I have no recording of this.")
-    return server
+    with TemporaryDirectory() as folder:
+        Path(folder, "whobroke.toml").write_text(f'[second_opinion]\nmodel = "reference"\nbase_url = "{server.url}"\n')
+        yield folder, server
+    server.server.shutdown()
+    server.server.server_close()
 
 
 def history(answers, old, new, silent, seed):
@@ -71,14 +80,11 @@ def history(answers, old, new, silent, seed):
 
 def trial(answers, reference, old, new, seed):
     """Whether the second opinion opened an incident for the swapped agent or its model, and how many calls it took."""
-    server, silent = reference_server(answers[reference].values()), bool(seed % 2)
-    with TemporaryDirectory() as folder:
+    silent = bool(seed % 2)
+    with served(answers, reference) as (folder, server):
         Path(folder, "h.jsonl").write_text("".join(history(answers, old, new, silent, seed)))
-        Path(folder, "whobroke.toml").write_text(f'[second_opinion]\nmodel = "reference"\nbase_url = "{server.url}"\n')
         words = ["check", "h.jsonl", "--judge", "--baseline-until", str(T0 + BASELINE_DAYS * 86400), "--json"]
         done = subprocess.run([sys.executable, "-m", "whobroke", *words], cwd=folder, capture_output=True, check=False)
-    server.server.shutdown()
-    server.server.server_close()
     causes = [
         each["causes"][0]
         for each in json.loads(done.stdout or sys.exit(done.stderr.decode()))["incidents"]
@@ -103,8 +109,13 @@ def main():
     parser.add_argument("--pairs", type=int, default=60, help="of each kind")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--command", help="run only this, in a folder whose settings name the reference model")
     given = parser.parse_args()
     answers, lines = read_answers(given.answers), []
+    if given.command:
+        with served(answers, given.reference) as (folder, server):
+            subprocess.run(shlex.split(given.command), cwd=folder, check=False)
+        return print(f"{len(server.requests)} calls")
     right = {model: fmean(row["correct"] for row in rows.values()) for model, rows in answers.items()}
     for kind, fits in KINDS.items():
         pairs = [
@@ -124,7 +135,7 @@ def main():
             f"{kind}: named in {visible} in plain view, and {silent} under the old name; "
             f"a median of {median(calls):.0f} calls, and at most {max(calls)}"
         )
-    print("\n".join(lines))
+    return print("\n".join(lines))
 
 
 if __name__ == "__main__":

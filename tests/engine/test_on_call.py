@@ -4,10 +4,13 @@ import dataclasses
 
 import pytest
 
+from benchmarks.content import system_with
 from benchmarks.simulation import events
 from benchmarks.simulation.systems import Agent, Fault
 from benchmarks.simulation.traffic import play
-from tests.worlds import at, check, culprits, day_of, system, unscored
+from tests.worlds import SETTINGS, at, check, culprits, day_of, system, unscored
+from whobroke.batch.histories import gather
+from whobroke.signals.content.exchanges import UNAVAILABLE, dialogue_in
 from whobroke.verdict.deploys import verdict_on_version
 
 MINUTE = 1 / 1440
@@ -140,3 +143,13 @@ def test_a_slow_half_hour_is_a_blip_although_some_slow_runs_came_before_it():
     for call in (call for run in (*early, *blip) for call in run.calls if call.name == "search"):
         call.start -= 9 * (call.end - call.start)
     assert check([run for run in runs if not any(run is each for each in between)], 3).incidents == []
+
+
+def test_a_hiccup_of_a_tool_is_no_slip_of_the_agents_that_call_it():
+    world = dataclasses.replace(
+        system_with("synonyms", 1), runs_per_day=100, days=4, hiccups=[(3.5, 3.5 + 30 * MINUTE)]
+    )
+    table = gather(((run, False) for run in play(world)), SETTINGS).workflows[0].table
+    turns = [each for note in table.notes["content"].values() for each in dialogue_in(note).exchanges]
+    assert any(each.message == "timed out" for each in table.failures)
+    assert {each.slip for each in turns} <= {"", UNAVAILABLE}

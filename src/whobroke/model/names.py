@@ -110,6 +110,16 @@ def error_kind(message: str) -> str:
     return "".join(part if at % 2 else _NOISE.sub("*", _OPAQUE.sub("*", part)) for at, part in enumerate(parts))
 
 
+_UNAVAILABLE: Final = re.compile(
+    r"timed? ?out|unavailable|overloaded|connect|rate.?limit|too many requests|\b(?:429|5\d\d)\b|internal server", re.I
+)
+
+
+def is_unavailable(error: str) -> bool:
+    """Whether the error says that a service did not answer, rather than that it was asked wrongly."""
+    return bool(_UNAVAILABLE.search(error[:1000]))
+
+
 _NOT_PRODUCTION: Final = re.compile(
     r"(?<![a-z])(?:dev(?:el(?:op(?:ment)?)?)?|stag(?:e|ing)|stg|test(?:s|ing)?|qa|uat|preview|sandbox|local(?:host)?"
     r"|ci|(?:pre|non)[-_ ]?prod(?:uction)?|pr[-_ ]?\d+)(?![a-z])",

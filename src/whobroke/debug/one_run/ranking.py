@@ -1,6 +1,5 @@
 """From findings, failures, a departure, outputs that do not fit and weak signs to ranked causes."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import exp
@@ -11,6 +10,7 @@ from msgspec import Struct
 from whobroke.debug.one_run.content import Misfit
 from whobroke.debug.one_run.habits import Departure
 from whobroke.debug.one_run.signs import WEIGHTS, Signs, read_signs
+from whobroke.model.names import is_unavailable
 from whobroke.model.path import Path, Step
 from whobroke.model.run import Score
 from whobroke.model.settings import Settings
@@ -30,9 +30,6 @@ _ODDS: Final = {
 }
 _OWN_FINDING, _FAILURE, _BAD_SCORE, _DEPARTURE, _MISFIT = 4.0, 6.0, 3.0, 4.0, 8.0
 _EARLIER_TURN: Final = 0.4
-_OUTAGE: Final = re.compile(
-    r"timed? ?out|unavailable|overloaded|connect|rate.?limit|too many requests|\b(?:429|5\d\d)\b|internal server", re.I
-)
 
 
 class StepCause(Struct):
@@ -164,7 +161,7 @@ def _failures(path: Path) -> Iterator[_Evidence]:
         key = is_call, step.name if is_call else step.agent
         if not error:
             later.add(key)
-        elif key not in later and is_call and _OUTAGE.search(error):
+        elif key not in later and is_call and is_unavailable(error):
             odds = _FAILURE if path.run.status == "error" or found else _FAILURE / 3
             found[error[-60:]] = _Evidence(
                 step, odds, f"{step.name} failed, and never succeeded after: {quote(error)}", True

@@ -9,6 +9,7 @@ import msgspec
 import zstandard
 from msgspec import Struct
 
+from whobroke.model.names import is_unavailable
 from whobroke.model.packing import pack
 from whobroke.model.run import Call
 from whobroke.signals.content.conclusions import conclusion_of, disagrees
@@ -21,7 +22,8 @@ from whobroke.text.words import NUMERIC, digest_of_word, words
 
 KEPT, LOST, REPLACED = range(3)
 """What became of a value of the input: it is in the output, it is not, or another of its shape is."""
-FAILED: Final = "failed"
+FAILED, UNAVAILABLE = "failed", "unavailable"
+"""How a turn ended in an error. The second is no slip of the agent's: something that it calls did not answer."""
 AGREES: Final = digest_of_word("(conclusion)")
 _PASSED_ON: Final = digest_of_word("(the sender's words)")
 _MOST_EXCHANGES: Final = 48
@@ -98,6 +100,10 @@ class Exchange(Struct, array_like=True, gc=False):
     @property
     def said(self) -> frozenset[int]:
         return self.taken | self.own
+
+    @property
+    def failed(self) -> bool:
+        return self.slip in (FAILED, UNAVAILABLE)
 
 
 class Dialogue(Struct, array_like=True, gc=False):
@@ -355,11 +361,13 @@ def _own_part(given: Any, output: Any) -> Any:
 
 def _slip(turn: TurnView, calls: list[Call]) -> tuple[str, int]:
     if turn.error:
-        return FAILED, -1
+        errors = turn.error, *(call.error or "" for call in turn.calls[-1:])
+        return UNAVAILABLE if any(map(is_unavailable, errors)) else FAILED, -1
     seen: dict[str, list[Call]] = {}
     for place, call in enumerate(calls[: 4 * _MOST_CALLS]):
         earlier = seen.setdefault(call.name, [])
-        if is_error_text(call.result) or (earlier and earlier[-1].error and earlier[-1].arguments != call.arguments):
+        corrected = earlier and earlier[-1].arguments != call.arguments and earlier[-1].error
+        if (error := call.result if is_error_text(call.result) else corrected) and not is_unavailable(str(error)):
             return f"had a call to {call.name} rejected", place
         if call.arguments is not None and any(
             (c.arguments, c.result) == (call.arguments, call.result) for c in earlier if not c.error

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import Struct
 
 from whobroke.signals.content.counting import Flags, WordCounts
-from whobroke.signals.content.exchanges import AGREES, FAILED, KEPT, Exchange
+from whobroke.signals.content.exchanges import AGREES, KEPT, Exchange
 from whobroke.signals.content.links import FEWEST, RELIABLE, Link, Links, Pairs
 from whobroke.signals.content.texts import ANY_VALUE, FOUND
 from whobroke.text.words import FRAGMENT, NUMERIC, digest_of_word
@@ -120,7 +120,7 @@ def learn_site(exchanges: Sequence[Exchange], requests: Sequence[int]) -> list[H
     words = Pairs(counted.heard, counted.said, of_words=True)
     routes = _choices((each.given for each in exchanges), [each.routes for each in exchanges])
     actions = _choices(map(action_cues, exchanges), [each.tools for each in exchanges])
-    went_on = np.array([each.slip != FAILED for each in exchanges])
+    went_on = np.array([not each.failed for each in exchanges])
     for fold, (habits, part) in enumerate(zip(learnt, parts, strict=True)):
         habits.links = words.links(among := (left_out != fold) & usable)
         habits.routes = routes.links((left_out != fold) & went_on) if routes else _NO_LINKS
@@ -227,7 +227,7 @@ def expectations(exchange: Exchange, habits: Habits) -> list[tuple[Links, Set[in
     found: list[tuple[Links, Set[int], Set[int]]] = [_NOTHING] * 3
     if exchange.known and habits.links.by_cue:
         found[0] = habits.links, exchange.given | exchange.found, exchange.said
-    if habits.routes.by_cue and exchange.slip != FAILED and (routes := _digests(exchange.routes)) <= habits.names:
+    if habits.routes.by_cue and not exchange.failed and (routes := _digests(exchange.routes)) <= habits.names:
         found[1] = habits.routes, exchange.given, routes
     if exchange.known and habits.actions.by_cue and (tools := _digests(exchange.tools)) <= habits.names:
         found[2] = habits.actions, action_cues(exchange), tools

@@ -7,7 +7,7 @@ from typing import Final
 
 from msgspec import Struct
 
-from whobroke.signals.content.exchanges import REPLACED, Dialogue, Exchange, Site, Unsupported
+from whobroke.signals.content.exchanges import REPLACED, UNAVAILABLE, Dialogue, Exchange, Site, Unsupported
 from whobroke.signals.content.habits import Habits, broken_links, expectations, fingerprint, fold_of, mostly_in
 from whobroke.text.words import NUMERIC
 
@@ -91,7 +91,7 @@ class _Calls:
 
     def conclude(self, reading: Reading, familiar: bool) -> None:
         exchange, share = reading.exchange, reading.habits.calls_tools
-        if share >= 0.1:
+        if share >= 0.1 and exchange.slip != UNAVAILABLE:
             slips = [*self._slips, (exchange.call, exchange.slip)]
             slips += [(-1, "called no tool")] * (familiar and not exchange.tools and share >= 0.75)
             own = [(call, slip) for call, slip in slips if slip and call <= self._let_down]
