@@ -2,8 +2,8 @@
 
 python -m benchmarks.judging [--systems 60] [--first-seed 0]
 
-Each simulated system has no scores of its agents. In two of three, one agent starts to give wrong answers that look
-fine. The real sampler and the real engine take turns, twice a day.
+Each simulated system has no scores and no text. In two of three, one agent starts to give wrong answers. The real sampler
+and the real engine take turns, twice a day. Uniform sampling then gets three times as many calls as that took.
 """
 
 import argparse
@@ -42,7 +42,7 @@ from whobroke.model.settings import Settings
 from whobroke.stats.intervals import share_in_words
 from whobroke.verdict.check import conclude
 
-DAYS, RUNS_A_DAY, ERROR = 24, 1000, 0.15
+DAYS, RUNS_A_DAY, ERROR = 24, 400, 0.15
 BASELINE_END, STEP = START + BASELINE_DAYS * DAY, 12 * HOUR
 OWN = OwnSignal(question="Is the answer wrong?", bad="yes")
 SETTINGS = Settings(prices=PRICES, signals={"wrong": OWN}, judge=JudgeSettings("openai:simulated"))
@@ -107,7 +107,7 @@ class Outcome(NamedTuple):
 def draw(seed):
     system, rng = draw_system(seed, DAYS, RUNS_A_DAY), random.Random(f"judged/{seed}")
     agents = [dataclasses.replace(agent, scored=True) for agent in system.agents]
-    system = dataclasses.replace(system, agents=agents, sampled=1.0, scores="none")
+    system = dataclasses.replace(system, agents=agents, sampled=1.0, scores="none", payloads="none", prose=None)
     if seed % 3:
         fault = Fault("worse", rng.choice(agents).name, BASELINE_DAYS + rng.uniform(1, 4), rng.uniform(0.35, 1))
         system.faults.append(fault)
@@ -117,8 +117,6 @@ def draw(seed):
     for run in runs:
         truth |= {(run.id, each.agent): not each.value for each in run.scores}
         run.scores = []
-        if (turn := run.turns[-1]).output == "Sorry, I cannot answer that.":  # A wrong answer has to look fine here.
-            run.output = turn.output = runs[0].turns[-1].output
     return system, runs, truth
 
 
@@ -178,36 +176,26 @@ def outcome(system, incidents, question):
     return Outcome(fault and bool(right), hours, len(ours) - len(after), wrong, question.calls)
 
 
-def one_system(seed, shares):
+def one_system(seed):
     system, runs, truth = draw(seed)
     table = gather(((run, False) for run in runs), SETTINGS).workflows[0].table
     question = partial(SimulatedQuestion, lambda run, agent: truth.get((run.id, agent)))
-    found = [directed(system, runs, question(), table)]
-    found += [uniform(system, runs, question(), table, share) for share in shares]
-    print(
-        seed,
-        system.topology,
-        system.versions,
-        [f"{f.strength:.2f}" for f in system.faults],
-        *(tuple(each) for each in found),
-        flush=True,
-    )
-    return found
+    ours = directed(system, runs, question(), table)
+    theirs = uniform(system, runs, question(), table, 3 * ours.calls / len(truth))
+    print(seed, system.topology, [f"{f.strength:.2f}" for f in system.faults], tuple(ours), tuple(theirs), flush=True)
+    return ours, theirs
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--systems", type=int, default=60)
     parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--shares", type=float, nargs="*", default=[0.1, 0.2])
     parser.add_argument("--workers", type=int, default=None)
     given = parser.parse_args()
     seeds = range(given.first_seed, given.first_seed + given.systems)
     with ProcessPoolExecutor(given.workers) as pool:
-        results = list(pool.map(one_system, seeds, [given.shares] * len(seeds)))
-    for title, outcomes in zip(
-        ["directed", *(f"uniform {s:.0%}" for s in given.shares)], zip(*results, strict=True), strict=True
-    ):
+        results = list(pool.map(one_system, seeds))
+    for title, outcomes in zip(["directed", "uniform"], zip(*results, strict=True), strict=True):
         named, hours = (
             [each.named for each in outcomes if each.named is not None],
             [e.hours for e in outcomes if e.hours],

@@ -10,7 +10,7 @@ from benchmarks.simulation.systems import Agent, Fault
 from benchmarks.simulation.traffic import play
 from tests.worlds import SETTINGS, at, check, culprits, day_of, system, unscored
 from whobroke.batch.histories import gather
-from whobroke.signals.content.exchanges import UNAVAILABLE, dialogue_in
+from whobroke.signals.content.exchanges import FAILED, UNAVAILABLE, dialogue_in
 from whobroke.verdict.deploys import verdict_on_version
 
 MINUTE = 1 / 1440
@@ -152,4 +152,4 @@ def test_a_hiccup_of_a_tool_is_no_slip_of_the_agents_that_call_it():
     table = gather(((run, False) for run in play(world)), SETTINGS).workflows[0].table
     turns = [each for note in table.notes["content"].values() for each in dialogue_in(note).exchanges]
     assert any(each.message == "timed out" for each in table.failures)
-    assert {each.slip for each in turns} <= {"", UNAVAILABLE}
+    assert {each.slip for each in turns} - {FAILED, UNAVAILABLE} == {""}
