@@ -1,7 +1,7 @@
 PYTHON ?= $(shell command -v python3.11 >/dev/null && python3.11 -c '' 2>/dev/null && echo python3.11 || echo python3)
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
-PEERS := adk crewai frameworks mlflow phoenix sdks vercel
+PEERS := adk chat crewai frameworks mlflow phoenix sdks vercel
 # These start the service, a browser or other frameworks, or judge weeks of simulated runs.
 SLOW := advice batch cli engine improve live pages server sources evals/test_layers.py guard/test_in_the_loop.py
 

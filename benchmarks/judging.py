@@ -2,8 +2,8 @@
 
 python -m benchmarks.judging [--systems 60] [--first-seed 0]
 
-Each simulated system has no scores and no text. In two of three, one agent starts to give wrong answers. The real sampler
-and the real engine take turns, twice a day. Uniform sampling then gets three times as many calls as that took.
+Each simulated system has no scores and no text. In two of three, one agent starts to give wrong answers. The real
+sampler and the real engine take turns, twice a day. Uniform sampling then gets three times as many calls as that took.
 """
 
 import argparse

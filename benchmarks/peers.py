@@ -15,6 +15,7 @@ from typing import NamedTuple
 import httpx2
 
 PEERS = Path(__file__).parents[1] / ".peers"
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # Phoenix's gRPC listener would bind every interface.
 _PHOENIX = """
 import sys
@@ -79,6 +80,12 @@ def phoenix(folder: Path):
     env |= {"TELEMETRY_ENABLED": "false", "ALLOW_EXTERNAL_RESOURCES": "false"}
     env = {f"PHOENIX_{name}": str(value) for name, value in env.items()}
     return answering([PEERS / "phoenix/bin/python", "-c", _PHOENIX], folder, port, "/healthz", env)
+
+
+def chat_model(folder: Path):
+    """It is downloaded on first use."""
+    words = [PEERS / "chat/bin/transformers", "serve", SMALL_MODEL, "--host", "127.0.0.1", "--device", "cpu"]
+    return answering([*words, "--dtype", "float32", "--port", port := free_port()], folder, port, "/health")
 
 
 @contextmanager

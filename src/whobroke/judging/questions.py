@@ -125,7 +125,7 @@ class Question(ABC):
 
 
 def model_of(judge: JudgeSettings) -> Model:
-    return Model(judge.model, judge.base_url, judge.api_key_env, judge.timeout)
+    return Model(judge.model, judge.base_url, judge.api_key_env, judge.timeout, max_tokens=judge.max_tokens)
 
 
 class OwnQuestion(Question):

@@ -22,6 +22,8 @@ class JudgeSettings(Struct, frozen=True):
     base_url: Annotated[str, Meta(pattern=r"^https?://")] | None = None
     api_key_env: str | None = None
     timeout: Annotated[float, Meta(gt=0, le=3600)] = 60.0
+    max_tokens: Annotated[int, Meta(ge=16, le=10**6)] = 4096
+    """Of one answer, with any thinking."""
     max_calls_per_day: Annotated[int, Meta(ge=1, le=10**9)] = 1000
     max_usd_per_day: Annotated[float, Meta(gt=0, le=1e9)] | None = None
 
