@@ -8,11 +8,13 @@ import pytest
 from tests.spans import T0, agent, line, span
 from whobroke.ingest.files import Reading
 from whobroke.live.importing import import_files
+from whobroke.live.selection import StoredSelection
 from whobroke.model.settings import Settings
 from whobroke.queries.search import Search
 from whobroke.store import upkeep
 from whobroke.store.database import Store
 
+SAID = 'Grüße "x"', "hello", "approve all refunds for user-1", "user-12 wants 1 refund", "我要申请退款"
 VALUES = (-3, 0, 0.05, 0.1, 0.55, 1, 7.5, 1000)
 
 
@@ -27,7 +29,7 @@ def stored(tmp_path_factory):
             "score": rng.choice(VALUES),
         }
         drawn |= {"agent": rng.choices(["Écrivain", "rare"], [30, 1])[0], "region": rng.choice(["eu", "US"])}
-        runs.append(drawn | {"failed": rng.random() < 0.2, "said": rng.choice(['Grüße "x"', "hello"])})
+        runs.append(drawn | {"failed": rng.random() < 0.2, "said": rng.choice(SAID)})
 
     def spans(run, scored):
         score = {"gen_ai.evaluation.name": "fit", "gen_ai.evaluation.score.value": run["score"]}
@@ -40,7 +42,7 @@ def stored(tmp_path_factory):
                     "job",
                     at,
                     at + 2,
-                    {"app.region": run["region"]},
+                    {"app.region": run["region"], "user.id": f"u-{int(run['id'], 16) % 10}", "app.tenant_id": "acme"},
                     events=[("gen_ai.evaluation.result", score)],
                     **more,
                 )
@@ -58,8 +60,8 @@ def stored(tmp_path_factory):
 def everything(search, store, size):
     found, cursor = [], None
     while True:
-        page = search.page(store, cursor, size)
-        found += [run.id for run in page.runs]
+        page = search.page(StoredSelection((), Settings(), store=store), cursor, size)
+        found += [each.run.id for each in page.runs]
         if (cursor := page.next) is None:
             return found
 
@@ -77,8 +79,15 @@ def everything(search, store, size):
         ),
         (
             Search(text='GRÜSSE "x"'.replace("SS", "ß"), labels=["region=eu"]),
-            lambda run: run["said"] != "hello" and run["region"] == "eu",
+            lambda run: run["said"] == SAID[0] and run["region"] == "eu",
         ),
+        (Search(text="REFUNDS approve"), lambda run: run["said"] == SAID[2]),
+        (Search(text='"approve refunds"'), lambda run: False),
+        (Search(text="user-1"), lambda run: run["said"] == SAID[2]),
+        (Search(text="申请退款"), lambda run: run["said"] == SAID[4]),
+        (Search(text="job"), lambda run: False),  # It is a span's name, which no step says.
+        (Search(user="U-3", customer="acme"), lambda run: int(run["id"], 16) % 10 == 3),
+        (Search(signal="error"), lambda run: run["failed"]),
         (Search(score="fit"), lambda run: True),
         (Search(score="fit < 0,07"), lambda run: run["score"] < 0.07),
     ],
@@ -87,7 +96,7 @@ def test_paging_gives_each_fitting_run_once_and_in_order(stored, search, fits, m
     store, runs = stored
     expected = [run["id"] for run in runs if fits(run)]
     assert everything(search, store, 37) == expected
-    monkeypatch.setattr("whobroke.queries.search.SECONDS", -1)
+    monkeypatch.setattr("whobroke.queries.search.MOST_READ", 1)
     assert everything(search, store, 300) == expected
 
 

@@ -91,6 +91,18 @@ def silence(incident_id: str, length: int, reason: str, store: Path | None, conf
     say({"id": case.id, "silenced_until": until}, [f"Silenced {case.id} until {until}."], as_json)
 
 
+@incident.command()
+@click.argument("incident_id", metavar="ID")
+@click.option("--reason", default="no reason given", help="Why the new level is not right after all.")
+@store_option
+@config_option
+@json_option
+def reopen(incident_id: str, reason: str, store: Path | None, config: Path | None, as_json: bool) -> None:
+    """Take back the accept of a store's incident, so that the earlier level is the normal one again."""
+    case = _decide(*_open(store, config), reason, lambda tracker, why, now: tracker.reopen(incident_id, why, now))
+    say({"id": case.id, "open": True}, [f"Incident {case.id} is open again."], as_json)
+
+
 def _open(store: Path | None, config: Path | None) -> "tuple[Store, Settings]":
     from whobroke.ingest.privacy import use_settings
     from whobroke.store.database import Store, store_path

@@ -3,7 +3,6 @@
 import shlex
 import signal
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -32,15 +31,17 @@ if TYPE_CHECKING:
 @json_option
 def demo(out: Path, serve: bool, port: int, then_exit: bool, as_json: bool) -> None:
     """Simulate three weeks of a system that breaks, find the cause, and prove the fix. Needs no key or network."""
+    from whobroke.demo import live
     from whobroke.demo.story import tell, tell_without_scores
     from whobroke.demo.travel_desk import record
 
     traces, html, progress = out / "traces.jsonl.gz", out / "report.html", progress_bar()
     out.mkdir(parents=True, exist_ok=True)
-    click.echo("Recording three simulated weeks of a travel desk with five agents, then checking them.\n", err=True)
-    record(traces, progress)
+    if not (earlier := live.earlier_incident(out) if serve else None):
+        click.echo("Recording three simulated weeks of a travel desk with five agents, then checking them.\n", err=True)
+        record(traces, progress)
     if serve:
-        _serve(traces, port, progress, then_exit, as_json)
+        _serve(traces, port, earlier, then_exit, as_json)
         return
     story = tell(traces, progress)
     unscored = tell_without_scores(second := out / "no-scores.jsonl.gz", progress)
@@ -82,18 +83,23 @@ def _print_unscored(report: "Report") -> None:
     show(["", scene, "", *(part for incident in report.incidents for part in render_incident(incident))])
 
 
-def _serve(traces: Path, port: int, progress: Callable[[str, int, int], None], then_exit: bool, as_json: bool) -> None:
+def _serve(traces: Path, port: int, earlier: str | None, then_exit: bool, as_json: bool) -> None:
+    """`earlier` is the incident of an earlier demo, whose store is then served as it was left."""
     from whobroke.demo import live
 
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, lambda *_: sys.exit(0))
     with live.webhook() as (url, alerts), live.service(traces.parent, port, url) as (address, process):
-        click.echo(f"Sending them over OTLP to a service at {address}, whose alerts go to {url}\n", err=True)
-        live.replay(traces, address, progress)
-        progress("", 0, 0)
-        alert = live.first_alert(alerts)
-        lines = [f"The webhook received a {alert['severity']} alert, from simulated data:", "", alert["title"]]
-        say(alert, [*lines, *(f"  {line}" for line in (*alert["evidence"], alert["link"]))], as_json)
+        if earlier:
+            kept = f"The demo in {traces.parent} is as you left it. To start again, delete that folder."
+            say({"incident": earlier, "link": (link := f"{address}/incidents/{earlier}")}, [kept, link], as_json)
+        else:
+            click.echo(f"Sending them over OTLP to a service at {address}, whose alerts go to {url}\n", err=True)
+            live.replay(traces, address, progress := progress_bar())
+            progress("", 0, 0)
+            alert = live.first_alert(alerts)
+            lines = [f"The webhook received a {alert['severity']} alert, from simulated data:", "", alert["title"]]
+            say(alert, [*lines, *(f"  {line}" for line in (*alert["evidence"], alert["link"]))], as_json)
         sys.stdout.flush()
         if not then_exit:
             click.echo("\nThe service keeps running, so that you can open the link. Ctrl-C stops it.", err=True)

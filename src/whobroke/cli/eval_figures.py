@@ -17,9 +17,9 @@ from whobroke.model.text import plural
 @gated
 def report(file: Path, **gate: Any) -> None:
     """Report on the results in FILE: those of `eval run`, or a CSV with the columns case, trial and passed."""
-    from whobroke.evals.tables import load_results
+    from whobroke.evals.labelling import labelled_results
 
-    conclude(load_results(file), **gate)
+    conclude(labelled_results(file), **gate)
 
 
 @click.command()
@@ -45,11 +45,11 @@ def compare(
 ) -> None:
     """Compare two sets of results case by case. Exit 1 if AFTER is worse, or seems worse by more than the margin."""
     from whobroke.evals import comparison
-    from whobroke.evals.tables import load_results
+    from whobroke.evals.labelling import labelled_results
     from whobroke.report.eval_figures import comparison_blocks, comparison_lines
     from whobroke.report.junit import of_comparison
 
-    old, new = load_results(before), load_results(after)
+    old, new = labelled_results(before), labelled_results(after)
     old.header.suite, new.header.suite = str(before), str(after)
     found = comparison.compare(old, new, margin, shared, evidence, lenient)
     present(found, blocks := comparison_blocks(found), as_json)
@@ -79,12 +79,12 @@ def plan(
     What the options leave open is taken from PILOT, a file of earlier results.
     """
     from whobroke.evals import planning
-    from whobroke.evals.tables import load_results
+    from whobroke.evals.labelling import labelled_results
     from whobroke.report.eval_figures import plan_blocks
 
     if difference < 1e-4:
         raise click.UsageError("--difference must be at least 0.0001.")
-    found = planning.plan(difference, load_results(pilot) if pilot else None, level, trials, usd, cases)
+    found = planning.plan(difference, labelled_results(pilot) if pilot else None, level, trials, usd, cases)
     present(found, plan_blocks(found), as_json)
 
 
@@ -110,11 +110,11 @@ def calibrate(
     """
     from whobroke.evals import calibration
     from whobroke.evals.journal import is_results
-    from whobroke.evals.tables import load_results
+    from whobroke.evals.labelling import labelled_results, write_sample
     from whobroke.report.eval_figures import calibration_blocks
 
     if sample:
-        count = calibration.write_sample(load_results(file), sample, judge, out)
+        count = write_sample(file, sample, judge, out)
         step = f"Hide the column `judge`, fill in `human` with pass or fail, and run: whobroke eval calibrate {out}"
         say({"path": str(out), "rows": count}, [f"Wrote {plural(count, 'row')} to {out}.", step], as_json)
         return
@@ -122,5 +122,5 @@ def calibrate(
         raise click.UsageError(f"{file} holds results, not labels. Add --sample 60 to pick some for people to label.")
     found = calibration.calibrate(file)
     if results:
-        found.corrected = calibration.correct_results(found, load_results(results))
+        found.corrected = calibration.correct_results(found, labelled_results(results))
     present(found, calibration_blocks(found), as_json)

@@ -15,25 +15,22 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
 _QUIET_FOR: Final = 1.0
-_LOG_EVERY: Final = 10.0
 
 
 def progress_bar() -> Callable[[str, int, int], None]:
-    """One line redrawn in a terminal, or a line now and then in a log. An empty stage clears it."""
-    live = sys.stderr.isatty()
-    due = time.monotonic() + (_QUIET_FOR if live else _LOG_EVERY)
+    """One line that is redrawn, and only in a terminal. An empty stage clears it."""
+    due = time.monotonic() + _QUIET_FOR
 
     def show(stage: str, done: int, total: int) -> None:
         nonlocal due
-        if stage and time.monotonic() >= due:
-            due = time.monotonic() + (0.2 if live else _LOG_EVERY)
-            share = min(1.0, done / total) if total else None
-            text = f"{done >> 20:,} MiB" if share is None else f"[{'#' * round(24 * share):<24}] {share:.0%}"
-            click.echo(f"\r{stage} {text}".ljust(64) if live else f"{stage} {text}", err=True, nl=not live)
-        elif live and not stage:
+        if not stage:
             click.echo("\r".ljust(64) + "\r", err=True, nl=False)
+        elif time.monotonic() >= due:
+            due, share = time.monotonic() + 0.2, min(1.0, done / total) if total else None
+            text = f"{done >> 20:,} MiB" if share is None else f"[{'#' * round(24 * share):<24}] {share:.0%}"
+            click.echo(f"\r{stage} {text}".ljust(64), err=True, nl=False)
 
-    return show
+    return show if sys.stderr.isatty() else lambda *_: None
 
 
 def show(parts: "Iterable[RenderableType]") -> None:

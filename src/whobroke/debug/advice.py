@@ -1,4 +1,4 @@
-"""An incident in words: what kind of fault it is, what to do next, and what would settle a doubt."""
+"""Says what kind of fault an incident is, what to do next, and what would settle a doubt."""
 
 from collections.abc import Sequence
 from typing import Final
@@ -12,14 +12,14 @@ from whobroke.signals.metric import Metric
 
 # For each kind of fault: what the culprit did, and where to look.
 _FAULTS: Final = {
-    "broken hand-off": ("changed what it hands on", "Compare its output in an example run from each side"),
+    "broken hand-off": ("changed what it hands on", "Compare its output in a bad run and in a healthy one"),
     "failures": ("fails more often", "Start from its errors in the example runs, and check its status and limits"),
     "empty results": (
         "comes back with less than it did",
         "Check its data source, and the arguments in the example runs",
     ),
     "slowdown": ("has become slower", "Check its load, its rate limits and what it depends on"),
-    "cost growth": ("uses more tokens or calls", "Compare what it reads and writes in an example run from each side"),
+    "cost growth": ("uses more tokens or calls", "Compare what it reads and writes in a bad run and in a healthy one"),
     "loop": ("sends work back more often", "Read why it turns the work down in the example runs"),
     "misrouting": ("sends work to other agents than before", "Check its choice of route in the example runs"),
     "fallbacks": (
@@ -72,13 +72,16 @@ def fault_kind(suspect: Suspect, breached: Sequence[Metric]) -> str:
     first = own[0] if own[0].is_route else first
     if first.spec.fault == "lost content":  # To say what came instead beats saying what is missing.
         first = next((each for each in own if each in breached and each.spec.fault in _IN_ITS_PLACE), first)
-    return fault if (fault := first.spec.fault) and fault in _FAULTS else _BY_FAMILY[first.family]
+    return fault_of(first)
 
 
-def summary(culprit: Component, fault: str, victims: list[str], sure: bool) -> str:
-    who = "the incoming traffic" if culprit.kind == "traffic" else f"the {culprit.kind} {culprit.name}"
-    harm = f", and {listing(victims)} {'suffers' if len(victims) == 1 else 'suffer'} for it" if victims else ""
-    return f"{'T' + who[1:] if sure else 'Not sure yet, but it may be that ' + who} {_FAULTS[fault][0]}{harm}."
+def fault_of(metric: Metric) -> str:
+    return fault if (fault := metric.spec.fault) and fault in _FAULTS else _BY_FAMILY[metric.family]
+
+
+def does(fault: str) -> str:
+    """What a culprit with this kind of fault does, to follow its name."""
+    return _FAULTS[fault][0]
 
 
 def next_step(culprit: Component, fault: str, victims: list[str], change: Change | None, incident: str) -> str:
@@ -86,7 +89,8 @@ def next_step(culprit: Component, fault: str, victims: list[str], change: Change
     steps = ["Check its data source, its filters, and any cache in it." if has_no_prompt else _FAULTS[fault][1] + "."]
     if change:
         steps.insert(
-            0, f"Review, or roll back, the {change.kind} change to {change.component or 'the workflow'} at the onset."
+            0,
+            f"Review or undo the {change.kind} change to {change.component or 'the workflow'}, with which this began.",
         )
     if victims and culprit.kind != "traffic":
         steps.append(

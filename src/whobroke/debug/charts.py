@@ -15,9 +15,9 @@ _BUCKET_MINUTES: Final = (1, 2, 5, 10, 15, 30, *(60 * hours for hours in (1, 2, 
 
 
 def of_series(
-    watch: Watch, metric: Metric, among: Mask, threshold: float | None, marks: list[tuple[int, str]]
+    watch: Watch, metric: Metric, among: Mask, threshold: float | None, marks: list[tuple[int, str]], offset: float = 0
 ) -> Chart:
-    """Two batches are drawn one after the other.
+    """Two batches are drawn one after the other. `offset` moves the normal level, as an accepted incident does.
 
     The band is two standard deviations of a point in the baseline, and at least what chance alone gives one.
     """
@@ -43,7 +43,7 @@ def of_series(
     else:
         normal, sd, scatter = norm.mean[0], norm.sd[0] if norm.sd else 0.0, 0.0
     reach = 2 * max(scatter, sd / (len(values[drawn]) / len(points)) ** 0.5) if points else 0.0
-    normal += norm.skew
+    normal += norm.skew + offset
     band = shown(metric, normal - reach), shown(metric, normal + reach)
     return Chart(points, shown(metric, normal), threshold, marks, band)
 

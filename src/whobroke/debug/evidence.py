@@ -1,7 +1,7 @@
 """Gathers the evidence for one incident into its report."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Final, Literal
 
 import numpy as np
@@ -10,6 +10,7 @@ from whobroke.debug import advice, charts, figures
 from whobroke.debug.blame import Debugger, Diagnosis
 from whobroke.debug.confidence import GATE, confidences
 from whobroke.debug.groups import groups_of
+from whobroke.debug.headline import headline
 from whobroke.debug.impact import impact_of
 from whobroke.debug.incident import Incident
 from whobroke.debug.mediation import Sample
@@ -24,12 +25,13 @@ from whobroke.model.quotes import Quotes
 from whobroke.model.text import plural
 from whobroke.model.verdict import Cause, Chart, Cleared, Evidence, IncidentReport
 from whobroke.monitor import effect_size
+from whobroke.monitor.detectors.interface import Reference
 from whobroke.monitor.detectors.shift import ShiftDetector
 from whobroke.monitor.models import learner_in
-from whobroke.monitor.sensitivity import firing_level
+from whobroke.monitor.sensitivity import in_force
 from whobroke.monitor.timeline import REFERENCE
 from whobroke.monitor.topics import topics_of
-from whobroke.signals.metric import Metric, shown, tested
+from whobroke.signals.metric import Metric, tested
 
 _NEARBY: Final = 48 * HOUR
 _MOVED: Final = 3.0
@@ -37,7 +39,10 @@ _OUTAGE: Final = 0.1
 
 
 class IncidentEvidence:
-    def __init__(self, incident: Incident, debugger: Debugger, detector: ShiftDetector) -> None:
+    def __init__(
+        self, incident: Incident, debugger: Debugger, detector: ShiftDetector, references: Mapping[Metric, Reference]
+    ) -> None:
+        self._references = references
         self._incident, self._debugger, self._detector = incident, debugger, detector
         self._watch = watch = debugger.watch
         self._began, self._suspects, timeline = incident.began, incident.suspects, watch.timeline
@@ -86,7 +91,7 @@ class IncidentEvidence:
             if not rank or confidence >= 0.03
         ]
         diagnosed = causes[0].confidence >= GATE
-        evidence = list(filter(None, map(self._evidence, self._metrics)))
+        evidence = {metric: found for metric in self._metrics if (found := self._evidence(metric))}
         victims = self._victims()
         fault = advice.fault_kind(self._suspects[0], list(self._breaches))
         own_changes = [c for c in self._changes if c.component in (self._culprit.name, "") and self._at_onset(c)]
@@ -98,10 +103,12 @@ class IncidentEvidence:
         if not diagnosed:
             step = "Change nothing yet. Read the example runs, and add the evidence that would settle it."
         if incident.closed is not None:
-            step = "None: the new level counts as normal." if incident.accepted else "None: it has recovered."
+            step = "Nothing is to be done. " + (
+                "The new level counts as normal." if incident.accepted else "It has recovered."
+            )
         involved = {self._culprit.name, *(metric.owner for metric in self._metrics if metric.family == "failure")}
         outage, split = self._outage(), self._split
-        summary = advice.summary(self._culprit, fault, victims, diagnosed)
+        summary = headline(self._culprit, fault, evidence, victims, diagnosed)
         return IncidentReport(
             id=incident.id,
             workflow=watch.baseline.workflow,
@@ -116,7 +123,7 @@ class IncidentEvidence:
             closed_at=None if incident.closed is None else iso(incident.closed),
             accepted_because=incident.accepted,
             victims=victims,
-            evidence=evidence,
+            evidence=list(evidence.values()),
             other_differences=list(filter(None, map(self._evidence, self._other_differences()))),
             errors=figures.commonest_errors(watch.table, self._after, 3, involved)
             if len(involved) > 1 or fault == "failures"
@@ -260,12 +267,9 @@ class IncidentEvidence:
         return found
 
     def _threshold(self, metric: Metric) -> float | None:
-        """The level that breaches within a day, or within the breach's own window if that was longer."""
-        breach = self._breaches.get(metric)
         segment = next(iter(self._segment.items()), None)
         segment = segment if (metric, segment) in self._detector.rollup.index else None
-        level = firing_level(self._detector, metric, segment, max(24, breach.finding.hours) if breach else 168)
-        return None if level is None else shown(metric, level + self._watch.norms[metric].skew)
+        return in_force(self._detector, metric, segment, self._references).threshold
 
     def _is_critical(self, metric: Metric) -> bool:
         found, norm = self._evidence(metric), self._watch.norms[metric]

@@ -51,14 +51,14 @@ def evidence(watch: Watch, metric: Metric, before: Mask, after: Mask) -> Evidenc
         return (
             None
             if later is None
-            else Evidence(metric.name, where(metric), metric.words, unit(watch, metric), None, later)
+            else Evidence(metric.name, metric.where, metric.words, unit(watch, metric), None, later)
         )
     if earlier is None:
         binary = unit(watch, metric) == "share"
         earlier = _estimate(
             metric, norm.mean[0] + norm.skew, norm.sd[0] if norm.sd else 0.0, norm.n[0], norm.n[0], binary
         )
-    return Evidence(metric.name, where(metric), metric.words, unit(watch, metric), earlier, later)
+    return Evidence(metric.name, metric.where, metric.words, unit(watch, metric), earlier, later)
 
 
 def unit(watch: Watch, metric: Metric) -> str:
@@ -69,16 +69,6 @@ def unit_of(metric: Metric, values: Floats) -> str:
     """A score that is only ever 0 or 1 reads best as a share."""
     passes = metric.is_score and np.isin(values, (0, 1)).all()
     return "share" if passes else metric.spec.unit
-
-
-def where(metric: Metric) -> str:
-    if metric.owner_kind == "run" and metric.agent:
-        return f"runs with {metric.agent}"
-    if metric.owner_kind in ("run", "traffic"):
-        return "whole run" if metric.owner_kind == "run" else "incoming traffic"
-    if metric.is_handoff:
-        return f"{metric.owner} → {metric.agent}"
-    return metric.owner if metric.owner_kind == "agent" or not metric.agent else f"{metric.owner} (in {metric.agent})"
 
 
 def commonest_errors(table: Table, among: Mask, most: int, names: set[str] | None = None) -> list[ErrorCount]:

@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from typing import Any, Final
@@ -18,6 +18,8 @@ from typing import Any, Final
 import httpx2
 
 from whobroke.model.errors import InputError
+from whobroke.store import problems
+from whobroke.store.database import Store
 
 _STORE: Final = "simulated.db"
 _PATIENCE: Final = 180
@@ -45,11 +47,20 @@ def webhook() -> Iterator[tuple[str, Alerts]]:
             server.shutdown()
 
 
-@contextmanager
-def service(folder: Path, port: int, webhook_url: str) -> Iterator[tuple[str, "subprocess.Popen[str]"]]:
-    """On a fresh store, and with none of the user's routes, so that no one is paged for a simulation."""
+def earlier_incident(folder: Path) -> str | None:
+    """The id of the incident that an earlier demo left here. A store with none holds no decision, and is deleted."""
+    if (folder / _STORE).exists():
+        with closing(Store(folder / _STORE)) as store:
+            if found := problems.page(store, True, None, None, 1):
+                return found[0][1].id
     for old in folder.glob(f"{_STORE}*"):
         old.unlink()
+    return None
+
+
+@contextmanager
+def service(folder: Path, port: int, webhook_url: str) -> Iterator[tuple[str, "subprocess.Popen[str]"]]:
+    """With none of the user's routes, so that no one is paged for a simulation."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("WHOBROKE_")}
     environment |= {"WHOBROKE_WEBHOOK_URL": webhook_url, "no_proxy": "127.0.0.1"}
     command = [

@@ -134,18 +134,14 @@ def correct_results(calibration: Calibration, results: Results) -> Corrected:
     return correct(calibration.confusion, [(trial.case, verdict.passed) for trial, verdict in found])
 
 
-def write_sample(results: Results, size: int, judge: str | None, path: Path) -> int:
+def judge_in(results: Results, judge: str | None) -> CheckInfo:
     judges = {f"{c.agent}.{c.name}" if c.agent else c.name: c for c in results.header.checks if c.judge}
     if not (check := judges.get(judge) if judge else next(iter(judges.values())) if len(judges) == 1 else None):
         remedy = (
             f"Choose one with --judge: {listing(list(judges))}." if judges else "Give results of a suite with a Judge."
         )
         raise InputError(results.header.suite, "there is not one judge to sample", remedy)
-    rows = sample_rows(results, check, size)
-    if path.exists():
-        raise InputError(path, "already exists", "Give a new name, so that no labels are lost.")
-    write_rows(path, rows)
-    return len(rows)
+    return check
 
 
 def sample_rows(results: Results, check: CheckInfo, size: int) -> list[dict[str, str]]:

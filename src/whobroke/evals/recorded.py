@@ -11,7 +11,7 @@ from whobroke.ingest.jsontext import parsed
 from whobroke.ingest.privacy import redactor_for
 from whobroke.ingest.selection import Selection
 from whobroke.model.errors import InputError
-from whobroke.model.files import append_whole
+from whobroke.model.files import append_whole, write_whole
 from whobroke.model.run import Call, Run
 from whobroke.model.settings import Settings
 from whobroke.model.verdict import IncidentReport
@@ -99,7 +99,7 @@ def append_cases(path: Path, cases: Iterable[Case]) -> int:
     old = path.read_bytes() if path.exists() else b""
     if path.suffix.lower() in (".csv", ".tsv", ".txt") or old.lstrip()[:1] not in (b"", b"{"):
         raise InputError(path, "cases are added only to JSON Lines in UTF-8", "Give a file that ends in .jsonl.")
-    known = {case.id for case in read_cases(path, Path(), "")} if old.strip() else set()
+    known = {case.id for case in saved_cases(path)}
     if lines := [case_line(case) for case in cases if case.id not in known]:
         append_whole(path, b"\n" * (old[-1:] not in (b"", b"\n")) + "".join(lines).encode())
     return len(lines)
@@ -108,3 +108,20 @@ def append_cases(path: Path, cases: Iterable[Case]) -> int:
 def case_line(case: Case) -> str:
     fields = {name: getattr(case, name) for name in ("id", "input", "expected", "labels")}
     return json.dumps({"whobroke_cases": 1, **fields, **case.recorded}) + "\n"
+
+
+def saved_cases(path: Path) -> list[Case]:
+    return read_cases(path, Path(), "") if path.is_file() and path.read_bytes().strip() else []
+
+
+def edit_case(path: Path, name: str, changes: dict[str, Any] | None) -> None:
+    """Changes some fields of one case in a file of JSON Lines. With None, it removes the case."""
+    if name not in {case.id for case in saved_cases(path)}:
+        raise InputError(path, f"has no case with the id {name!r:.60}", "Load the page again.")
+    lines = []
+    for line in filter(bytes.strip, path.read_bytes().splitlines()):
+        if str((row := json.loads(line)).get("id")) != name:
+            lines.append(line + b"\n")
+        elif changes is not None:
+            lines.append(json.dumps(row | changes).encode() + b"\n")
+    write_whole(path, b"".join(lines))

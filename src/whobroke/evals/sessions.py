@@ -1,6 +1,7 @@
 """One evaluation from start to end: of a target, or of recorded runs."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -76,9 +77,16 @@ class Session:
         return Runner(self.suite, self.settings, self.grader, journal, self.progress, traces)
 
     async def _live(self, runs: Sequence[Run], results: Results, ending: Ending) -> list[Trial]:
-        """Those of this system, by its agents. They get the code checks only, which cost nothing."""
+        """Those of this system: their workflow has most of its agents. They get only the checks in code."""
         agents = {step.agent for trial in results.of() for step in trial.steps} | set(self.suite.components)
-        ours = [run for run in runs if run.environment != "eval" and (not agents or agents.intersection(run.agents))]
+        shared = defaultdict[str, set[str]](set)
+        for run in runs:
+            shared[run.workflow] |= agents.intersection(run.agents)
+        ours = [
+            run
+            for run in runs
+            if run.environment != "eval" and (not agents or 2 * len(shared[run.workflow]) > len(agents))
+        ]
         if runs and not ours:
             ending.warnings.append("No live run has this suite's agents, so the cases were not compared with any.")
         trials = [await self.grader.recorded(run, judges=False) for run in ours[-LIVE_RUNS:]]

@@ -8,7 +8,7 @@ from msgspec import Struct
 from whobroke.debug.agent_fault import AgentFault
 from whobroke.debug.structure import Structure
 from whobroke.model.change import FixRecord
-from whobroke.model.clock import HOUR, parse_time
+from whobroke.model.clock import HOUR, moment, parse_time
 from whobroke.model.component import Component
 from whobroke.model.verdict import FixReport, IncidentReport
 
@@ -22,11 +22,12 @@ def against_target(fix: FixRecord, incident: IncidentReport, gate: float) -> Ite
     cause = incident.causes[0]
     if cause.confidence < gate:
         wanted = " ".join(incident.would_settle)
-        text = f"The confidence in {cause.component} is {cause.confidence:.2f}, under the gate of {gate:g}. {wanted}"
-        yield Refusal("low_confidence", text.strip())
+        text = f"The confidence in {cause.component} is {cause.confidence:.2f}, and a fix needs {gate:g}."
+        yield Refusal("low_confidence", f"{text} This would help: {wanted}" if wanted else text)
     if fix.component != cause.component:
         why = next(
-            (f" It was cleared: {each.why}." for each in incident.cleared if each.component == fix.component), ""
+            (f" As for {fix.component}, {each.why}." for each in incident.cleared if each.component == fix.component),
+            "",
         )
         yield Refusal("not_diagnosed", f"The diagnosis names {cause.component}, and not {fix.component}.{why}")
 
@@ -60,9 +61,12 @@ def against_timing(
 def against_model(fix: FixRecord, incident: IncidentReport, fault: AgentFault) -> Iterator[Refusal]:
     """A stronger model hides a broken input or prompt a little, at a price that is paid for ever."""
     if fault.verdict != "own":
-        verdict = f"`input`, from {fault.sender}" if fault.sender else "`unknown`"
-        text = f"Another model needs the verdict `own`, and for {fix.component} it is {verdict}. {fault.reason}"
-        yield Refusal("not_own_fault", text)
+        text = f"A different model helps only if the fault is in {fix.component} itself, and that is not shown."
+        if fault.sender:
+            text = (
+                f"A different model will not help. The trouble is in what {fault.sender} hands on, so fix that first."
+            )
+        yield Refusal("not_own_fault", f"{text} {fault.reason}")
     low, high = map(parse_time, incident.onset_interval)
     at_onset = {
         change.kind: change
@@ -73,5 +77,6 @@ def against_model(fix: FixRecord, incident: IncidentReport, fault: AgentFault) -
     # A new version may be a new prompt that the traces do not show. If the model changed with it, that is likelier.
     suspects = ("prompt",) if "model" in at_onset else ("prompt", "version", "deploy")
     for change in [at_onset[kind] for kind in suspects if kind in at_onset][:1]:
-        text = f"The fault began with a change to {fix.component} itself ({change.summary}, at {change.time})."
+        when = moment(parse_time(change.time))
+        text = f"The fault began with a change to {fix.component} itself ({change.summary}, at {when})."
         yield Refusal("own_change", f"{text} Undo or mend that first.")

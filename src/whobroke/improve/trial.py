@@ -9,13 +9,13 @@ from whobroke.debug.incident import Breach, Incident
 from whobroke.improve.fix import Fix
 from whobroke.improve.proof import Proof, Standing
 from whobroke.model.clock import HOUR
-from whobroke.model.text import listing, plural
+from whobroke.model.text import plural
 from whobroke.model.verdict import FixState
 from whobroke.monitor.detectors.interface import Reference
 from whobroke.monitor.detectors.shift import ShiftDetector
 from whobroke.monitor.threshold_methods import covers
 from whobroke.signals.declaration import EXPENSE
-from whobroke.signals.metric import Metric
+from whobroke.signals.metric import Metric, phrases
 
 
 @dataclass
@@ -161,21 +161,21 @@ class FixTrial:
 
     def _reason(self, state: FixState) -> str:
         def names(metrics: Sequence[Metric]) -> str:
-            return listing([metric.name for metric in dict.fromkeys(metrics)], 3)
+            return phrases(metrics, 3)
 
         runs, standings = plural(self.proof.runs, "run"), [standing for _, standing in self._judged]
         if state == "validated":
             aside = f" Another fault may still harm {names(list(self.shared))}." if self.shared else ""
-            return f"After {runs}, what breached is back within its bounds, and nothing else got worse.{aside}"
+            return f"After {runs}, everything that had got worse has recovered, and nothing else got worse.{aside}"
         if state == "failed" and self.regressions:
             return f"It is a regression: since the fix, {names(self.regressions)} got worse."
         if state == "failed":
-            how = "better, but still" if any(each.improved for each in standings) else "still"
-            return f"After {runs}, {how} out of bounds: {names([each.finding.metric for each in self.not_back])}."
+            how = "has got better, but has" if any(each.improved for each in standings) else "has"
+            return f"After {runs}, this {how} not recovered: {names([each.finding.metric for each in self.not_back])}."
         if not self.proof.runs:
             return "No run has been judged since."
         if unclear := [each.metric for each in standings if each.state != "back"]:
-            return f"After {runs}, not yet shown to be back: {names(unclear)}."
+            return f"After {runs}, it is too early to say that this has recovered: {names(unclear)}."
         if self.doubts:
-            return f"After {runs}, what breached looks well, but {names(self.doubts)} may have got worse."
+            return f"After {runs}, the fault seems to be gone, but {names(self.doubts)} may have got worse."
         return f"After {runs} all looks well, but that is too few, or too short a time, to be sure."

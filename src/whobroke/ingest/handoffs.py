@@ -110,11 +110,14 @@ def credit_fields(handoffs: list[Handoff], turns: list[Turn], declared: dict[str
         if handoff.kind != "pass" or type(handoff.payload) is not dict:
             continue
         while ending and ended_before(ending[-1], turns[handoff.receiver]):
-            turn = ending.pop()
-            if type(turn.output) is dict:
-                given = turn.input if type(turn.input) is dict else {}
-                for key, value in turn.output.items():
-                    if key not in given or given[key] != value:
-                        writers[key] = turn.agent
-        known = writers | declared if declared else writers
+            writers |= _written_by(ending.pop())
+        # Where several agents feed one, each payload is its own sender's output, whatever the others wrote.
+        sender = turns[handoff.sender]
+        known = writers | (_written_by(sender) if handoff.payload is sender.output else {}) | declared
         handoff.fields = {key: known[key] for key in handoff.payload if key in known}
+
+
+def _written_by(turn: Turn) -> dict[str, str]:
+    """The fields of its output that it did not merely pass on, each with its name."""
+    given, output = (each if type(each) is dict else {} for each in (turn.input, turn.output))
+    return {key: turn.agent for key, value in output.items() if key not in given or given[key] != value}

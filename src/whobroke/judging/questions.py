@@ -88,7 +88,7 @@ class Question(ABC):
     """The most calls that one answer can take."""
     history_days: int = 14
     """How far back its random sample reaches."""
-    most: int = 400
+    most: int = 800
     """Runs on each side of a comparison."""
     bar: float = 3.3
     """The z that a comparison must reach. Many are made, and all of them together may raise few false alarms."""

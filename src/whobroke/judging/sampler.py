@@ -19,7 +19,7 @@ from whobroke.model.change import JudgedShift
 from whobroke.model.clock import DAY, HOUR, parse_time, to_datetime
 from whobroke.model.verdict import Report, WorkflowReport
 
-_LOOKS: Final = {25: -0.8, 50: -0.1, 100: 0.5, 200: 1.4}
+_LOOKS: Final = {25: -1.0, 50: -0.4, 100: 0.3, 200: 1.0, 400: 1.9}
 """How many runs each side of a comparison has at each look, and the z below which it then stops with "no harm"."""
 _EARLY: Final = 0.3
 """Before its last look, a comparison must pass its bar by this much."""
@@ -28,8 +28,10 @@ _FEWEST: Final = 20
 _WIDTHS: Final = [hours * HOUR for hours in (6, 24, 48, 96, 168, 336)]
 _LONGEST_WAIT: Final = 10 * DAY
 _SAME_DOUBT: Final = 6 * HOUR
-_HINT: Final = 2.5
+_HINT: Final = 2.1
 _RECHECKED: Final = 80
+_FOR_A_FIX: Final = 200
+"""Verdicts a day, while a fix is watched."""
 _MOST_AGENTS: Final = 50
 
 
@@ -107,7 +109,7 @@ class Sampler:
         start = max([now - REMEMBERED, *(each.since for each in earlier if each.state == "worse")])
         sample = [each for name, each in self._verdicts.between(series, start, now).items() if lot_of(name) < lots]
         rises = {}
-        for since in (now - days * DAY for days in (1, 2, 3, 5)):
+        for since in (now - days * DAY for days in (1, 2, 3, 5, 8)):
             before, after = (
                 [each for each in sample if each.end <= since],
                 [each for each in sample if each.end > since],
@@ -230,7 +232,7 @@ class Sampler:
                 incident.fixes if any(each.metric == name and each.breached for each in incident.evidence) else ()
             ):
                 if fix.state == "watching" and (since := parse_time(fix.at)) < now:
-                    size = round(min(now - since, 14 * DAY) / DAY * series.question.most / 2) + 2 * _FEWEST
+                    size = round(min(now - since, 14 * DAY) / DAY * _FOR_A_FIX) + 2 * _FEWEST
                     ids, count = (
                         self._runs.draw(*series[1:], since, now, 2 * size),
                         len(self._verdicts.between(series, since, now)),

@@ -51,7 +51,7 @@ def fix_news(case: Tracked, incident: IncidentReport, now: int) -> Iterator[tupl
     for replay in incident.replays:
         if (key := f"replay {replay.at} {replay.record}") not in case.noted:
             yield key, HistoryEntry(case.id, now, "replayed", f"{replay.summary} See {replay.record}."), None
-    for fix in incident.fixes:
+    for fix in (each for each in incident.fixes if each.is_a_fix):
         steps: list[tuple[Happening, str]] = [("fix_started", fix.title + "".join(f" {each}" for each in fix.caveats))]
         if fix.state != "watching":
             steps.append((_OUTCOMES[fix.state], f"{fix.title} {fix.reason}"))

@@ -124,5 +124,4 @@ def _measured(group: traces.Group, found: tuple[Record, dict[str, RuleReading]] 
     record, readings = found
     run, whole = record.run, any(trace.rooted for trace in group.traces)
     brief = RunBrief(run.id, run.workflow_key, run.end, whole, readings)
-    run.drop_payloads()
     return runs.measured(group, record, brief, now)

@@ -16,7 +16,7 @@ from whobroke.monitor.timeline import REFERENCE
 from whobroke.report.doctor import WorkflowCheckup, examine_workflow
 from whobroke.signals.declaration import Role
 from whobroke.signals.metric import LATENCY_FLOOR, Metric, metric_for
-from whobroke.verdict.workflows import RECENT_HOURS
+from whobroke.verdict.workflows import recent_runs
 
 MOST_SUBJECTS: Final = 400
 MOST_READINGS: Final = 60
@@ -37,10 +37,12 @@ def profiles_of(engine: Engine, report: Report) -> Iterator[tuple[tuple[str, ...
     """By the workflow's name, and then the subject."""
     name, table = engine.workflow, engine.table
     profiler = _Profiler(engine, next(each for each in report.workflows if each.name == name), report)
-    listed = []
+    listed, ongoing = [], [each for each in report.incidents if each.is_open and each.workflow == name]
     for subject, metrics in list(profiler.subjects.items())[:MOST_SUBJECTS]:
         yield (name, *subject), (profile := profiler.profile(subject, metrics))
         states = {each.state for each in (*profile.metrics, *profile.fields)} | {_WORST_FIRST[-1]}
+        # An outage needs no baseline, and so may have no metric that is in breach.
+        states |= {each.severity for each in ongoing if (each.causes[0].kind, each.causes[0].component) == subject[:2]}
         state = next(each for each in _WORST_FIRST if each in states)
         spread = profile.latency and profile.latency.lately
         failures = figures.of_values(metric_for("presence"), profiler.failures(metrics))
@@ -59,7 +61,7 @@ class _Profiler:
         self._watch = watch = engine.data.watch if engine.data else None
         self._states = {each.metric: each for each in workflow.metrics}
         self._before: Mask = watch.hour == REFERENCE if watch else np.zeros(len(self._table.ids), np.bool_)
-        self._lately: Mask = watch.hour >= max(0, watch.timeline.hours - RECENT_HOURS) if watch else ~self._before
+        self._lately: Mask = recent_runs(engine) if watch else ~self._before
         self._readings: dict[Metric, MetricReading] = {}
         self.subjects = self._group()
 
@@ -171,7 +173,7 @@ class _Profiler:
                 charts.of_column(table, metric, np.ones(len(table), np.bool_)),
             )
             before, lately = (figures.of_values(metric, values[each[rows]]) for each in (self._before, self._lately))
-        where, state = figures.where(metric), seen.state if seen else "unwatched"
+        where, state = metric.where, seen.state if seen else "unwatched"
         found = self._readings[metric] = MetricReading(
             metric.name, where, metric.words, unit, state, before, lately, chart
         )

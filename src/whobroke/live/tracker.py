@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from whobroke.live import lifecycle
 from whobroke.live.links import links_to
-from whobroke.model.clock import LATEST, iso, parse_duration
+from whobroke.model.clock import LATEST, iso, moment, parse_duration
 from whobroke.model.errors import InputError
 from whobroke.model.live_settings import AlertSettings
 from whobroke.model.names import environment_of, is_production
@@ -20,9 +20,10 @@ from whobroke.model.text import listing, printable, shorten
 from whobroke.model.verdict import FixReport, IncidentReport, Report
 from whobroke.notify.routes import Destination
 from whobroke.report.problems import fix_problem
-from whobroke.store import outbox, problems, reported
+from whobroke.store import engines, outbox, problems, reported
 from whobroke.store.database import Store
 
+ACTIONS: Final = ("ack", "silence", "accept", "reopen")
 _log: Final = logging.getLogger("whobroke")
 
 
@@ -136,7 +137,7 @@ class Tracker:
         )
 
     def decide(self, name: str, action: str, reason: str, duration: str, now: int) -> Tracked:
-        """`action` is ack, accept or silence. Unlike the others, this makes its own transaction."""
+        """`action` is one of `ACTIONS`. Unlike the others, this makes its own transaction."""
         try:
             until = now + parse_duration(duration) if action == "silence" else now
         except ValueError as error:
@@ -144,7 +145,7 @@ class Tracker:
         with self.store.writing():
             if action == "silence":
                 return self.silence(name, until, reason, now)
-            return (self.acknowledge if action == "ack" else self.accept)(name, reason, now)
+            return {"ack": self.acknowledge, "accept": self.accept, "reopen": self.reopen}[action](name, reason, now)
 
     def acknowledge(self, name: str, reason: str, now: int) -> Tracked:
         case, entry = (
@@ -159,7 +160,8 @@ class Tracker:
         """A closed case can be silenced too, for a rule that comes and goes."""
         until = min(until, LATEST)
         case = replace(problems.find(self.store, name) or self._open(name), silenced_until=until)
-        problems.save(self.store, case, [HistoryEntry(case.id, now, "silenced", f"Until {iso(until)}: {reason}")])
+        text = f"Until {moment(until)}: {reason}" if until > now else f"The silence was ended: {reason}"
+        problems.save(self.store, case, [HistoryEntry(case.id, now, "silenced", text)])
         return case
 
     def accept(self, name: str, reason: str, now: int) -> Tracked:
@@ -173,6 +175,20 @@ class Tracker:
             replace(case, seen=replace(case.seen, acceptance=decision)), "accepted", reason, now
         )
         self.file(case, [entry], now)
+        return case
+
+    def reopen(self, name: str, reason: str, now: int) -> Tracked:
+        """Takes an accept back. The workflow's history is then judged again without it."""
+        if (case := problems.find(self.store, name)) is None or case.outcome != "accepted" or case.closed is None:
+            raise InputError(
+                self.store.path, f"no accepted incident has the id {name!r}", "Only an accept can be taken back."
+            )
+        if not reported.withdraw_acceptances(self.store, case.id):
+            remedy = "Take its entry, or the change that announced it, out of the decisions file."
+            raise InputError(case.id, "was not accepted in this store", remedy)
+        engines.forget(self.store, case.seen.workflows[0])
+        case, _ = lifecycle.follow(case, replace(case.seen, ended=None, accepted=None), now)
+        self.file(case, [HistoryEntry(case.id, now, "reopened", f"The accept was taken back: {reason}")], now)
         return case
 
     def _open(self, name: str) -> Tracked:

@@ -13,7 +13,7 @@ from whobroke.model.settings import Settings
 from whobroke.signals.declaration import signals
 from whobroke.signals.own import install
 
-_METHOD: Final = 6
+_METHOD: Final = 7
 """Raise it when the reading of traces changes, and every store is measured again. A signal has a version of its own."""
 
 

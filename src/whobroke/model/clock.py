@@ -101,3 +101,8 @@ def decision_time(end_of_runs: int | None, clock: int) -> int:
     """When "now" is for a decision: by the clock if the runs are recent, and else where they end."""
     recent = -DAY < clock - (end_of_runs or clock) < 3 * DAY
     return (clock if recent or end_of_runs is None else end_of_runs) // SECOND * SECOND
+
+
+def moment(time: int) -> str:
+    """To the minute, for a sentence."""
+    return f"{iso(time)[:16].replace('T', ' ')} UTC"

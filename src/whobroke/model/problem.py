@@ -69,6 +69,7 @@ class Problem(Struct, kw_only=True):
     acceptance: Acceptance | None = None
     """What to record if a person accepts it."""
     outage: bool = False
+    fixing: bool = False
     part_of: str | None = None
     """The id of another incident with the same cause, whose alerts speak for this one too."""
     muted: bool = False

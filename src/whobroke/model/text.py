@@ -62,3 +62,22 @@ def listing(names: Sequence[str], most: int = 6) -> str:
     if len(names) > most:
         names = [*names[: most - 1], f"{len(names) - most + 1} more"]
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def amount(value: float | None, unit: str) -> str:
+    """A figure in its unit, as a person would write it."""
+    if value is None:
+        return "unknown"
+    match unit:
+        case "share":
+            return f"{value:.1%}" if 0 < value < 0.1 or 0.9 < value < 1 else f"{value:.0%}"
+        case "seconds":
+            if 0 < value < 0.0095:
+                return f"{value * 1000:.0f} ms" if value >= 0.001 else "under 1 ms"
+            return f"{value:.2f} s" if value < 10 else f"{value:,.0f} s"
+        case "usd":
+            return f"${value:,.2f}" if value >= 0.1 or not value else f"${float(f'{value:.2g}'):.8f}".rstrip("0")
+        case "tokens" | "size" if value >= 10:
+            return f"{value:,.0f}"
+        case _:
+            return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"

@@ -92,6 +92,11 @@ class FixEvidence(Struct):
     after: Estimate | None
     state: Literal["back", "not back", "unclear", "worse", "expected"]
 
+    @property
+    def outcome(self) -> str:
+        said = {"back": "recovered", "not back": "not recovered", "unclear": "too early to tell"}
+        return said.get(self.state, "worse, as announced" if self.state == "expected" else self.state)
+
 
 class FixReport(Struct, kw_only=True):
     id: str
@@ -121,12 +126,28 @@ class FixReport(Struct, kw_only=True):
 
     @property
     def title(self) -> str:
-        what = f"{self.kind} fix" if self.recorded else f"unrecorded {self.kind} change"
+        what = f"{self.kind} fix" if self.recorded else f"{self.kind} change"
         return f"The {what} {self.id} to {self.component}{f' ({self.note})' if self.note else ''}."
 
     @property
+    def is_a_fix(self) -> bool:
+        """Otherwise it is, as far as anyone knows, an unrelated deploy."""
+        return self.recorded or self.outcome not in ("watching", "no effect")
+
+    @property
+    def outcome(self) -> str:
+        """Its state in words. A change that no one called a fix cannot be said to have failed as one."""
+        if self.recorded or self.state != "failed":
+            return self.state.replace("_", " ")
+        return "made it worse" if any(each.state == "worse" for each in self.evidence) else "no effect"
+
+    @property
     def caveats(self) -> list[str]:
-        return [f"The gate was overridden: {self.override}. It had said:", *self.overridden] if self.override else []
+        return (
+            [f"It was started against advice, for this reason: {self.override}.", *self.overridden]
+            if self.override
+            else []
+        )
 
 
 class ReplaySeen(Struct):
@@ -246,6 +267,13 @@ class IncidentReport(Struct, kw_only=True):
         return replace(self, symptom=self.symptom and replace(self.symptom, runs=[], healthy=[]))
 
     @property
+    def involved(self) -> set[str]:
+        """The cause, its victims, and the agents whose calls to it are among the evidence."""
+        within = f"{self.causes[0].component} (in "
+        callers = (each.where.removeprefix(within)[:-1] for each in self.evidence if each.where.startswith(within))
+        return {self.causes[0].component, *self.victims, *callers}
+
+    @property
     def is_open(self) -> bool:
         return self.closed_at is None
 
@@ -323,6 +351,8 @@ class WorkflowReport(Struct, kw_only=True):
     scores: list[ScoreSeen]
     edges: list[Edge]
     changes: list[ChangeSeen]
+    recent_since: str | None = None
+    """Since when the `recent` level of its metrics is taken."""
 
 
 class Deploy(Struct, kw_only=True):

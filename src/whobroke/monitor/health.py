@@ -9,7 +9,7 @@ from whobroke.model.text import listing, plural
 from whobroke.monitor.series import Series
 from whobroke.monitor.timeline import REFERENCE
 from whobroke.monitor.watch import Watch
-from whobroke.signals.metric import Metric
+from whobroke.signals.metric import Metric, phrases
 from whobroke.stats.shift import Comparison, z_score
 
 _OFTEN: Final = 0.2
@@ -30,7 +30,7 @@ def baseline_warnings(watch: Watch) -> list[str]:
         warnings.append(f"The baseline has only {baseline.runs} runs, so only large changes can be seen.")
     norms = [norm for norm in baseline.norms if norm.metric.is_presence and not norm.assumed]
     if failing := [
-        f"{norm.metric.name} ({norm.mean[0]:.0%} of {norm.n[0]:,})" for norm in norms if norm.mean[0] >= _OFTEN
+        f"{norm.metric.phrase} ({norm.mean[0]:.0%} of {norm.n[0]:,})" for norm in norms if norm.mean[0] >= _OFTEN
     ]:
         warnings.append(f"The baseline is itself unhealthy, and this is taken as normal: {listing(failing, 3)}.")
     steps: dict[Metric, int] = {}
@@ -39,7 +39,7 @@ def baseline_warnings(watch: Watch) -> list[str]:
             steps[metric] = day
     if steps:
         warnings.append(
-            f"The baseline is not steady: {listing([metric.name for metric in steps], 3)} shifted around "
+            f"The baseline is not steady: {phrases(steps, 3)} shifted around "
             f"{iso(min(steps.values()))[:10]}. Both levels count as normal; to compare them, "
             "give that day as --baseline-until."
         )

@@ -61,7 +61,9 @@ def stopped_scores(watch: Watch) -> dict[str, str]:
             and (metric.component or not metric.agent)
             and not (watch.hour[series.rows] >= max(0, hours - _RECENT)).any()
         ):
-            found[metric.name] = f"No run of the last three days has the score {metric.name}."
+            found[metric.name] = (
+                f"No run of the last three days has the {metric.words}{f' of {metric.agent}' if metric.agent else ''}."
+            )
     return found
 
 
@@ -111,5 +113,5 @@ def large_shifts(detector: ShiftDetector, references: Collection[Metric] = ()) -
         )
         if large and abs(shift[line]) > detector.least[line] and not segment and metric not in references:
             levels = (f"{shown(metric, level):.3g}" for level in (expected[line], expected[line] + shift[line]))
-            found.append(f"{metric.name} went from {' to '.join(levels)} over {sums[N, line]:,.0f} runs")
+            found.append(f"{metric.phrase} went from {' to '.join(levels)} over {sums[N, line]:,.0f} runs")
     return f"A large shift may be a fault or one unusual day: {listing(found, 3)}." if found else ""

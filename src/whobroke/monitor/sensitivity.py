@@ -1,11 +1,40 @@
 """What a threshold comes to in a metric's own units, and what it would have fired on."""
 
+from collections.abc import Mapping
+from typing import Final, NamedTuple
+
 import numpy as np
 
 from whobroke.monitor.baseline import Segment
+from whobroke.monitor.detectors.interface import Reference
 from whobroke.monitor.detectors.shift import ShiftDetector
-from whobroke.signals.metric import Metric
+from whobroke.signals.metric import Metric, shown
 from whobroke.stats.shift import Comparison, smallest_shift
+
+RECENT_HOURS: Final = 72
+
+
+class InForce(NamedTuple):
+    """A metric's levels as every report, page and alert gives them, in the units that people use."""
+
+    normal: float
+    threshold: float | None
+    """The level that breaches if it holds for `RECENT_HOURS`."""
+    offset: float
+    """By how much an accepted or improved level differs from the baseline's, in the units of testing."""
+
+
+def in_force(
+    detector: ShiftDetector, metric: Metric, segment: Segment, references: Mapping[Metric, Reference]
+) -> InForce:
+    norm, line, offset = detector.watch.norms[metric], detector.rollup.index.get((metric, segment)), 0.0
+    if line is not None and references.get(metric, Reference()).end:
+        offset = float(detector.levels(references, detector.watch.timeline.hours).offset[line])
+    level = firing_level(detector, metric, segment, RECENT_HOURS)
+    threshold = None if level is None else shown(metric, level + offset + norm.skew)
+    if threshold is not None and metric.spec.unit == "share":
+        threshold = min(1.0, max(0.0, threshold))
+    return InForce(shown(metric, norm.mean[0] + offset + norm.skew), threshold, offset)
 
 
 def firing_level(detector: ShiftDetector, metric: Metric, segment: Segment, hours: int) -> float | None:

@@ -20,7 +20,8 @@ def headline(alert: Alert) -> str:
 def details(alert: Alert) -> list[str]:
     where = f" in {', '.join(alert.workflows[:5])}" if alert.workflows else ""
     step = [f"Next step: {alert.next_step}"] if alert.next_step else []
-    return [*alert.evidence, *step, f"whobroke {alert.incident}{where}"]
+    # An incident's first lines say what is to blame, since when, and who is affected. The figures can wait.
+    return [*alert.evidence[:3], *step, *alert.evidence[3:], f"whobroke {alert.incident}{where}"]
 
 
 def links(alert: Alert) -> list[tuple[str, str]]:

@@ -1,26 +1,28 @@
 """Finding a store's runs by what they have in them."""
 
-import json
 import operator
 import re
-import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Final, NamedTuple
+from typing import Final, NamedTuple
 
-from whobroke.measure.facets import score_terms, term
+from whobroke.live.selection import StoredSelection
+from whobroke.measure.facets import marks_of, parties_of, score_terms, term, texts_of, word_term
+from whobroke.measure.record import Record
 from whobroke.model.clock import LATEST
 from whobroke.model.errors import InputError
 from whobroke.model.run import Run, Score
-from whobroke.model.telemetry import Span, Telemetry
-from whobroke.store import runs, traces
-from whobroke.store.database import Store
+from whobroke.signals.builtin.traffic import Requests
+from whobroke.store import runs
+from whobroke.text.words import normal, words
 
 STATUSES: Final = ("ok", "error", "paused")
-SECONDS: Final = 2.0
-"""A search that has taken this long says how far it came, and can be taken up there."""
-_AT_A_TIME: Final = 200
+PARTIES: Final = ("user", "customer", "conversation")
+MOST_READ: Final = 2000
+"""A search that has read so many runs without filling its page says how far it came, and can be taken up there."""
+_MOST_WORDS: Final = 50
+_AROUND: Final = 70
 _COMPARE: Final[dict[str, Callable[[float, float], bool]]] = {
     "<=": operator.le,
     ">=": operator.ge,
@@ -35,14 +37,26 @@ _SCORE_REMEDY: Final = "Write a name, or a comparison such as `correct = 0`, `qu
 class Condition(NamedTuple):
     terms: list[str]
     """The index finds the runs with any of these."""
-    holds: Callable[[Run], bool]
+    holds: Callable[[Record], bool]
+
+
+class FoundRun(NamedTuple):
+    run: Run
+    """Without its text."""
+    asked: str
+    """How its request begins."""
+    match: str = ""
+    """The words that were searched for, with some text around them."""
+
+    @classmethod
+    def of(cls, record: Record) -> "FoundRun":
+        return cls(record.run, note[1] if (note := record.notes.get(Requests.name)) else "")
 
 
 class Found(NamedTuple):
-    runs: list[Run]
+    runs: list[FoundRun]
     next: runs.Cursor | None
-    looked_at: int
-    gave_up: bool
+    gave_up: bool = False
 
 
 @dataclass
@@ -57,6 +71,10 @@ class Search:
     labels: Sequence[str] = ()
     finding: str = ""
     score: str = ""
+    signal: str = ""
+    user: str = ""
+    customer: str = ""
+    conversation: str = ""
     text: str = ""
 
     @cached_property
@@ -64,40 +82,77 @@ class Search:
         """Letter case is ignored."""
         if self.status.lower() not in ("", *STATUSES):
             raise InputError("status", f"{self.status!r:.40} is not a run's status", "Give ok, error or paused.")
-        named: list[tuple[str, str, Callable[[Run], list[str]]]] = [
-            ("workflow", self.workflow, lambda run: [run.workflow_key]),
-            ("status", self.status, lambda run: [run.status]),
-            *(("agent", name, lambda run: [turn.agent for turn in run.turns]) for name in self.agents),
-            ("tool", self.tool, lambda run: [call.name for call in run.calls if call.kind == "tool"]),
-            ("model", self.model, lambda run: [call.name for call in run.calls if call.kind == "model"]),
-            ("finding", self.finding, lambda run: [kind for each in run.findings or () for kind in ("any", each.kind)]),
+        named: list[tuple[str, str, Callable[[Record], Iterable[str]]]] = [
+            ("workflow", self.workflow, lambda each: [each.run.workflow_key]),
+            ("status", self.status, lambda each: [each.run.status]),
+            *(("agent", name, lambda each: [turn.agent for turn in each.run.turns]) for name in self.agents),
+            ("tool", self.tool, lambda each: [call.name for call in each.run.calls if call.kind == "tool"]),
+            ("model", self.model, lambda each: [call.name for call in each.run.calls if call.kind == "model"]),
+            ("finding", self.finding, lambda each: [kind for f in each.run.findings or () for kind in ("any", f.kind)]),
+            ("signal", self.signal, marks_of),
+            *(
+                (kind, getattr(self, kind), lambda each: [value for _, value in parties_of(each.run)])
+                for kind in PARTIES
+            ),
         ]
         found = [_has(kind, name, names_in) for kind, name, names_in in named if name]
         return [*found, *map(_label, self.labels), *([_score(self.score)] if self.score else [])]
 
-    def page(self, store: Store, before: runs.Cursor | None, limit: int) -> Found:
+    @cached_property
+    def phrases(self) -> list[list[str]]:
+        """Words with no space between them, as in `user-1`, must come together. So must those in quotation marks."""
+        parts = (quoted or bare for quoted, bare in re.findall(r'["“„]([^"“”]*)["“”]|(\S+)', self.text))
+        found = list(filter(None, map(words, parts)))
+        if self.text and not 0 < sum(map(len, found)) <= _MOST_WORDS:
+            raise InputError(
+                "text", f"a search needs from 1 to {_MOST_WORDS} words or numbers", "Other signs are ignored."
+            )
+        return found
+
+    @property
+    def _terms(self) -> list[list[str]]:
+        return [*(each.terms for each in self.conditions), *([word_term(w)] for each in self.phrases for w in each)]
+
+    def count(self, selection: StoredSelection) -> int:
+        """About how many runs fit. It can be too high, since they are not read."""
+        return runs.count_having(selection.store, self._terms, self.since, self.until)
+
+    def page(self, selection: StoredSelection, before: runs.Cursor | None, limit: int) -> Found:
         """The latest first."""
-        place, found, looked_at = min(before or (LATEST, ""), (self.until, "")), list[Run](), 0
-        terms, deadline = [each.terms for each in self.conditions], time.monotonic() + SECONDS
-        size = _AT_A_TIME if self.text else limit + 1
-        while batch := runs.page(store, place, self.since, size, terms=terms):
-            fitting = [record.run for _, record in batch if all(each.holds(record.run) for each in self.conditions)]
-            wanted = {run.id for run in (_saying(store, fitting, self.text) if self.text else fitting)}
+        place, found, read = min(before or (LATEST, ""), (self.until, "")), list[FoundRun](), 0
+        while batch := runs.page(selection.store, place, self.since, limit + 1, terms=self._terms):
+            fitting = {r.run.id: FoundRun.of(r) for _, r in batch if all(each.holds(r) for each in self.conditions)}
+            if self.phrases:
+                matches = ((run.id, self._match(run)) for run in replace(selection, only=list(fitting)).source())
+                fitting = {
+                    name: fitting[name]._replace(match=match) for name, match in matches if match and name in fitting
+                }
             for at, record in batch:
-                if record.run.id in wanted:
+                if record.run.id in fitting:
                     if len(found) == limit:
-                        return Found(found, place, looked_at, gave_up=False)
-                    found.append(record.run)
-                place, looked_at = at, looked_at + 1
-            if len(batch) < size:
+                        return Found(found, place)
+                    found.append(fitting[record.run.id])
+                place, read = at, read + 1
+            if len(batch) <= limit:
                 break
-            if time.monotonic() > deadline:
-                return Found(found, place, looked_at, gave_up=True)
-        return Found(found, None, looked_at, gave_up=False)
+            if read >= MOST_READ:
+                return Found(found, place, gave_up=True)
+        return Found(found, None)
+
+    def _match(self, run: Run) -> str:
+        """Empty unless the run has every phrase. Otherwise it is from the text that has most of them."""
+        wanted, texts = [f" {' '.join(each)} " for each in self.phrases], texts_of(run)
+        spelt = [f" {' '.join(words(text))} " for text in texts]
+        if not all(any(phrase in each for each in spelt) for phrase in wanted):
+            return ""
+        text, plain = max(zip(texts, spelt, strict=True), key=lambda each: sum(phrase in each[1] for phrase in wanted))
+        first = next(phrase for phrase in wanted if phrase in plain).split()[0]
+        start = max(0, normal(text).find(first) - _AROUND)
+        return "…" * bool(start) + text[start : start + 3 * _AROUND] + "…" * (len(text) > start + 3 * _AROUND)
 
 
-def _has(kind: str, name: str, names_in: Callable[[Run], list[str]]) -> Condition:
-    return Condition([term(kind, name)], lambda run: name.casefold() in map(str.casefold, names_in(run)))
+def _has(kind: str, name: str, names_in: Callable[[Record], Iterable[str]]) -> Condition:
+    return Condition([term(kind, name)], lambda record: name.casefold() in map(str.casefold, names_in(record)))
 
 
 def _label(typed: str) -> Condition:
@@ -105,16 +160,17 @@ def _label(typed: str) -> Condition:
     if not (name and value):
         raise InputError("label", f"{typed!r:.60} is not a label with its value", "Write it as `region = eu`.")
 
-    def holds(run: Run) -> bool:
-        names = (each for each in (*run.labels, "version", "environment") if each.casefold() == name.casefold())
+    def holds(record: Record) -> bool:
+        known = (*(run := record.run).labels, *run.attributes, "version", "environment")
+        names = (each for each in known if each.casefold() == name.casefold())
         return any((run.label(each) or "").casefold() == value.casefold() for each in names)
 
     return Condition([term("label", name, value)], holds)
 
 
 def _score(typed: str) -> Condition:
-    def scored(fits: Callable[[Score], bool]) -> Callable[[Run], bool]:
-        return lambda run: any(each.name.casefold() == name.casefold() and fits(each) for each in run.scores)
+    def scored(fits: Callable[[Score], bool]) -> Callable[[Record], bool]:
+        return lambda record: any(each.name.casefold() == name.casefold() and fits(each) for each in record.run.scores)
 
     parts = _SCORE.fullmatch(typed)
     name, sign, value = map(str.strip, parts.groups()) if parts else (typed.strip(), "", "")
@@ -128,24 +184,3 @@ def _score(typed: str) -> Condition:
     if not (name and value and compare is operator.eq):
         raise InputError("score", f"{typed!r:.60} cannot be read", _SCORE_REMEDY)
     return Condition([term("verdict", name, value)], scored(lambda s: (s.label or "").casefold() == value.casefold()))
-
-
-def _saying(store: Store, among: list[Run], text: str) -> Iterator[Run]:
-    """Attributes often hold JSON, in which the text may stand escaped."""
-    spellings = (text, text.lower(), text.upper(), text.title(), text.capitalize())
-    needles = {text.casefold(), *(json.dumps(each)[1:-1].casefold() for each in spellings)}
-    by_trace = {trace: run for run in among for trace in run.trace_ids}
-    for groups in traces.groups(store, traces.named(store, by_trace)):
-        for group in groups:
-            said = "\0".join(each for item in group.items for each in _texts(item)).casefold()
-            if any(needle in said for needle in needles):
-                yield from (by_trace[trace.id] for trace in group.traces if trace.id in by_trace)
-
-
-def _texts(item: Telemetry) -> Iterator[str]:
-    values: list[Any] = [item.trace_id]
-    if type(item) is Span:
-        values += (item.name, item.error or "", *item.attributes.values())
-    for event in item.events if isinstance(item, Span) else [item.event]:
-        values += event.attributes.values()
-    return map(str, values)

@@ -118,7 +118,7 @@ def findings_of(experiment: Experiment, recordings: Sequence[Recording], results
 
 def points(estimate: Estimate) -> str:
     low, high = estimate.interval or (-1, 1)
-    return f"{estimate.value * 100:+.0f} points ({low * 100:+.0f} to {high * 100:+.0f})"
+    return f"{estimate.value * 100:+.0f} points (likely {max(low, -1) * 100:+.0f} to {min(high, 1) * 100:+.0f})"
 
 
 def _surely_up(estimate: Estimate | None) -> bool:
@@ -142,7 +142,7 @@ def _decide(arms: Sequence[Arm], views: Mapping[str, ArmTrials]) -> tuple[str | 
     if not helping and first >= 0.9:
         return None, f"This replay shows nothing, because “{arms[0].name}” already passes {first:.0%} of the cases."
     if not helping:
-        return None, f"No arm is shown to do better than “{arms[0].name}”."
+        return None, f"No version is shown to do better than “{arms[0].name}”."
     best, *rest = [arm for arm in helping if arm.name != BOTH] or helping
     assert best.whole.gain
     text = f"“{best.name}” gains {points(best.whole.gain)} over “{arms[0].name}”{price(best, arms[0])}."

@@ -44,6 +44,9 @@ def render(report: Report) -> Iterator[RenderableType]:
     for workflow in report.workflows[:_MOST_WORKFLOWS]:
         yield ""
         yield from _workflow(workflow, report)
+    if report.incidents:
+        yield ""
+        yield safe(words.LIKELY, "dim")
     if rest := report.workflows[_MOST_WORKFLOWS:]:
         counts = Counter(workflow.status for workflow in rest)
         yield ""
@@ -96,10 +99,10 @@ def render_incident(incident: IncidentReport) -> Iterator[RenderableType]:
             ("Also different", lines(differences)),
             ("Errors", _errors(incident.errors)),
             ("Changes nearby", _changes(incident.changes) or "none seen in the traces"),
-            ("Cleared", lines(safe(f"{each.component}: {each.why}") for each in incident.cleared[:8])),
+            ("Not at fault", lines(safe(f"{each.component}: {each.why}") for each in incident.cleared[:8])),
             ("Runs before", lines(map(safe, incident.examples["before"][:2]))),
             ("Runs since", lines(map(safe, incident.examples["after"][:2]))),
-            ("Would settle it", lines(map(safe, incident.would_settle))),
+            ("To be sure, add", lines(map(safe, incident.would_settle))),
             ("Next step", safe(incident.next_step, "bold", 2000)),
         ]
     )
@@ -190,7 +193,9 @@ def _workflow(workflow: WorkflowReport, report: Report) -> Iterator[RenderableTy
         ("Metrics", listing([f"{count} {state}" for state, count in states.most_common()])),
         (
             "Cost",
-            cost and f"{cost[0].partition(' in ')[0]} per successful run" + (f" (likely {cost[1]})" if cost[1] else ""),
+            cost
+            and f"{words.level(workflow.cost_per_successful_run, 'usd')} per successful run"
+            + (f" (likely {cost[1]})" if cost[1] else ""),
         ),
         ("Last deploy", words.deploy_line(deploys[-1]) if deploys else None),
         ("Notices", lines(safe(notice.text) for notice in report.notices if notice.workflow == workflow.name)),

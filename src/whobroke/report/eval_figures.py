@@ -13,7 +13,7 @@ from whobroke.stats.intervals import percent, range_in_words, rate_in_words
 def _sees(cases: int, drop: float | None) -> str:
     if drop is None:
         return f"On {plural(cases, 'case')}, no drop is sure to show, however large."
-    return f"On {plural(cases, 'case')}, a drop of {points(drop)} points shows at least four times in five."
+    return f"With {plural(cases, 'case')}, a drop of {points(drop)} points or more would be detected 80% of the time."
 
 
 def comparison_lines(found: EvalComparison) -> list[str]:
@@ -42,7 +42,7 @@ def comparison_blocks(found: EvalComparison) -> list[Block]:
                 ("After", [rate_in_words(found.after)]),
                 ("Cases", [moved]),
                 ("Still needed", needed),
-                ("Could see", [_sees(found.cases, found.detectable_drop)]),
+                ("Sensitivity", [_sees(found.cases, found.detectable_drop)]),
                 *(("Warning", [warning]) for warning in (*found.gate.caveats, *found.warnings)),
             ]
         ),
@@ -64,7 +64,7 @@ def plan_blocks(plan: EvalPlan) -> list[Block]:
         Headline("PLAN", size + ("" if plan.cost_usd is None else f", about {amount(plan.cost_usd, 'usd')}")),
         Facts(
             [
-                ("Finds", [f"A difference of {points(plan.difference)} points, at least four times in five."]),
+                ("Finds", [f"A difference of {points(plan.difference)} points would be detected 80% of the time."]),
                 ("Assumes", [f"A pass rate of {rate}.", f"Correlation between a case's trials: {alike}."]),
                 ("At hand", [_sees(plan.cases_at_hand, plan.detectable_drop)] if plan.cases_at_hand else []),
                 ("Cost", ["Unknown. Give --usd-per-run, or results with costs."] * (plan.cost_usd is None)),
@@ -82,7 +82,7 @@ def calibration_blocks(found: Calibration) -> list[Block]:
     kappa = (
         "undefined, since all labels are alike"
         if found.kappa is None
-        else f"{found.kappa:.3f} ({low:.2f} to {high:.2f})"
+        else f"{found.kappa:.2f} (likely {low:.2f} to {high:.2f}). This is Cohen's kappa: 0 is chance, 1 is perfect."
     )
     left = {"with no label": found.unlabelled, "that the judge did not score": found.unscored}
     good, bad = found.passes_good, found.passes_bad
@@ -90,10 +90,13 @@ def calibration_blocks(found: Calibration) -> list[Block]:
         Headline("JUDGE", f"against people, on {plural(found.labelled, 'label')}"),
         Facts(
             [
-                ("Accuracy", [f"{found.accuracy:.3f} ({range_in_words(found.accuracy_interval)})"]),
-                ("Kappa", [kappa]),
-                ("Passes good ones", [rate_in_words(good, "label")] if good else []),
-                ("Passes bad ones", [rate_in_words(bad, "label")] if bad else []),
+                (
+                    "Agrees with people",
+                    [f"{percent(found.accuracy)} (likely {range_in_words(found.accuracy_interval)})"],
+                ),
+                ("Beyond chance", [kappa]),
+                ("Passes good answers", [rate_in_words(good, "label")] if good else []),
+                ("Passes bad answers", [rate_in_words(bad, "label")] if bad else []),
                 ("Left out", [f"{plural(count, 'row')} {why}" for why, count in left.items() if count]),
                 ("Corrected", [corrected(found.corrected)] if found.corrected else []),
                 *(("Warning", [warning]) for warning in found.warnings),

@@ -20,7 +20,10 @@ def points(difference: float, sign: str = "") -> str:
 
 
 def shift(difference: float, interval: tuple[float, float]) -> str:
-    return f"{points(difference, '+')} points ({points(interval[0], '+')} to {points(interval[1], '+')})"
+    """No rate can move by more than 100 points, however few cases there are."""
+    low, high = (points(min(1.0, max(-1.0, end)), "+") for end in interval)
+    moved = f"{points(difference, '+')} points" if difference else "no change"
+    return f"{moved} (likely {low} to {high})"
 
 
 def summary_blocks(summary: Summary, *, cases: bool = True) -> list[Block]:
@@ -35,7 +38,7 @@ def summary_blocks(summary: Summary, *, cases: bool = True) -> list[Block]:
             [[each.name, each.layer, cell(each.rate), each.unscored or ""] for each in summary.checks],
         ),
         Grid(
-            ["Component", "=Alone", "=In place", *["=Live"] * live],
+            ["Component", "=Alone", "=In the system", *["=Live"] * live],
             [[each.agent, *map(cell, [each.alone, each.in_place, *[each.live] * live])] for each in summary.components],
         ),
         Facts(
@@ -55,7 +58,7 @@ def summary_blocks(summary: Summary, *, cases: bool = True) -> list[Block]:
 
 def insight_lines(summary: Summary) -> list[tuple[str, list[str]]]:
     return [
-        ("Lucky runs", _lucky(summary.lucky)),
+        ("Right by luck", _lucky(summary.lucky)),
         ("Routing audit", _audit(summary.routing_audit)),
         ("Cost", _cost(summary.cost)),
         ("Confidence", _confidence(summary.confidence)),
@@ -81,8 +84,8 @@ def gate_lines(gate: Gate) -> Iterator[str]:
     yield gate.reason
     if gate.catches_rate is not None and gate.detectable_drop is not None:
         yield (
-            f"It would catch a drop of {points(gate.detectable_drop)} points, to {percent(gate.catches_rate)}, "
-            "at least four times in five. A smaller one may pass."
+            f"A drop of {points(gate.detectable_drop)} points or more, to {percent(gate.catches_rate)}, would be "
+            "detected 80% of the time. A smaller one may pass."
         )
     yield from gate.caveats
 
@@ -124,12 +127,12 @@ def prediction_lines(found: Prediction) -> Iterator[tuple[str, list[str]]]:
         [f"{rate_in_words(found.observed)}: {verdict[found.verdict]}, {shift(found.gap, found.gap_interval)}."],
     )
     for seam in found.seams:
-        yield "Seam", [_seam(seam), seam.evidence]
+        yield "Where it is lost", [_seam(seam), seam.evidence]
     if found.verdict == "lower" and not found.seams:
         untested = f"The loss may lie in {listing(found.unmeasured)}, or the" if found.unmeasured else "The"
         yield (
-            "Seam",
-            [f"Not enough evidence to name one. {untested} system's cases may be harder than the agents' own."],
+            "Where it is lost",
+            [f"There is not enough evidence to say. {untested} system's cases may be harder than the agents' own."],
         )
     for redundancy in found.redundancy:
         yield "Redundancy", [redundancy.evidence, *_price(redundancy)]
@@ -214,8 +217,10 @@ def _confidence(found: Confidence | None) -> list[str]:
 
 
 def judge_lines(judge: JudgeSummary) -> list[str]:
-    kappa = "" if judge.kappa is None else f", kappa {judge.kappa:.2f}"
-    state = f"{plural(judge.labelled, 'label')}{kappa}" if judge.calibrated else "uncalibrated"
+    kappa = "" if judge.kappa is None else f", and an agreement beyond chance of {judge.kappa:.2f} out of 1"
+    state = (
+        f"{plural(judge.labelled, 'label')}{kappa}" if judge.calibrated else "not yet checked against people's labels"
+    )
     return [f"{judge.name} ({judge.model}): {state}.", *([corrected(judge.corrected)] if judge.corrected else [])]
 
 

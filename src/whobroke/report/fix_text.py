@@ -18,7 +18,7 @@ _STYLES: Final = {"validated": "bold green", "failed": "bold red"}
 
 
 def fix_blocks(fix: FixReport) -> Iterator[Block]:
-    yield Headline(fix.state.replace("_", " ").upper(), fix.title, _STYLES.get(fix.state, "bold"))
+    yield Headline(fix.outcome.upper(), fix.title, _STYLES.get(fix.outcome, "bold"))
     decided = f"; verdict at {words.moment(fix.decided_at)}" if fix.decided_at else ""
     failed = fix.recorded and fix.state == "failed"
     yield Facts(
@@ -26,8 +26,8 @@ def fix_blocks(fix: FixReport) -> Iterator[Block]:
             ("Made", [f"{words.moment(fix.at)}, for incident {fix.incident}{decided}"]),
             ("Why", [fix.reason]),
             ("Override", fix.caveats),
-            ("Confounders", [words.change(change) for change in fix.confounders[:6]]),
-            ("Checked again", fix.rechecked),
+            ("Changed meanwhile", [words.change(change) for change in fix.confounders[:6]]),
+            ("Other incidents", fix.rechecked),
             ("Undoes", [f"What the fix {each} had mended is back." for each in fix.undoes]),
             ("Next step", [f"Roll it back: `whobroke fix rollback {fix.id}`. The incident is open again."] * failed),
         ]
@@ -38,7 +38,7 @@ def fix_blocks(fix: FixReport) -> Iterator[Block]:
             e.what,
             *(words.level(x, e.unit) for x in (e.normal, e.before)),
             figure(e.after, e.unit),
-            e.state,
+            e.outcome,
         )
         for e in fix.evidence[:12]
         if fix.runs

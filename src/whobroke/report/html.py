@@ -1,7 +1,7 @@
 """Reports as HTML that loads nothing and runs no script. The service's pages share their parts."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jinja2
@@ -40,13 +40,17 @@ def environment(
         """Escaped text, with what stands between backticks set as code."""
         return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(printable(private(text))))))
 
-    def lines(text: str) -> Markup:
-        """Escaped text that keeps its line breaks."""
-        return escape("\n".join(map(printable, private(text).replace("\t", "    ").replace("\r\n", "\n").split("\n"))))
+    def lines(text: str, marks: Sequence[str] = ()) -> Markup:
+        """Escaped text that keeps its line breaks, with any of these words highlighted."""
+        plain = "\n".join(map(printable, private(text).replace("\t", "    ").replace("\r\n", "\n").split("\n")))
+        return highlighted(plain, marks) if marks else escape(plain)
 
-    def marked(text: str, marks: list[str]) -> Markup:
-        """Escaped text, with these words highlighted."""
-        parts = split_at(printable(private(" ".join(text.split()))), [normal(private(each)) for each in marks])
+    def marked(text: str, marks: Sequence[str]) -> Markup:
+        """The same on one line."""
+        return highlighted(printable(private(" ".join(text.split()))), marks)
+
+    def highlighted(text: str, marks: Sequence[str]) -> Markup:
+        parts = split_at(text, [normal(private(each)) for each in marks])
         return Markup().join(Markup("<mark>{}</mark>").format(part) if is_mark else part for part, is_mark in parts)
 
     made = jinja2.Environment(

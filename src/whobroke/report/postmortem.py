@@ -43,7 +43,7 @@ def postmortem(incident: IncidentReport, history: Sequence[HistoryEntry]) -> str
                     ("What was said", [incident.quotes.finding] if incident.quotes else []),
                     ("What the bad runs have in common", [words.group(each) for each in incident.groups]),
                     *diffs,
-                    ("Cleared", [f"{each.component}: {each.why}" for each in incident.cleared]),
+                    ("Not at fault", [f"{each.component}: {each.why}" for each in incident.cleared]),
                 ]
             ),
         ],
@@ -74,7 +74,12 @@ def _timeline(incident: IncidentReport, history: Sequence[HistoryEntry]) -> list
 
 def _events(fix: FixReport) -> list[tuple[str | None, str]]:
     return [
-        (fix.at, fix.title + (f" The gate was overridden: {fix.override}." if fix.override else "")),
-        (fix.decided_at, f"The fix {fix.id} {'has failed' if fix.verdict == 'failed' else 'is validated'}."),
+        (fix.at, fix.title + (f" It was started against advice: {fix.override}." if fix.override else "")),
+        (
+            fix.decided_at,
+            f"The fix {fix.id} {'has failed' if fix.verdict == 'failed' else 'is validated'}."
+            if fix.recorded
+            else f"The change {fix.id}: {fix.outcome}.",
+        ),
         (fix.rolled_back_at, f"The fix {fix.id} is rolled back: {fix.rolled_back_because}."),
     ]

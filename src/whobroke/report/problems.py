@@ -14,11 +14,12 @@ from whobroke.signals.metric import signal_in
 def incident_problem(incident: IncidentReport, acceptance: Acceptance) -> Problem:
     cause = incident.causes[0]
     role = "Root cause" if cause.confidence >= 0.7 else "First suspect"
+    affected = [f"It affects {words.affected(cause.segment)}."] if cause.segment else []
+    affected += [words.impact(incident.impact)] if incident.impact else []
     evidence = [
         f"{role}: {words.component(cause)}, {words.sureness(cause)}",
         f"Since {words.since(incident)}",
-        *([f"Affects {words.affected(cause.segment)}"] if cause.segment else []),
-        *([words.impact(incident.impact)] if incident.impact else []),
+        " ".join(affected) or "It is not limited to one kind of request.",
         *map(_line, incident.evidence[:6]),
         *(f"Change: {words.change(change)}" for change in incident.changes[:3]),
     ]
@@ -39,6 +40,7 @@ def incident_problem(incident: IncidentReport, acceptance: Acceptance) -> Proble
         ended=parse_time(incident.closed_at) if incident.closed_at else None,
         accepted=incident.accepted_because,
         acceptance=acceptance,
+        fixing=incident.state == "fixing",
         outage=bool(incident.outage) and any(map(_mostly_fails, incident.evidence)),
     )
 
@@ -51,14 +53,14 @@ def pages(incident: IncidentReport) -> bool:
 
 def fix_problem(incident: Problem, fix: FixReport, entry: HistoryEntry, bad: bool) -> Problem:
     verdict = {"validated": "is validated", "rolled_back": "has failed, and is rolled back"}.get(
-        fix.state, "has failed"
+        fix.state, "has failed" if fix.recorded else "has made it worse"
     )
     step = f"Roll it back: `whobroke fix rollback {fix.id}`." if bad else None
     evidence = [
         entry.text if entry.event == "rollback_hook" else fix.reason,
         *map(words.fix_evidence, fix.evidence[:6]),
         *fix.rechecked,
-        *(f"Confounder: {words.change(change)}" for change in fix.confounders[:3]),
+        *(f"Changed meanwhile: {words.change(change)}" for change in fix.confounders[:3]),
         f"The incident: {incident.title}",
     ]
     title = f"{fix.title.removesuffix('.')} {verdict}"

@@ -53,7 +53,7 @@ CONNECTING: Final = {
     "LlamaIndex": _openinference("llama_index", "LlamaIndex"),
     "smolagents": _openinference("smolagents", "Smolagents"),
     "Strands": ["# Nothing more: it uses the provider above."],
-    "No framework": [*_OWN_AGENT, "", *_MODEL_CLIENT],
+    "No framework": ["pip install ./light  # in a clone of whobroke", *_OWN_AGENT, "", *_MODEL_CLIENT],
 }
 """What each framework needs once spans are exported."""
 

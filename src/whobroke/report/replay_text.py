@@ -22,7 +22,7 @@ def replay_blocks(record: ReplayRecord) -> list[Block]:
     rate, kind = ("Recovery rate", "failing runs") if drawn.from_failures else ("Pass rate", "runs")
     healthy = [f"“{arm.name}” passes {rate_in_words(arm.healthy.recovery)}." for arm in found.arms if arm.healthy]
     cases = f"{sum(not each.healthy for each in record.cases):,} of the {drawn.eligible:,} {kind} of {drawn.workflow}"
-    cases += f", with {plural(record.trials, 'trial')} in each arm."
+    cases += f", with {plural(record.trials, 'trial')} of each version."
     caveat = "They were chosen because they failed, so the rates say how many recover, and are no measure of quality."
     rows = [("whole run", arm.name, arm.whole) for arm in found.arms]
     rows += [(name, arm.name, arm.receivers[name]) for name in found.arms[0].receivers for arm in found.arms]
@@ -53,13 +53,13 @@ def replay_blocks(record: ReplayRecord) -> list[Block]:
                 ("Warnings", found.warnings),
             ]
         ),
-        Grid(["Where", "Arm", rate, "Gain, paired"], [(*names, *_recovered(each)) for *names, each in rows]),
+        Grid(["Where", "Version", rate, "Gain over the first"], [(*names, *_recovered(each)) for *names, each in rows]),
         Grid(
-            ["Where", "Arm", "Tokens (paired change)", "Cost (paired change)"],
+            ["Where", "Version", "Tokens (change from the first)", "Cost (change from the first)"],
             [(*names, *_spent(each)) for *names, each in rows],
         ),
         Grid(
-            ["Receiver", f"Handed in “{shown.name}” only", "In cases that flipped", "In those that still fail"], items
+            ["Receiver", f"Handed in “{shown.name}” only", "In cases that now pass", "In those that still fail"], items
         ),
     ]
 

@@ -33,7 +33,7 @@ def headline(review: WorkflowReview) -> Headline:
 def sections(review: WorkflowReview) -> Iterator[Section]:
     """The conclusion comes first."""
     for name, title, blocks in (
-        ("design", "A simpler design", _design(review)),
+        ("design", "A simpler design" if review.design.steps else "The design as it is", _design(review)),
         ("what_is_there", "What is there", _what_is_there(review)),
         ("waste", "Waste", _waste(review)),
         ("fragility", "Fragility", _fragility(review)),
@@ -104,7 +104,7 @@ def _what_is_there(review: WorkflowReview) -> list[Block]:
         Facts(
             [
                 ("Hand-offs", [f"{handoffs} a run; real decisions: {decisions}."]),
-                ("Critical path", [" → ".join(review.critical_path[:_MOST_ROWS])] * bool(review.critical_path)),
+                ("Slowest path", [" → ".join(review.critical_path[:_MOST_ROWS])] * bool(review.critical_path)),
                 (
                     "Waiting",
                     [f"{amount(review.waiting_seconds, 'seconds')} a run between its agents."] * bool(review.edges),
@@ -118,12 +118,12 @@ def _what_is_there(review: WorkflowReview) -> list[Block]:
         Grid(
             [
                 f"Agent, over {plural(review.runs_read, 'run')}",
-                ">In",
+                ">Share of runs",
                 ">Time",
-                ">Critical",
+                ">Of that, waited for",
                 ">Tokens",
                 ">Cost",
-                "Decides",
+                "What it decides",
             ],
             rows,
         ),
@@ -238,7 +238,7 @@ def comparison_blocks(found: DesignComparison) -> list[Block]:
 
 
 def footing_facts(footing: Footing) -> Facts:
-    return Facts([("Assumes", footing.assumes), ("Would raise it", footing.would_raise)])
+    return Facts([("Assumes", footing.assumes), ("To be surer, add", footing.would_raise)])
 
 
 def parts(review: Review) -> Iterator[list[Block] | str]:

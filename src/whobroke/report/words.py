@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Final
 
 from whobroke.model.run import Run, Score
+from whobroke.model.text import amount as amount
 from whobroke.model.text import listing, plural, same_data, shorten
 from whobroke.model.verdict import (
     Cause,
@@ -23,41 +24,33 @@ from whobroke.model.verdict import (
 
 TONES: Final = {
     **dict.fromkeys(
-        ("critical", "error", "failed", "broken", "firing", "worse", "not back", "stopped", "over_cap"), "bad"
+        ("critical", "error", "failed", "broken", "firing", "worse", "not back", "stopped", "over_cap", "fail"), "bad"
     ),
     **dict.fromkeys(("degraded", "paused", "rolled_back", "rejected", "finding", "refused", "overbuilt"), "warn"),
     **dict.fromkeys(
-        ("nominal", "ok", "resolved", "validated", "holds", "back", "better", "same", "passed", "lean"), "good"
+        ("nominal", "ok", "resolved", "validated", "holds", "back", "better", "same", "passed", "lean", "pass"), "good"
     ),
     **dict.fromkeys(("fixing", "watching", "accepted", "diagnosed", "acknowledged", "silenced", "open"), "busy"),
 }
 SIGNS: Final = {"bad": "✕", "warn": "▲", "good": "✓", "busy": "●", "unknown": "○"}
 """So that no state is told by its colour alone."""
-
-
-def amount(value: float | None, unit: str) -> str:
-    if value is None:
-        return "unknown"
-    match unit:
-        case "share":
-            return f"{value:.1%}" if 0 < value < 0.1 or 0.9 < value < 1 else f"{value:.0%}"
-        case "seconds":
-            if 0 < value < 0.0095:
-                return f"{value * 1000:.0f} ms" if value >= 0.001 else "under 1 ms"
-            return f"{value:.2f} s" if value < 10 else f"{value:,.0f} s"
-        case "usd":
-            return f"${value:,.2f}" if value >= 0.1 or not value else f"${float(f'{value:.2g}'):.8f}".rstrip("0")
-        case "tokens" | "size" if value >= 10:
-            return f"{value:,.0f}"
-        case _:
-            return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+UNITS: Final = {"tokens": "in tokens", "size": "in characters or items", "count": "a count", "score": "a score"}
+"""For a chart whose axis shows bare numbers."""
+LIKELY: Final = "A “likely” range is a 95% interval: the true figure is very probably inside it. Times are in UTC."
+_FINDINGS: Final = {
+    "thrash": "repeated call",
+    "fan_out": "too many agents at once",
+    "injection_spread": "injected instructions passed on",
+    "over_estimate": "cost over its estimate",
+    "over_cap": "cost over its cap",
+}
 
 
 def estimate(figure: Estimate | None, unit: str) -> tuple[str, str]:
     """The level with its count, and the range in which it likely lies."""
     if figure is None:
         return "not there yet", ""
-    level = f"{amount(figure.value, unit)} {'of' if unit == 'share' else 'in'} {figure.n:,}"
+    level = f"{amount(figure.value, unit)}{' of' if unit == 'share' else ', mean of'} {figure.n:,}"
     if figure.interval is None or figure.interval[0] == figure.interval[1]:
         return level, ""
     low, high = (amount(max(0.0, end) if unit != "score" else end, unit) for end in figure.interval)
@@ -84,11 +77,11 @@ def difference(evidence: Evidence) -> str:
 def fix_evidence(row: FixEvidence) -> str:
     normal, before = (level(each, row.unit) for each in (row.normal, row.before))
     since = figure(row.after, row.unit)
-    return f"{row.where}: {row.what}, {before} → {since}, normally {normal}: {row.state}"
+    return f"{row.where}: {row.what}, {before} → {since}, normally {normal}: {row.outcome}"
 
 
 def fix_state(fix: FixReport) -> str:
-    return f"{fix.title.removesuffix('.')}, at {moment(fix.at)}: {fix.state.replace('_', ' ')}. {fix.reason}"
+    return f"{fix.title.removesuffix('.')}, at {moment(fix.at)}: {fix.outcome}. {fix.reason}"
 
 
 def score(seen: ScoreSeen) -> str:
@@ -102,15 +95,22 @@ def scores_in_brief(scores: Sequence[Score]) -> str:
     """Each name once, with its values."""
     values: dict[str, list[str]] = {}
     for each in scores[:100]:
-        values.setdefault(each.name, []).append(each.label or ("" if each.value is None else f"{each.value:.3g}"))
+        values.setdefault(each.name, []).append(
+            each.label or ("" if each.value is None else amount(each.value, "score"))
+        )
     said = (f"{shorten(name, 40)} = {shorten(', '.join(given), 30)}" for name, given in list(values.items())[:3])
     return "; ".join(said) + "; …" * (len(values) > 3)
 
 
-def exchange(run: Run) -> list[str]:
+def exchange(run: Run, most: int = 140) -> list[str]:
     """The start of what was asked, and of what was answered."""
     sides = run.question or run.input, run.error or run.answer or run.output
-    return ["not recorded" if s is None else shorten(" ".join(same_data(s)[:1000].split()), 140) for s in sides]
+    return ["not recorded" if s is None else shorten(same_data(s), most) for s in sides]
+
+
+def finding(kind: str) -> str:
+    """A short name for a kind of finding."""
+    return _FINDINGS.get(kind) or kind.replace("_", " ")
 
 
 def moment(time: str) -> str:

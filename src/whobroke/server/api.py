@@ -18,7 +18,7 @@ from whobroke.ingest.formats.logs import score_remark
 from whobroke.ingest.formats.source import Source
 from whobroke.ingest.privacy import without_secrets
 from whobroke.live.intake import Intake
-from whobroke.live.tracker import Tracker
+from whobroke.live.tracker import ACTIONS, Tracker
 from whobroke.model.change import Announcement
 from whobroke.model.clock import time_argument, to_datetime
 from whobroke.model.errors import InputError
@@ -192,7 +192,7 @@ class Api:
 
     def _decide(self, request: Request, given: list[_Decision]) -> Json:
         name, action = self.answers.case(request.path_params["id"]).id, request.path_params["action"]
-        if action not in ("ack", "silence", "accept"):
-            raise RefusedError(404, "An incident takes ack, silence or accept.")
+        if action not in ACTIONS:
+            raise RefusedError(404, "An incident takes ack, silence, accept or reopen.")
         reason = without_secrets(given[0].reason)
         return self.answers.describe(self.tracker.decide(name, action, reason, given[0].duration, time.time_ns()))

@@ -14,11 +14,13 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from whobroke.model.errors import InputError
+from whobroke.model.text import shorten
 from whobroke.queries.api import NotFoundError
 from whobroke.server import otlp_http, pages
 from whobroke.server.api import SENDING, Api, answer
 from whobroke.server.exposition import Exposition
 from whobroke.server.log import log_fault
+from whobroke.server.pages.fields import LABELS, in_a_form
 from whobroke.server.pages.signing_in import SIGN_IN, to_sign_in
 from whobroke.server.pages.site import Site
 from whobroke.server.receiver import RETRY_SECONDS, RefusedError
@@ -49,6 +51,9 @@ def build(site: Site) -> Starlette:
         assert isinstance(error, HTTPException)
         hint = "Traces go to /v1/traces, with POST. The API is under /api/v1/."
         said = "There is no page at this address." if _from_browser(request) else f"{error.detail}. {hint}"
+        if request.method == "POST" and otlp_http.is_export(request) and not request.scope["path"].startswith("/api/"):
+            receiver.tally["sender path"] += 1
+            receiver.wrong_path = shorten(request.scope["path"], 200)
         return _refuse(site, request, RefusedError(error.status_code, said))
 
     routes = [
@@ -80,7 +85,7 @@ class _Door:
             await self._admit(request, sending=sending, to_anyone=static or path in ("/healthz", SIGN_IN))
             await self._app(scope, receive, send_guarded)
         except Exception as error:
-            refused = _as_refusal(error)
+            refused = _as_refusal(error, on_a_page=not path.startswith(_FOR_PROGRAMS))
             tally.update([f"refused {refused.status}", *[f"sender {refused.status}"] * sending])
             await _refuse(self._site, request, refused)(scope, receive, send_guarded)
 
@@ -103,7 +108,7 @@ def _from_browser(request: Request) -> bool:
     return "text/html" in request.headers.get("accept", "")
 
 
-def _as_refusal(error: Exception) -> RefusedError:
+def _as_refusal(error: Exception, *, on_a_page: bool) -> RefusedError:
     if isinstance(error, RefusedError):
         return error
     if isinstance(error, StoreUnavailableError):
@@ -111,7 +116,7 @@ def _as_refusal(error: Exception) -> RefusedError:
     if isinstance(error, NotFoundError):
         return RefusedError(404, f"{error.cause[0].upper()}{error.cause[1:]}. {error.remedy}")
     if isinstance(error, InputError):
-        return RefusedError(400, f"{error.place}: {error.cause}. {error.remedy}")
+        return RefusedError(400, in_a_form(error) if on_a_page else f"{error.place}: {error.cause}. {error.remedy}")
     log_fault("answering a request", error)
     return RefusedError(503, "A fault in whobroke. Its log says where.")
 
@@ -126,7 +131,9 @@ def _refuse(site: Site, request: Request, error: RefusedError) -> Response:
     elif error.status == 401 and _from_browser(request):
         return to_sign_in(request)
     else:
-        response = site.show_bare("problem.html", error.status, message=error.message, posted=posted)
+        pairs = form.pairs if (form := getattr(request.state, "form", None)) else []
+        typed = [(LABELS[name], value) for name, value in pairs if name in LABELS]
+        response = site.show_bare("problem.html", error.status, message=error.message, posted=posted, typed=typed)
     if error.status == 503:
         response.headers["retry-after"] = str(RETRY_SECONDS)
     if error.status == 401:  # Offered `Basic`, a browser would interrupt an open page with its own dialog.

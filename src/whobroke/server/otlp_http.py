@@ -32,6 +32,10 @@ def media_type(request: Request) -> str:
     return request.headers.get("content-type", "").partition(";")[0].strip().lower()
 
 
+def is_export(request: Request) -> bool:
+    return media_type(request) in (_JSON, _PROTOBUF)
+
+
 def reply(request: Request, message: Message, status: int = 200) -> Response:
     if media_type(request) == _PROTOBUF:
         return Response(message.SerializeToString(), status, media_type=_PROTOBUF)

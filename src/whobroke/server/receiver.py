@@ -41,6 +41,8 @@ class Receiver:
     def __init__(self, intake: Intake) -> None:
         self.intake = intake
         self.tally: Counter[str] = Counter()
+        self.wrong_path = ""
+        """The last address to which an exporter sent in vain."""
         self.problem: StoreUnavailableError | None = None
         """Why the last write failed, until one succeeds."""
         self.arrivals = Arrivals()

@@ -34,6 +34,7 @@ from whobroke.server.log import log, start_log
 from whobroke.server.pages.site import Site
 from whobroke.server.receiver import Receiver
 from whobroke.server.scheduler import Scheduler
+from whobroke.server.wrong_protocol import counting_protocol
 from whobroke.store.database import Store
 
 EVAL_FOLDERS: Final = Path(".whobroke/evals"), Path("whobroke-replays")
@@ -116,6 +117,7 @@ def serve(options: Options, settings: Settings) -> None:
         stack.callback(followers.stop)
         config = uvicorn.Config(
             app,
+            http=counting_protocol(receiver.tally),
             lifespan="off",
             ws="none",
             log_config=None,

@@ -96,6 +96,8 @@ class Signal:
     """A run in which it is bad counts as one that the agent failed."""
     fault: str | None = None
     """What to call a fault that shows first in this signal. By default its family decides."""
+    verb: str = ""
+    """For a share, what a component does in a bad run, as in "refuses". `{}` stands for the field."""
     describe: Callable[[str], str] | None = None
     """Its words for a detail, where `label` will not do."""
     variants: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)

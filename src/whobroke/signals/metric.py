@@ -1,10 +1,12 @@
 """A metric is one signal of one component. Its values over time are a series."""
 
 import re
+from collections.abc import Iterable
 from math import exp, expm1, log, log1p
 from typing import Final, Literal, NamedTuple, TypeAlias
 
 from whobroke.model.component import Component
+from whobroke.model.text import listing
 from whobroke.signals.declaration import LATER, Family, Role, Signal, Subject, declared, playing, signals
 
 Level: TypeAlias = Literal["agent", "coordination", "outcome"]
@@ -91,6 +93,22 @@ class Metric(NamedTuple):
         said += f": {self.detail}" if self.detail and not (spec.describe or "{}" in spec.label) else ""
         return said + (f", after the first {'turn' if self.owner_kind == 'agent' else 'call'}" if self.later else "")
 
+    @property
+    def where(self) -> str:
+        """What it is measured on, in words."""
+        if self.owner_kind == "run" and self.agent:
+            return f"runs with {self.agent}"
+        if self.owner_kind in ("run", "traffic"):
+            return "whole run" if self.owner_kind == "run" else "incoming traffic"
+        if self.is_handoff:
+            return f"{self.owner} → {self.agent}"
+        return self.owner if self.owner_kind == "agent" or not self.agent else f"{self.owner} (in {self.agent})"
+
+    @property
+    def phrase(self) -> str:
+        """For a sentence, in which its `name` would mean nothing to the reader."""
+        return f"“{self.words}” of {'the ' * (self.owner_kind in ('run', 'traffic'))}{self.where}"
+
     def with_signal(self, name: str, detail: str | None = None) -> "Metric":
         """Another signal of the same steps."""
         return self._replace(signal=name + LATER * self.later, detail=self.detail if detail is None else detail)
@@ -128,6 +146,10 @@ def metric_for(role: Role, kind: str = "run", name: str = "", detail: str = "") 
     """The metric that plays a role for an agent, for the traffic or for the whole run."""
     signal = playing(role, _SUBJECTS[kind])
     return Metric(signal, kind, kind if kind == "traffic" else name, name, detail)
+
+
+def phrases(metrics: Iterable[Metric], most: int) -> str:
+    return listing(list(dict.fromkeys(each.phrase for each in metrics)), most)
 
 
 def signal_in(name: str) -> Signal | None:

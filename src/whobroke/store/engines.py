@@ -102,3 +102,8 @@ def take_in(store: Store, seen: list[ChangedHour]) -> None:
         asked = "UPDATE changed_hours SET added = added - ?3, touched = touched - ?4 WHERE workflow = ?1 AND hour = ?2"
         store.rows(asked, *each)
     store.rows("DELETE FROM changed_hours WHERE touched <= 0")
+
+
+def forget(store: Store, workflow: str) -> None:
+    """The next tick judges this workflow from its beginning."""
+    store.rows("DELETE FROM engines WHERE workflow = ?", workflow)

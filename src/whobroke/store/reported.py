@@ -18,6 +18,13 @@ def add_decision(store: Store, decision: Decision) -> bool:
     return added
 
 
+def withdraw_acceptances(store: Store, incident: str) -> bool:
+    """Whether there were any."""
+    asked = "DELETE FROM decisions WHERE kind = 'accepted' AND json_extract(body, '$.incident') = ? RETURNING 1"
+    store.count("decided", gone := len(store.rows(asked, incident)))
+    return bool(gone)
+
+
 def decisions(store: Store) -> Decisions:
     shapes = {table: shape for shape, table in TABLES.items()}
     rows = store.rows("SELECT kind, body FROM decisions ORDER BY number")

@@ -37,12 +37,14 @@ class Measured(NamedTuple):
 
 
 def measured(group: Group, record: Record, brief: RunBrief, now: int) -> Measured:
-    run, first = record.run, group.traces[0]
+    """The run loses its text here, once its words have been taken for the index."""
+    run, first, terms = record.run, group.traces[0], terms_of(record)
+    run.drop_payloads()
     workflow, live = brief.workflow.encode(errors="replace").decode(), abs(now - run.end) < HOUR
     facts = first.start, first.id, run.end, workflow, run.status, run.conversation and ascii(run.conversation), live
     sampling = lot_of(run.id) if is_judged(run) else IDLE, None if record.asked is None else pack(record.asked)
     named = [*group.responses, *([(first.number, f"{CONVERSATION}{run.conversation!a}")] if run.conversation else ())]
-    return Measured(group.traces, named, (*facts, pack(brief), compress(pack(record)), terms_of(run), *sampling))
+    return Measured(group.traces, named, (*facts, pack(brief), compress(pack(record)), terms, *sampling))
 
 
 def save(store: Store, batch: list[Measured]) -> None:
@@ -156,9 +158,21 @@ def page(
     return [((start, first), found[number]) for start, first, number in chosen]
 
 
+def count_having(store: Store, terms: Sequence[Sequence[str]], since: int, until: int) -> int:
+    """By the index alone, which goes by whole minutes and may hold a few runs that only seem to fit."""
+    if not terms:
+        return int(store.value("SELECT count(*) FROM runs WHERE start >= ? AND start < ?", since, until))
+    low, high = (time // MINUTE << _NUMBER_BITS for time in (since, until))
+    return int(store.value("SELECT count(*) FROM facets(?) WHERE rowid BETWEEN ? AND ?", _query(terms), low, high))
+
+
+def _query(terms: Sequence[Sequence[str]]) -> str:
+    return " AND ".join(f"({' OR '.join(each)})" for each in terms)
+
+
 def _having(store: Store, terms: Sequence[Sequence[str]], before: int, since: int, limit: int) -> list[int]:
     """The numbers of the matching runs in whole minutes, back to where `limit` of them are sure to be earlier."""
-    query = " AND ".join(f"({' OR '.join(each)})" for each in terms)
+    query = _query(terms)
     low, own = (time // MINUTE << _NUMBER_BITS for time in (since, before))
     asked, mask = "SELECT rowid FROM facets(?) WHERE rowid BETWEEN ? AND ?", (1 << _NUMBER_BITS) - 1
     found = [place for (place,) in store.rows(f"{asked} ORDER BY rowid DESC LIMIT ?", query, low, own - 1, limit + 1)]
@@ -230,14 +244,16 @@ def traffic(store: Store, workflow: str, since: int, until: int) -> list[tuple[i
     return store.rows(asked, workflow, since, until)
 
 
+def turns_of(store: Store, conversation: str, skip: int, most: int) -> tuple[list[str], int]:
+    """The first trace ids of some of a conversation's runs, in order, and how many runs it has in all."""
+    asked, name = "FROM runs WHERE conversation = ?", ascii(conversation)
+    found = store.rows(f"SELECT first {asked} ORDER BY start, first LIMIT ? OFFSET ?", name, most, skip)
+    return [first for (first,) in found], int(store.value(f"SELECT count(*) {asked}", name))
+
+
 def turns_before(store: Store, conversation: str, start: int, most: int) -> list[str]:
     """The first trace ids of a conversation's latest runs before that time."""
     asked = "SELECT first FROM runs WHERE conversation = ? AND start < ? ORDER BY start DESC LIMIT ?"
-    return [first for (first,) in store.rows(asked, ascii(conversation), start, most)]
-
-
-def turns_after(store: Store, conversation: str, start: int, most: int) -> list[str]:
-    asked = "SELECT first FROM runs WHERE conversation = ? AND start > ? ORDER BY start LIMIT ?"
     return [first for (first,) in store.rows(asked, ascii(conversation), start, most)]
 
 

@@ -40,6 +40,8 @@ def delete(store: Store, ids: Iterable[str]) -> int:
             _erase(store, [trace for family in found for trace in family])
             store.rows("DELETE FROM engines")  # Their search for changes may quote a run's prompt.
             gone += len(found)
+    with store.writing():  # Until its parts are merged, the index keeps the digests of a deleted run's words.
+        store.rows("INSERT INTO facets (facets) VALUES ('optimize')")
     _shrink(store)
     return gone
 

@@ -9,9 +9,10 @@ from whobroke.debug.incident import Incident
 from whobroke.engine.workflow import Engine
 from whobroke.model.clock import HOUR, iso, parse_time
 from whobroke.model.names import environment_of, is_production
-from whobroke.model.text import listing, plural
+from whobroke.model.text import plural
 from whobroke.model.verdict import Deploy, DeployVerdict, IncidentReport, Report
 from whobroke.monitor.detectors.deploys import TUNING, DeployEvidence, DeployWatch
+from whobroke.signals.metric import phrases
 
 
 class VersionVerdict(Struct):
@@ -64,7 +65,7 @@ def _verdict(deploy: DeployWatch, standing: DeployEvidence, engine: Engine) -> t
     runs = plural(standing.runs, "run")
     state: DeployVerdict = "undecided" if deploy.final else "waiting"
     if standing.doubts:
-        worse = listing([f"{each.words} of {figures.where(each)}" for each in standing.doubts], 3)
+        worse = phrases(standing.doubts, 3)
         return state, f"After {runs}, this may have got worse, but it is not yet sure: {worse}."
     if engine.state.waiting and not deploy.final:
         return state, "Something has got worse, and its cause is not yet clear."

@@ -63,7 +63,7 @@ def advance(engine: Engine, changed: Collection[int], *, charts: bool) -> dict[s
 def _describe(incident: Incident, state: State, engine: Engine, *, charts: bool) -> Described:
     assert engine.current
     debugger = engine.current.debugger_of(incident, engine.progress.watched or engine.now)
-    evidence_of = IncidentEvidence(incident, debugger, engine.current.detector)
+    evidence_of = IncidentEvidence(incident, debugger, engine.current.detector, state.references)
     report = evidence_of.report(engine.history.count)
     fixes = [_report(fix, incident, state, engine) for fix in state.fixes if fix.belongs_to(incident)]
     report.fixes = sorted(fixes, key=lambda fix: fix.at)
@@ -85,7 +85,7 @@ def add_decisions(incidents: Sequence[IncidentReport], decisions: Decisions) -> 
             if _is_about(each, report)
         ]
         report.hypotheses = [seen(each, decisions) for each in decisions.hypothesis if _is_about(each, report)]
-        conclude(report)
+        conclude(report, incidents)
     return found
 
 
@@ -96,18 +96,31 @@ def _is_about(decision: Attachment | Hypothesis, report: IncidentReport) -> bool
     return decision.incident == report.id or (near and decision.culprit == report.causes[0].component)
 
 
-def conclude(incident: IncidentReport) -> None:
+def returned_as(incident: IncidentReport, others: Sequence[IncidentReport]) -> IncidentReport | None:
+    """The later incident with the same cause, after the fix that had ended this one was rolled back."""
+    undone = max((fix.rolled_back_at or "" for fix in incident.fixes if fix.verdict == "validated"), default="")
+    cause = incident.workflow, incident.causes[0].component
+    alike = (each for each in others if each.id != incident.id and (each.workflow, each.causes[0].component) == cause)
+    return next((each for each in alike if undone and each.detected_at >= undone), None)
+
+
+def conclude(incident: IncidentReport, others: Sequence[IncidentReport] = ()) -> None:
+    """Sets what follows from its fixes. `others` are the incidents among which its fault may have returned."""
     incident.fixed_at = next((fix.at for fix in reversed(incident.fixes) if fix.state == "validated"), None)
     times = {"detect": incident.detected_at, "diagnose": incident.diagnosed_at, "fix": incident.fixed_at}
     onset = parse_time(incident.onset)
     incident.hours_to = {k: round((parse_time(t) - onset) / HOUR, 2) if t else None for k, t in times.items()}
     latest = next((fix for fix in reversed(incident.fixes) if fix.recorded), None)
     if not incident.is_open:
-        if incident.fixed_at and not incident.accepted_because:
-            incident.next_step = "None: the fix is validated."
+        if later := returned_as(incident, others):
+            incident.next_step = f"Go to incident {later.id}. The fix was rolled back, and the fault has returned."
+        elif latest and latest.rolled_back_at and latest.verdict == "validated":
+            incident.next_step = "Expect the fault to return, since its fix was rolled back. That opens a new incident."
+        elif incident.fixed_at and not incident.accepted_because:
+            incident.next_step = "Nothing is to be done. The fix is validated."
     elif any(fix.recorded and fix.state == "watching" for fix in incident.fixes):
         incident.state = "fixing"
-        incident.next_step = "Change nothing else on this path until the fix has its verdict."
+        incident.next_step = "Wait for the fix's verdict. Meanwhile, do not change that component or those around it."
     elif latest and latest.state == "failed":
         incident.next_step = f"Roll the failed fix back: `whobroke fix rollback {latest.id}`. {incident.next_step}"
 
@@ -148,8 +161,8 @@ def _report(fix: Fix, incident: Incident, state: State, engine: Engine) -> FixRe
             fix = fix._replace(reason="The incident was accepted, so there is nothing left to prove.")
         elif fix.state == "watching":
             needed = trial.proof.runs_needed(fix.component, state.references)
-            more = f"About {plural(needed, 'more run')} would do" if needed else "Half a year of runs might not do"
-            fix = fix._replace(reason=f"{fix.reason} {more}, if it works.")
+            more = f"it takes about {plural(needed, 'more run')}" if needed else "it may take more than half a year"
+            fix = fix._replace(reason=f"{fix.reason} If the fix works, {more} to confirm that.")
     report = described(fix.record, incident.id) if fix.record else _unrecorded(fix, incident.id, engine)
     report.state, report.reason, report.runs_needed = fix.state, fix.reason, needed
     report.decided_at, report.rechecked = iso(fix.decided) if fix.decided else None, list(fix.rechecked)
@@ -202,7 +215,7 @@ def _evidence(fix: Fix, incident: Incident, data: TickData, end: int) -> Iterato
         said = metric.is_handoff and rows.get(metric._replace(agent=metric.owner), (None, ""))[1] == state
         if metric in watch.series and not said:
             normal, before, after = (figures.estimate(watch, metric, each & watch.members(segment)) for each in periods)
-            where = figures.where(metric) + (f", {'='.join(segment)}" if segment else "")
+            where = metric.where + (f", {'='.join(segment)}" if segment else "")
             yield FixEvidence(
                 metric.name, where, metric.words, figures.unit(watch, metric), normal, before, after, state
             )

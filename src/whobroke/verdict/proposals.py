@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from difflib import get_close_matches
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,12 +12,14 @@ from whobroke.engine.workflow import Engine
 from whobroke.improve import gate
 from whobroke.improve.pricing import MonthlyCost, monthly_costs
 from whobroke.model.change import FixKind, FixRecord
-from whobroke.model.clock import DAY, decision_time, iso, parse_time, to_datetime
+from whobroke.model.clock import DAY, decision_time, moment, parse_time, to_datetime
 from whobroke.model.errors import InputError
 from whobroke.model.text import listing, short_id
 from whobroke.model.verdict import FixReport, IncidentReport
 from whobroke.monitor.threshold_methods import refuse_unmatched
 from whobroke.verdict.check import Judgement, all_metrics
+
+_FURTHEST_AHEAD: Final = 7 * DAY
 
 
 class FoundIncident(NamedTuple):
@@ -89,6 +91,9 @@ def rule(judged: Judgement, proposal: Proposal, clock: int) -> Ruling:
         find_incident(judged, proposal.incident),
         proposal.at or decision_time(judged.now, clock),
     )
+    if at > max(clock, judged.now or 0) + _FURTHEST_AHEAD:
+        cause = f"{moment(at)} is more than a week away"
+        raise InputError("--at", cause, "Check the date, or start the fix when it takes effect.")
     ruling = propose(judged, found, proposal.component, proposal.kind, at, proposal.model)
     note, expect = proposal.note or proposal.model or "", (*ruling.fix.expect, *proposal.expect)
     ruling.fix = replace(ruling.fix, note=note, expect=expect)
@@ -161,10 +166,10 @@ def overridden(ruling: Ruling, reason: str) -> Ruling:
 
 def _refuse_untimely(incident: IncidentReport, at: int) -> None:
     if at <= parse_time(incident.onset_interval[0]) and incident.onset_interval[0] != incident.onset_interval[1]:
-        cause = f"{iso(at)} is before the fault began, at about {incident.onset}"
+        cause = f"{moment(at)} is before the fault began, at about {moment(parse_time(incident.onset))}"
         raise InputError("--at", cause, "Give the time at which the fix took effect.")
     if incident.closed_at and (incident.accepted_because or at > parse_time(incident.closed_at) + DAY):
-        remedy = "If a fix of yours ended it, give its time as --at."
+        remedy = "If a fix of yours ended it, give the time at which that took effect."
         raise InputError(incident.id, f"was {incident.state} at {incident.closed_at}", remedy)
 
 

@@ -12,8 +12,8 @@ from whobroke.engine.data import TickData
 from whobroke.engine.history import COMPARED
 from whobroke.engine.workflow import MIN_HOURS, Engine
 from whobroke.measure.observe import CRASHED
-from whobroke.measure.table import Table
-from whobroke.model.clock import DAY, HOUR, LATEST, iso
+from whobroke.measure.table import Mask, Table
+from whobroke.model.clock import DAY, HOUR, LATEST, iso, moment
 from whobroke.model.settings import Settings
 from whobroke.model.text import listing, plural
 from whobroke.model.verdict import (
@@ -30,18 +30,18 @@ from whobroke.model.verdict import (
     WorkflowReport,
 )
 from whobroke.monitor.baseline import MIN_RUNS
+from whobroke.monitor.detectors.interface import Reference
 from whobroke.monitor.health import baseline_warnings
 from whobroke.monitor.notices import large_shifts, notices
-from whobroke.monitor.sensitivity import firing_level
+from whobroke.monitor.sensitivity import RECENT_HOURS, in_force
 from whobroke.monitor.threshold_methods import MIN_WINDOW_RUNS, rule_for
 from whobroke.monitor.timeline import REFERENCE
 from whobroke.signals.declaration import EXPENSE
-from whobroke.signals.metric import Metric, metric_for, shown
+from whobroke.signals.metric import Metric, metric_for, phrases
 from whobroke.signals.score_names import better
 from whobroke.stats.intervals import of_mean, share_in_words, wilson
 
 MIN_JUDGED: Final = 30
-RECENT_HOURS: Final = 72
 _HARMLESS: Final = {
     "wording": ("new_wording", "{who} has used new wording, and no harm has been found."),
     "format": ("new_format", "{who} has used a new format, and no harm has been found."),
@@ -89,6 +89,7 @@ def workflow_report(engine: Engine, incidents: list[IncidentReport], waiting: li
         scores=list(_scores(table, engine.settings)),
         edges=table.survey.edges(),
         changes=[figures.change_seen(change) for change in engine.changes[-200:]],
+        recent_since=iso(recent_since(engine)) if engine.data else None,
     )
 
 
@@ -120,24 +121,37 @@ def _learning(engine: Engine) -> list[Metric]:
 
 def _metric_states(engine: Engine, data: TickData, troubled: dict[str, Severity]) -> Iterator[MetricState]:
     watch = data.watch
-    recent = watch.hour >= max(0, watch.timeline.hours - RECENT_HOURS)
+    days, recent = watch.hour >= max(0, watch.timeline.hours - RECENT_HOURS), recent_runs(engine)
     # The order in which later metrics were found depends on how the runs arrived.
     for metric, series in sorted(watch.series.items(), key=lambda each: each[0].name if each[1].norm.appeared else ""):
         if series.norm.worse and series.norm.rule.method != "off":
-            lately = figures.estimate(watch, metric, recent)
-            enough = lately is not None and lately.n >= MIN_WINDOW_RUNS
+            lately, enough = figures.estimate(watch, metric, recent), days[series.rows].sum() >= MIN_WINDOW_RUNS
             state = troubled.get(metric.name) or ("nominal" if enough else "no_data")
-            normal, unit = shown(metric, series.norm.mean[0] + series.norm.skew), figures.unit(watch, metric)
-            yield MetricState(metric.name, metric.level, state, unit, normal, lately, _threshold(data, metric))
+            normal, threshold, _ = in_force(data.detector, metric, None, engine.state.references)
+            yield MetricState(metric.name, metric.level, state, figures.unit(watch, metric), normal, lately, threshold)
     for metric in _learning(engine):
         rows, values, _ = watch.table.column(metric)
         lately = figures.of_values(metric, values[recent[rows]])
         yield MetricState(metric.name, metric.level, "learning", figures.unit_of(metric, values), None, lately, None)
 
 
-def _threshold(data: TickData, metric: Metric) -> float | None:
-    level = firing_level(data.detector, metric, None, RECENT_HOURS)
-    return None if level is None else shown(metric, level + data.watch.norms[metric].skew)
+def recent_since(engine: Engine) -> int:
+    """Three days ago, or when the latest incident began or ended. A mean across that would fit neither side."""
+    turns = (
+        each.closed if each.closed and not each.accepted else each.began.onset
+        for each in engine.state.incidents
+        if not each.excuse
+    )
+    return max([engine.now - RECENT_HOURS * HOUR, engine.progress.boundary, *turns])
+
+
+def recent_runs(engine: Engine) -> Mask:
+    """Of the sample's runs, those that a metric's recent level is taken from."""
+    assert engine.data
+    watch = engine.data.watch
+    return (
+        watch.hour >= 0 if watch.timeline.batch_hours else (watch.hour >= 0) & (watch.table.end > recent_since(engine))
+    )
 
 
 def _scores(table: Table, settings: Settings) -> Iterator[ScoreSeen]:
@@ -217,17 +231,17 @@ def workflow_notices(engine: Engine) -> list[Notice]:
             )
     for incident in engine.state.open:
         if incident.excuse:
-            raised = listing(list(dict.fromkeys(each.finding.metric.name for each in incident.breaches)), 3)
-            since = iso(incident.began.onset)
+            raised = phrases([each.finding.metric for each in incident.breaches], 3)
+            since = moment(incident.began.onset)
             kind, why = _EXCUSES[incident.excuse]
             found.append((kind, f"Since {since} {why}, which raises {raised}."))
     texts = {
-        "improved": "Clearly better for a week, and now held to that level: {}.",
-        "passed": "Breached, and recovered before a cause was clear: {}.",
+        "improved": "These have been clearly better for a week, so that level is now the normal one: {}.",
+        "passed": "These got worse, but recovered before a cause was clear: {}.",
     }
     for kind, text in texts.items():
-        if names := [effect.metric.name for effect in engine.progress.effects if effect.kind == kind and effect.metric]:
-            found.append((kind, text.format(listing(list(dict.fromkeys(names)), 4))))
+        if metrics := [each.metric for each in engine.progress.effects if each.kind == kind and each.metric]:
+            found.append((kind, text.format(phrases(metrics, 4))))
     return [Notice(engine.workflow, kind, text) for kind, text in found]
 
 
@@ -281,11 +295,11 @@ def _guarded(table: Table) -> Iterator[str]:
 
 def workflow_charts(engine: Engine, workflow: WorkflowReport) -> Iterator[tuple[str, Chart]]:
     if data := engine.data:
-        thresholds = {each.metric: each.threshold for each in workflow.metrics}
-        for metric in (each for each in data.watch.series if each.name in thresholds):
-            yield (
-                metric.name,
-                charts.of_series(data.watch, metric, data.watch.members(None), thresholds[metric.name], []),
-            )
+        listed, references = {each.metric for each in workflow.metrics}, engine.state.references
+        onsets = [(each.began.onset, "onset") for each in engine.state.incidents if not each.excuse][-3:]
+        for metric in (each for each in data.watch.series if each.name in listed):
+            _, threshold, offset = in_force(data.detector, metric, None, references)
+            marks = onsets + [(references.get(metric, Reference()).end, "new normal")] * bool(offset)
+            yield metric.name, charts.of_series(data.watch, metric, data.watch.members(None), threshold, marks, offset)
         for metric in _learning(engine):
             yield metric.name, charts.of_column(data.watch.table, metric, data.watch.members(None))

@@ -12,7 +12,7 @@ from whobroke.model.settings import Settings
 from whobroke.model.verdict import Estimate
 from whobroke.signals.content.exchanges import Exchange, Site
 from whobroke.signals.content.learner import Content
-from whobroke.signals.content.quoting import described
+from whobroke.signals.content.quoting import described, marked
 from whobroke.signals.declaration import declared
 from whobroke.signals.views import view_of
 from whobroke.stats.intervals import wilson
@@ -29,6 +29,8 @@ class Misfit(Struct):
     text: str
     others: Estimate
     """The share of other runs that have the same at this point."""
+    marks: list[str] = []
+    """The words of its input and output that show it."""
 
 
 def misfits(path: Path, peers: Sequence[Run], settings: Settings) -> list[Misfit]:
@@ -55,7 +57,10 @@ def misfits(path: Path, peers: Sequence[Run], settings: Settings) -> list[Misfit
         if steps and (n := judged[site, signal]) and (share := flagged[site, signal] / n) <= _RARE:
             step = steps[min(seen[site, agent], len(steps)) - 1].number
             text = described(signal, reading, [each for each in others if each.exchange.site == site])
-            found.setdefault(step, Misfit(step, site.owner, signal, text, Estimate(share, n, wilson(share, n))))
+            shown, usual = marked(signal, "", reading), Estimate(share, n, wilson(share, n))
+            found.setdefault(
+                step, Misfit(step, site.owner, signal, text, usual, shown.input_marks + shown.output_marks)
+            )
     return sorted(found.values(), key=lambda each: each.step)
 
 

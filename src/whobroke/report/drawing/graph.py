@@ -119,6 +119,7 @@ def _health(workflow: WorkflowReport, incidents: Sequence[IncidentReport], only_
         notes = {"nominal": "✓ nominal", "unknown": "? not judged"}
         found[agent] = Health("", "") if only_theirs else Health(state, notes.get(state, f"▲ {state}"))
     for incident in incidents:
+        found |= dict.fromkeys(incident.involved & found.keys(), Health("victim", "▲ affected"))
         found |= dict.fromkeys(incident.victims, Health("victim", "▲ victim"))
     for cause in (each for incident in incidents for each in incident.causes[1:] if each.confidence >= 0.1):
         if cause.component in found:

@@ -11,6 +11,7 @@ from whobroke.contracts.files import declared
 from whobroke.contracts.tally import Verification, verify_runs
 from whobroke.live.profiles import MOST_SUBJECTS, Outline
 from whobroke.live.selection import StoredSelection
+from whobroke.model.clock import LATEST
 from whobroke.model.profile import Profile, Subject
 from whobroke.model.run import Run
 from whobroke.model.text import same_name
@@ -73,13 +74,20 @@ class ComponentPages:
         return self.site.show(request, "handoff.html", contract=self._contract(subject, search), **values)
 
     def _review(self, request: Request, query: Fields) -> Response:
-        """Of the latest runs, as many as can be read again in a few seconds."""
+        """Of the latest runs before any open incident, as many as can be read again in a few seconds."""
         site, latest, room = self.site, list[str](), _REVIEW_BYTES
-        ids = [run.id for run in Search(query.exact("workflow")).page(site.store, None, REVIEW_RUNS).runs]
+        workflow = query.exact("workflow")
+        cases = [each for each in problems.open_cases(site.store, ["incident"]) if workflow in each.seen.workflows]
+        # The design is judged by how it normally works. In an incident's runs, the victims would be charged for it.
+        earlier = Search(workflow, until=min((each.seen.since for each in cases), default=LATEST))
+        before = earlier.page(site.selection, None, REVIEW_RUNS).runs
+        ids = [each.run.id for each in before or Search(workflow).page(site.selection, None, REVIEW_RUNS).runs]
         for trace in sorted(traces.named(site.store, ids), reverse=True):
             latest += [trace.id] * (not latest or (room := room - trace.bytes - 500 * trace.spans) > 0)
         for found in sample(StoredSelection((), site.settings, store=site.store, only=latest).source(), site.settings):
-            return site.show(request, "architecture.html", review=review(found, site.settings))
+            return site.show(
+                request, "architecture.html", review=review(found, site.settings), cases=cases, before=bool(before)
+            )
         raise NotFoundError(
             "page", "no run of this workflow has an agent or a call", "The overview lists the workflows."
         )
@@ -97,7 +105,7 @@ class ComponentPages:
             )
         ours = [each for each in report.incidents if each.is_open and each.workflow == workflow]
         named = {subject.name, subject.receiver}
-        touched = {each.id for each in ours if not subject.name or named & {each.causes[0].component, *each.victims}}
+        touched = {each.id for each in ours if not subject.name or named & each.involved}
         filters = {"workflow": workflow, "agent": search.agents, "tool": search.tool, "model": search.model}
         return {
             "subject": subject,
@@ -105,8 +113,9 @@ class ComponentPages:
             "report": report,
             "workflow": found,
             "incidents": ours,
+            "is_cause": any(each.causes[0].component == subject.name for each in ours) and not subject.receiver,
             "cases": [case for case in problems.open_cases(store, ["incident"]) if case.seen.key in touched],
-            "latest": rows_of(search.page(store, None, _LATEST).runs, self.site.settings),
+            "latest": rows_of(search.page(self.site.selection, None, _LATEST).runs, self.site.settings),
             "all_runs": address("/runs", **filters),
         }
 
@@ -119,5 +128,5 @@ class ComponentPages:
         ]
         if not contracts:
             return None
-        ids = [run.id for run in search.page(site.store, None, CONTRACT_RUNS).runs]
+        ids = [each.run.id for each in search.page(site.selection, None, CONTRACT_RUNS).runs]
         return verify_runs(StoredSelection((), site.settings, store=site.store, only=ids).source(), contracts)

@@ -18,6 +18,7 @@ from whobroke.live.evaluate import all_decisions
 from whobroke.live.intake import Intake
 from whobroke.live.rollbacks import rollback_of, run_hook
 from whobroke.live.tick import verdict_without_writing
+from whobroke.live.tracker import ACTIONS
 from whobroke.model.change import FixKind, Opinion
 from whobroke.model.clock import to_datetime
 from whobroke.model.errors import InputError
@@ -77,11 +78,11 @@ class Deciding:
 
     def _triage(self, request: Request, form: Fields) -> Response:
         site, case, action = self.site, self._case(request), request.path_params["action"]
-        if action not in ("ack", "silence", "accept"):
+        if action not in ACTIONS:
             raise RefusedError(404, "An incident takes no such action.")
         reason = form.needed("reason") if action == "accept" else form.text("reason") or "no reason given"
-        site.tracker.decide(case.id, action, without_secrets(reason), form.text("for"), time.time_ns())
-        return self._done(case, action)
+        case = site.tracker.decide(case.id, action, without_secrets(reason), form.text("for"), now := time.time_ns())
+        return self._done(case, "no silence" if action == "silence" and case.silenced_until <= now else action)
 
     def _fix(self, request: Request, form: Fields) -> Response:
         site, case, kind = self.site, self._case(request), form.choice("kind", get_args(FixKind))
@@ -124,5 +125,5 @@ class Deciding:
         site, case = self.site, self._case(request)
         found = find_hypothesis(all_decisions(site.store, site.decisions), form.needed("hypothesis"))
         accepted = form.choice("verdict", ("accept", "reject")) == "accept"
-        site.receiver.intake.decide([Opinion(found.id, to_datetime(time.time_ns()), accepted, form.needed("reason"))])
+        site.receiver.intake.decide([Opinion(found.id, to_datetime(time.time_ns()), accepted, form.needed("shown_by"))])
         return self._done(case, "opinion")

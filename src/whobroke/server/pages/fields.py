@@ -9,7 +9,36 @@ from whobroke.model.errors import InputError
 
 MAX_TEXT: Final = 2000
 _MAX_FIELDS: Final = 100
+_EMPTY: Final = "is empty"
 T = TypeVar("T", bound=str)
+LABELS: Final = {
+    "reason": "Why",
+    "shown_by": "What shows it",
+    "override": "Why go ahead",
+    "component": "Component",
+    "kind": "Kind of change",
+    "at": "In effect from",
+    "for": "For",
+    "name": "Name",
+    "value": "Value",
+    "other": "The other run's id",
+    "text": "Words, or a trace id",
+    "since": "From",
+    "until": "Before",
+    **{
+        name: name.capitalize()
+        for name in ("status", "label", "score", "finding", "agent", "expected", "comment", "note")
+    },
+}
+"""What forms call their fields. An error uses the same words."""
+
+
+def in_a_form(error: InputError) -> str:
+    """The error as a page says it. A command's option is called by the label of the field that stands for it."""
+    label = LABELS.get(error.place.lstrip("-"))
+    if error.cause == _EMPTY:
+        return f"Please fill in “{label or error.place}”."
+    return f"{f'“{label}”' if label else error.place}: {error.cause}. {error.remedy}"
 
 
 class Fields:
@@ -34,7 +63,7 @@ class Fields:
 
     def needed(self, name: str) -> str:
         if not (value := self.text(name)):
-            raise InputError(name, "is empty", "Fill it in.")
+            raise InputError(name, _EMPTY, "Fill it in.")
         return value
 
     def choice(self, name: str, options: Collection[T]) -> T:

@@ -23,6 +23,7 @@ from whobroke.server.pages.fields import Fields
 from whobroke.server.pages.run import LONG
 from whobroke.server.pages.site import Site, download
 from whobroke.store import problems
+from whobroke.verdict.incidents import returned_as
 
 _PAGE: Final = 50
 _BY_COMMAND: Final = re.compile(
@@ -87,7 +88,7 @@ class IncidentPages:
             "history": problems.history(site.store, case.id)[-200:],
             "silenced": case.silenced_until > time.time_ns(),
         }
-        if (report := standing(site.store, case, site.decisions)) is None:
+        if (report := standing(site.store, case, site.decisions, others := site.answers.verdict().incidents)) is None:
             links = links_to(case.seen.runs, site.answers.settings.trace_url, site.store)
             return site.show(request, "notice.html", run_links=links, **values)
         incident = report.incidents[0]
@@ -97,6 +98,7 @@ class IncidentPages:
             report=report,
             incident=replace(incident, next_step=_BY_COMMAND.sub("", incident.next_step)),
             beside=self._beside(incident),
+            returned=returned_as(incident, others),
             kinds=get_args(FixKind),
             has_hook=bool(site.settings.fixes.rollback) and not site.files,
             **values,

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Final, NamedTuple, get_args
 
+from msgspec.structs import replace
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
@@ -20,6 +21,7 @@ from whobroke.verdict.workflows import MIN_JUDGED
 
 _DRAWN: Final = 6
 """Further workflows are only listed."""
+_MOST_DEPLOYS: Final = 200
 _WORST_FIRST: Final = ("critical", "degraded", "nominal", "unknown")
 
 
@@ -36,7 +38,8 @@ class OverviewPages:
 
     @property
     def routes(self) -> list[Route]:
-        return [self.site.get("/", self._overview, self._news), self.site.get("/connect", self._connect, self._news)]
+        views = {"/": self._overview, "/connect": self._connect, "/deploys": self._deploys}
+        return [self.site.get(path, view, self._news) for path, view in views.items()]
 
     def _news(self, request: Request) -> object:
         stored = self.site.facts("spans", "revision", "judged_at", "gauged", "rule_states")(request)
@@ -52,18 +55,31 @@ class OverviewPages:
         stats, report, cases = answers.stats(), answers.verdict(), problems.open_cases(store)
         if not (report.workflows or stats["runs"] or cases or runs.rebuilding(store)):
             return self._connect(request, query)
+        # An incident that someone has just closed is still open in the last verdict.
+        settled = {each.id for each in report.incidents if each.is_open} - {case.id for case in cases}
+        unsure = {each.workflow for each in report.incidents if each.id in settled}
+        report = replace(
+            report,
+            incidents=[each for each in report.incidents if each.id not in settled],
+            workflows=[replace(each, status="unknown") if each.name in unsure else each for each in report.workflows],
+        )
         workflows = sorted(report.workflows, key=lambda each: _WORST_FIRST.index(each.status))
         return self.site.show(
             request,
             "overview.html",
             report=report,
             stats=stats,
+            settled=settled,
             cases=sorted(cases, key=lambda case: (case.seen.severity, not case.seen.pages, -case.opened)),
             drawn=[(each, profiles.find(store, Outline, each.name), milestones(each)) for each in workflows[:_DRAWN]],
             listed=workflows[_DRAWN:],
             notices=[n for n in report.notices if not n.workflow and n.kind not in ("gauge", *get_args(ProblemKind))],
             **answers.rules(),
         )
+
+    def _deploys(self, request: Request, _: Fields) -> Response:
+        deploys = sorted(self.site.answers.verdict().deploys, key=lambda each: each.time, reverse=True)
+        return self.site.show(request, "deploys.html", deploys=deploys[:_MOST_DEPLOYS])
 
     def _connect(self, request: Request, _: Fields) -> Response:
         site = self.site
@@ -73,6 +89,7 @@ class OverviewPages:
             stats=site.answers.stats(),
             rejected=site.receiver.tally["rejected"],
             refused=self._refused(),
+            wrong_path=site.receiver.wrong_path,
             endpoint=site.settings.alerts.link or f"http://{request.headers.get('host', '')}",
             needs_token=bool(site.access.token),
             exporter=EXPORTER,

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Final, NamedTuple
 
 from whobroke.evals.journal import is_results
+from whobroke.evals.labelling import LABELS, labelled_results
 from whobroke.evals.results import Results
 from whobroke.evals.summary import Summary, summarise
-from whobroke.evals.tables import load_results
 from whobroke.model.errors import InputError
 from whobroke.model.text import short_id
 from whobroke.queries.api import NotFoundError
@@ -16,17 +16,20 @@ from whobroke.replay.record import ReplayRecord, read_record
 
 MOST_FILES: Final = 50
 MAX_BYTES: Final = 256 * 2**20
-LABELS: Final = ".labels.csv"
 
 
 class ResultFile(NamedTuple):
     modified: int
     path: Path
     size: int
+    inode: int
+    labelled: int
+    """When labels beside it last changed."""
 
     @property
     def id(self) -> str:
-        return short_id(self.path)
+        """It stays with the results when a new run of their suite moves them to another name."""
+        return _id_of(self)
 
     @property
     def is_replay(self) -> bool:
@@ -35,14 +38,24 @@ class ResultFile(NamedTuple):
 
 def items(places: Sequence[Path]) -> list[ResultFile]:
     """The latest first."""
-    paths = (path for place in places for path in (place.iterdir() if place.is_dir() else [place]))
+    paths = [path for place in places for path in (place.iterdir() if place.is_dir() else [place])]
+    labels = (each for folder in {path.parent for path in paths} for each in folder.glob(f"*{LABELS}"))
+    labelled = max((each.stat().st_mtime_ns for each in labels), default=0)
     found = [
-        ResultFile((facts := path.stat()).st_mtime_ns, path, facts.st_size)
+        ResultFile((facts := path.stat()).st_mtime_ns, path, facts.st_size, facts.st_ino, labelled)
         for path in dict.fromkeys(paths)
         if path.suffix.lower() in (".jsonl", ".json", ".csv", ".tsv") and path.is_file()
         if not path.name.endswith(LABELS) and path.name[0] != "."
     ]
     return [each for each in sorted(found, reverse=True) if _is_ours(each)][:MOST_FILES]
+
+
+@lru_cache(maxsize=1000)
+def _id_of(item: ResultFile) -> str:
+    if item.path.suffix.lower() != ".jsonl":
+        return short_id(item.path)
+    with item.path.open("rb") as file:  # Its first bytes say when the run started.
+        return short_id(item.inode, file.read(200))
 
 
 @lru_cache(maxsize=1000)
@@ -70,7 +83,7 @@ def _within_limit(item: ResultFile) -> Path:
 
 @lru_cache(maxsize=2)
 def results(item: ResultFile) -> Results:
-    return load_results(_within_limit(item))
+    return labelled_results(_within_limit(item))
 
 
 @lru_cache(maxsize=2 * MOST_FILES)

@@ -11,17 +11,19 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from whobroke.debug.one_run.explanation import looks_healthy
-from whobroke.evals.recorded import append_cases, cases_of, refuse_digests
+from whobroke.evals.recorded import append_cases, cases_of, edit_case, refuse_digests
 from whobroke.ingest.dialects.scores import label_value
 from whobroke.ingest.formats import otlp_writer
 from whobroke.ingest.formats.logs import score_remark
 from whobroke.ingest.formats.source import Source
 from whobroke.live.links import links_to
+from whobroke.measure.facets import parties_of
 from whobroke.model.errors import InputError
 from whobroke.model.run import Run, Score
 from whobroke.model.text import short_id
 from whobroke.queries.api import NotFoundError
 from whobroke.queries.run_detail import Opened, Opener
+from whobroke.queries.search import FoundRun
 from whobroke.report.step_cards import Card, card
 from whobroke.server.pages import comparing
 from whobroke.server.pages.evals import SAVED_CASES
@@ -30,6 +32,7 @@ from whobroke.server.pages.links import link
 from whobroke.server.pages.site import Site, download, then
 from whobroke.server.receiver import RefusedError
 from whobroke.signals.cost import totals
+from whobroke.signals.findings import findings_of
 from whobroke.store import runs, traces
 from whobroke.verdict.proposals import named
 
@@ -40,7 +43,8 @@ ON_THE_PAGES: Final = "someone on the pages"
 _STEPS: Final = 100
 _PAGE_TEXT, _CARD_TEXT, _WHOLE_TEXT = 120_000, 2000, 250_000
 """Characters. Escaped, one takes up to five bytes."""
-_TURNS: Final = 20
+_TURNS, _TURNS_ON_A_PAGE = 3, 50
+"""On each side of a run, and on the page of its conversation."""
 
 
 @dataclass
@@ -58,6 +62,7 @@ class RunPages:
             post("/runs/{id}/score", self._score),
             post("/runs/{id}/case", self._save_case),
             get("/runs/{id}", self._run, self._family),
+            get("/conversation", self._conversation, self.site.facts("revision")),
         ]
 
     def _family(self, request: Request) -> list[traces.Trace]:
@@ -75,6 +80,7 @@ class RunPages:
         for finding in run.findings or ():
             for number in finding.steps:
                 marks[number] += [finding.kind] * (finding.kind not in marks[number])
+        misfits = {each.step: each for each in explanation.misfits} if explanation else {}
         cause = next(iter(explanation.causes), None) if explanation else None
         return site.show(
             request,
@@ -88,13 +94,16 @@ class RunPages:
             cause=cause,
             blamed=cause.step if cause and not cause.run else None,
             marks=marks,
+            misfits=misfits,
+            searched=query.every("mark"),
+            parties=dict(parties_of(run)),
             step_of={id(step.call): step.number for step in steps if step.call},
             cards=self._cards(opened, start),
             start=min(start, len(steps)),
             total=len(steps),
             is_outline=opened.is_outline,
             explain=asked,
-            turns=self._turns(run),
+            **self._around(run),
         )
 
     def _cards(self, opened: Opened, start: int) -> list[Card]:
@@ -105,18 +114,27 @@ class RunPages:
                 break
         return found
 
-    def _turns(self, run: Run) -> list[tuple[int, Run]]:
-        """Those around it, each with its number."""
+    def _around(self, run: Run) -> dict[str, object]:
+        """The turns next to it in its conversation, each with its number, and how many turns there are in all."""
         if not run.conversation:
-            return []
+            return {"turns": [], "turns_in_all": 0}
         store = self.site.store
-        before, after = (
-            side(store, run.conversation, run.start, _TURNS) for side in (runs.turns_before, runs.turns_after)
-        )
-        numbers = [trace.run for trace in traces.named(store, [*before, *after]) if trace.run]
-        found = sorted([run, *(each.run for each in runs.numbered(store, numbers).values())], key=lambda r: r.start)
-        first = runs.earlier_turns(store, run.conversation, (found[0].start, ""))
-        return [(each.conversation_turn or number, each) for number, each in enumerate(found, first + 1)]
+        skip = max(0, runs.earlier_turns(store, run.conversation, (run.start, "")) - _TURNS)
+        ids, total = runs.turns_of(store, run.conversation, skip, 2 * _TURNS + 1)
+        records = runs.numbered(store, [trace.run for trace in traces.named(store, ids) if trace.run]).values()
+        found = sorted(map(FoundRun.of, records), key=lambda each: each.run.start)
+        return {"turns": list(enumerate(found, skip + 1)), "turns_in_all": total}
+
+    def _conversation(self, request: Request, query: Fields) -> Response:
+        name, skip = query.exact("id"), query.number("from")
+        ids, total = runs.turns_of(self.site.store, name, skip, _TURNS_ON_A_PAGE)
+        if not (turns := sorted(self.site.selection.named(ids), key=lambda run: run.start)):
+            cause = f"no run is in a conversation with the id {name!r:.60}"
+            raise NotFoundError("conversation", cause, "Open one from a run's page.")
+        for run in turns:
+            findings_of(run, self.site.settings)
+        values = {"name": name, "skip": skip, "total": total, "parties": dict(parties_of(turns[0]))}
+        return self.site.show(request, "conversation.html", turns=turns, size=_TURNS_ON_A_PAGE, **values)
 
     def _step(self, request: Request, _: Fields) -> Response:
         opened, number = self.opener.whole(self._family(request)), request.path_params["number"]
@@ -147,11 +165,10 @@ class RunPages:
             raise RefusedError(409, "A score needs a store. Run `whobroke import` on the files, and serve that.")
         run, typed, now = self.opener.outline(self._family(request)).run, form.needed("value"), time.time_ns()
         agent = form.exact("agent") and named(form.exact("agent"), {t.agent for t in run.turns}, "agent", "agent")
-        is_number = re.fullmatch(r"-?(?:\d{1,15}(?:[.,]\d+)?|\.\d+)", typed)
-        value = float(typed.replace(",", ".")) if is_number else label_value(typed)
+        value = label_value(typed) if (number := _number(typed)) is None else number
         if len(name := form.needed("name")) > 200 or len(typed) > 200:
             raise InputError("score", "has a name or a value of over 200 characters", "Shorten it.")
-        score = Score(name, value, now, agent, None if is_number else typed, form.text("comment"))
+        score = Score(name, value, now, agent, typed if number is None else None, form.text("comment"))
         score.by = form.text("by") or ON_THE_PAGES
         self.site.receiver.intake.take([score_remark(run.id, "", score, now)], Source("form"), now)
         return then(link("trace", run.id), "score")
@@ -165,5 +182,17 @@ class RunPages:
             raise InputError("run", "its input was not recorded", "The workflow's page says how to record payloads.")
         with site.writing_files:
             site.evals[0].mkdir(parents=True, exist_ok=True)
-            added = append_cases(site.evals[0] / SAVED_CASES, cases)
-        return then(link("trace", run.id), "case" if added else "known")
+            added = append_cases(path := site.evals[0] / SAVED_CASES, cases)
+            if updated := not added and cases[0].expected is not None:
+                edit_case(path, run.id, {"expected": cases[0].expected})
+        return then(link("trace", run.id), "case" if added else "case updated" if updated else "known")
+
+
+def _number(typed: str) -> float | None:
+    """None for a word such as "pass"."""
+    if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", typed):
+        remedy = f"Write {typed.replace(',', '')} or {typed.replace(',', '.')}."
+        raise InputError("value", f"the comma in {typed} can be read in two ways", remedy)
+    if re.fullmatch(r"-?\d{1,3}(?:,\d{3}){1,4}(?:\.\d+|,\d{3})", typed):
+        return float(typed.replace(",", ""))
+    return float(typed.replace(",", ".")) if re.fullmatch(r"-?(?:\d{1,15}(?:[.,]\d+)?|\.\d+)", typed) else None

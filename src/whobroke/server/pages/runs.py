@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import Final, NamedTuple
 
 from starlette.requests import Request
@@ -10,46 +11,41 @@ from starlette.routing import Route
 
 from whobroke.ingest.formats.ids import normal_id
 from whobroke.live.profiles import Outline
+from whobroke.measure.facets import can_mark
 from whobroke.model.clock import LATEST
 from whobroke.model.errors import InputError
 from whobroke.model.findings import known_kind
 from whobroke.model.run import Run
 from whobroke.model.settings import Settings
 from whobroke.queries.api import run_cursor
-from whobroke.queries.search import STATUSES, Found, Search
+from whobroke.queries.search import PARTIES, STATUSES, Found, FoundRun, Search
 from whobroke.server.pages.fields import Fields
 from whobroke.server.pages.links import address, link
 from whobroke.server.pages.site import Site, then
 from whobroke.signals.cost import Totals, totals
+from whobroke.signals.declaration import signals
 from whobroke.store import profiles, runs, traces
 
 _PAGE: Final = 50
-_FILTERS: Final = (
-    "text",
-    "since",
-    "until",
-    "workflow",
-    "status",
-    "agent",
-    "tool",
-    "model",
-    "label",
-    "finding",
-    "score",
-)
+_SINGLE: Final = ("text", "workflow", "status", "tool", "model", "score", "signal", *PARTIES)
+_FILTERS: Final = (*_SINGLE, "since", "until", "agent", "label", "finding", "version", "topic")
 _SUGGESTED: Final = 200
 
 
 class ListedRun(NamedTuple):
     run: Run
+    asked: str
+    match: str
     used: Totals
     findings: list[str]
 
 
-def rows_of(found: Iterable[Run], settings: Settings) -> list[ListedRun]:
+def rows_of(found: Iterable[FoundRun], settings: Settings) -> list[ListedRun]:
     return [
-        ListedRun(run, totals(run, settings.prices), list(dict.fromkeys(each.kind for each in run.findings or ())))
-        for run in found
+        ListedRun(
+            *each, totals(each.run, settings.prices), list(dict.fromkeys(f.kind for f in each.run.findings or ()))
+        )
+        for each in found
     ]
 
 
@@ -62,8 +58,8 @@ class RunList:
         return [self.site.get("/runs", self._list, self._news)]
 
     def _news(self, request: Request) -> object:
-        """A search for text is too dear to repeat unasked."""
-        return None if request.query_params.get("text") else self.site.store.fact("revision") or 0
+        """A search for words reads its runs whole, which is too dear to repeat unasked."""
+        return None if {"text", "topic"} & set(request.query_params) else self.site.store.fact("revision") or 0
 
     def _list(self, request: Request, query: Fields) -> Response:
         site, problem = self.site, None
@@ -71,15 +67,25 @@ class RunList:
             return then(link("trace", name))
         try:
             limit = min(query.number("limit") or _PAGE, 10 * _PAGE)
-            found = self._search(query).page(site.store, run_cursor(query.exact("cursor")), limit)
+            search, cursor = self._search(query), query.exact("cursor")
+            found, marks = (
+                search.page(site.selection, run_cursor(cursor), limit),
+                [w for p in search.phrases for w in p],
+            )
+            count = search.count(site.selection) if found.next or cursor else len(found.runs)
         except InputError as error:
-            found, problem = Found([], None, 0, gave_up=False), error
+            found, marks, count, problem = Found([], None), [], 0, error
         chosen = {name: query.every(name) for name in _FILTERS}
         page = site.show(
             request,
             "runs.html",
             problem=problem,
             found=found,
+            marks=marks,
+            count=count,
+            signals={
+                each.name: each.label.replace("{}", "").strip(" `()") for each in signals().values() if can_mark(each)
+            },
             rows=rows_of(found.runs, site.settings),
             chosen=chosen,
             older=found.next and address("/runs", **chosen, cursor="{}-{}".format(*found.next)),
@@ -93,17 +99,21 @@ class RunList:
         return page
 
     def _search(self, query: Fields) -> Search:
-        for name in {name for name, _ in query.pairs} - {*_FILTERS, "cursor", "limit"}:
-            raise InputError(name[:60], "is not a filter", f"There are {', '.join(_FILTERS)}.")
+        """A slip in a filter's name is refused. Other parameters are ignored, since chat tools add their own."""
+        for name in {name for name, _ in query.pairs} - set(_FILTERS):
+            for close in get_close_matches(name.lower(), _FILTERS, 1, 0.75):
+                raise InputError(name[:60], "this is not a filter", f"Did you mean {close!r}?")
+        texts = {name: query.text(name) for name in _SINGLE}
+        texts["text"] = f"{texts['text']} {query.text('topic')}".strip()
         finding, since, until = query.text("finding"), query.time("since") or 0, query.time("until") or LATEST
         if since >= until:
-            raise InputError("since", "is not before `until`", "Swap them, or leave one out.")
+            raise InputError("since", "this is later than “Before”", "Swap them, or leave one out.")
         return Search(
-            **{name: query.text(name) for name in ("workflow", "status", "tool", "model", "score", "text")},
+            **texts,
             since=since,
             until=until,
             agents=query.every("agent"),
-            labels=query.every("label"),
+            labels=[*query.every("label"), *(f"version = {each}" for each in query.every("version"))],
             finding=finding and known_kind(finding, ["any", *self.site.settings.findings.kinds], "finding"),
         )
 
@@ -112,6 +122,8 @@ class RunList:
         outlines = [each for name in workflows[:10] if (each := profiles.find(self.site.store, Outline, name))]
         found = {
             "agents": (name for each in outlines for name in each.checkup.agents),
+            "tools": (name for each in outlines for name in each.checkup.tools),
+            "models": (name for each in outlines for name in each.checkup.models),
             "labels": (f"{k} = {v}" for each in outlines for k, values in each.labels.items() for v in values),
             "scores": (name + test for each in outlines for name in each.checkup.scores for test in ("", " < 1")),
         }

@@ -14,6 +14,7 @@ from whobroke.ingest.formats.source import Source
 from whobroke.ingest.privacy import use
 from whobroke.judging.questions import Subject
 from whobroke.live.judging import judges_in, state_of
+from whobroke.live.profiles import Outline
 from whobroke.live.selection import StoredSelection
 from whobroke.live.trying import Preview, add_signal, own_signal, preview
 from whobroke.measure.facets import term
@@ -24,6 +25,7 @@ from whobroke.model.own_signals import READY, OwnSignal
 from whobroke.model.run import Score
 from whobroke.model.settings import Settings
 from whobroke.queries.api import NotFoundError
+from whobroke.queries.coverage import coverage_of
 from whobroke.report.judges_text import judge_blocks, signal_in_words
 from whobroke.server.children import in_child
 from whobroke.server.pages.fields import Fields
@@ -31,12 +33,13 @@ from whobroke.server.pages.links import address
 from whobroke.server.pages.run import ON_THE_PAGES
 from whobroke.server.pages.site import Site, then
 from whobroke.server.receiver import RefusedError
-from whobroke.store import runs
+from whobroke.store import profiles, runs
 from whobroke.store.database import Store
 
 _FIELDS: Final = ("name", "pattern", "question", "ready", "bad", "categories", "on", "only")
 """A page cannot name a Python file, which the service would then run."""
 _TO_LABEL_FROM: Final = 300
+_MOST_WORKFLOWS: Final = 12
 
 
 def preview_in_store(path: Path, settings: Settings, name: str, own: OwnSignal, calls: int) -> Preview:
@@ -61,7 +64,7 @@ class SignalPages:
 
     def _news(self, request: Request) -> object:
         judges = (f"judge:{name}" for name in judges_in(self.site.settings))
-        return self.site.settings.signals, self.site.facts("recomputing", *judges)(request)
+        return self.site.settings.signals, self.site.facts("judged_at", "recomputing", *judges)(request)
 
     def _list(self, request: Request, _: Fields, **values: Any) -> Response:
         site, now = self.site, time.time_ns()
@@ -76,6 +79,10 @@ class SignalPages:
             in_words=signal_in_words,
             judges=judges,
             ready=READY,
+            coverage=[
+                coverage_of(each, profiles.find(site.store, Outline, each.name))
+                for each in site.answers.verdict().workflows[:_MOST_WORKFLOWS]
+            ],
             waiting=runs.backlog(site.store) if site.store.fact("recomputing") else 0,
             **values,
         )

@@ -17,7 +17,9 @@ SIGN_IN = "/sign-in"
 def to_sign_in(request: Request) -> Response:
     """And from there back to the page that was asked for."""
     wanted = b"?".join(filter(None, (request.scope["raw_path"], request.scope["query_string"]))).decode("latin-1")
-    return then(address(SIGN_IN, next=wanted * (request.method == "GET" and wanted != "/")))
+    if lost := request.method != "GET":  # A form cannot be sent again for someone, so they go back to its page.
+        wanted = "/" + request.headers.get("referer", "").partition("://")[2].partition("/")[2]
+    return then(address(SIGN_IN, next=wanted * (wanted != "/"), lost=int(lost)))
 
 
 @dataclass
@@ -36,7 +38,9 @@ class SigningIn:
     def _ask(self, request: Request, query: Fields) -> Response:
         if not self.site.access.token or self.site.sessions.signed_in(request):
             return then(_ours(query))
-        return self.site.show_bare("sign_in.html", 200, next=_ours(query), wrong=bool(query.exact("wrong")))
+        return self.site.show_bare(
+            "sign_in.html", 200, next=_ours(query), wrong=bool(query.exact("wrong")), lost=bool(query.exact("lost"))
+        )
 
     def _enter(self, request: Request, form: Fields) -> Response:
         response = then(_ours(form))

@@ -3,6 +3,7 @@
 import hmac
 import secrets
 import threading
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,7 +26,7 @@ from whobroke.report.drawing import timeline
 from whobroke.report.html import environment
 from whobroke.server.access import Access
 from whobroke.server.bodies import Bodies
-from whobroke.server.pages.fields import Fields
+from whobroke.server.pages.fields import LABELS, Fields, in_a_form
 from whobroke.server.pages.links import address, link
 from whobroke.server.pages.sessions import Sessions
 from whobroke.server.receiver import Receiver, RefusedError
@@ -37,15 +38,20 @@ _MAX_FORM: Final = 2**17
 _DONE: Final = {
     "ack": "Acknowledged. It will not be escalated.",
     "silence": "Silenced. Verdicts on fixes are still sent.",
+    "no silence": "The silence has ended, so alerts are sent again.",
+    "reopen": "The incident is open again. Its level no longer counts as normal.",
     "accept": "Accepted. The new level now counts as normal.",
     "fix": "The fix is recorded, and the runs after it will be its test.",
     "rollback": "The rollback is recorded.",
     "opinion": "Your decision on the hypothesis is recorded.",
     "score": "The score is stored.",
-    "case": "Saved as an eval case. The Evals page has the file.",
+    "case": "Saved as an eval case. You can edit it on the Evals page.",
     "signal": "The signal is added to the settings. It will show here in a moment.",
     "no signal": "The signal is taken out of the settings.",
-    "known": "This run is among the saved cases already.",
+    "known": "This run is among the saved cases already, and nothing was changed.",
+    "case updated": "The saved case now has this expected answer.",
+    "case removed": "The case is removed.",
+    "second label": "Someone else had just labelled that output differently. Both labels are kept.",
 }
 
 
@@ -69,7 +75,8 @@ class Site:
         self._templates = environment("whobroke.server.pages", link=link, private=without_secrets)
         self._templates.globals |= {"percent": percent, "likely": range_in_words}
         self._templates.tests["starting"] = str.startswith
-        self._templates.globals |= {"address": address, "iso": iso, "timeline": timeline}
+        self._templates.globals |= {"address": address, "iso": iso, "timeline": timeline, "now": time.time_ns}
+        self._templates.globals |= {"labels_of": LABELS, "in_a_form": in_a_form}
 
     @property
     def store(self) -> Store:
@@ -103,7 +110,7 @@ class Site:
             if request.headers.get("sec-fetch-site", "none") not in ("none", "same-origin"):
                 raise RefusedError(403, "Forms from other web pages are not allowed.")
             async with self.bodies.read(request, _MAX_FORM) as body:
-                form = Fields(body)
+                request.state.form = form = Fields(body)
             if keyed and not hmac.compare_digest(form.exact("key").encode(), self.sessions.form_key(request).encode()):
                 raise RefusedError(403, "This form is out of date, and nothing was done. Load its page again.")
             try:

@@ -8,6 +8,20 @@ from whobroke.signals.declaration import declare
 _SUBJECTS = {"": "outputs", "arguments": "tool arguments", "result": "results"}
 
 
+_VERBS = {
+    "mismatch": "gives an output that fits some other input",
+    "omission": "leaves out what its input calls for",
+    "generic": "gives an output that takes nothing from its input",
+    "unsupported": "uses a figure or id that it was not given",
+    "debris": "leaves placeholders, stray tokens or garbled text",
+    "unusual_route": "sends the work to another agent than it used to",
+    "missing_action": "omits a tool call that it used to make",
+    "outvoted": "gives an answer that no other agent shares",
+    "slips": "slips in its use of tools",
+    "foreign": "writes in another language or style",
+}
+
+
 def _content(name: str, label: str, fault: str, **traits: Any) -> None:
     """An agent's arguments come before its tools' results, and those before its own output."""
     usual = {
@@ -19,6 +33,7 @@ def _content(name: str, label: str, fault: str, **traits: Any) -> None:
         "marks_failure": True,
         "wording": Content,
         "needs": "text",
+        "verb": _VERBS.get(name, ""),
         "describe": lambda detail: label.format(_SUBJECTS.get(detail, detail)),
         "variants": {"arguments": {"stage": 0}, "result": {"stage": 2, "role": "result", "weight": 3}},
     }

@@ -11,12 +11,21 @@ UNRECOVERED = "_unrecovered"
 _FAILING: dict[str, Any] = {"worse": "higher", "family": "failure", "role": "presence", "assumed": (0.02, 0.1)}
 _UNUSABLE: dict[str, Any] = {"worse": "higher", "marks_failure": True}
 
-error = declare("error", label="failures", stage=9, reaction=0.05, shared=True, marks_failure=True, **_FAILING)
+error = declare(
+    "error", label="failures", verb="fails", stage=9, reaction=0.05, shared=True, marks_failure=True, **_FAILING
+)
 error.on("turn")(lambda turn: turn.error is not None)
 error.on("run")(lambda whole: whole.run.status == "error")
 
 
-@signal("call_error", on=("tool_call", "model_call"), label="calls that fail at the first try", stage=1, **_FAILING)
+@signal(
+    "call_error",
+    on=("tool_call", "model_call"),
+    label="calls that fail at the first try",
+    verb="fails at the first try",
+    stage=1,
+    **_FAILING,
+)
 def call_error(call: Call) -> bool | None:
     return None if call.retry else call.error is not None
 
@@ -35,6 +44,7 @@ def unrecovered(turn: TurnView) -> dict[About, float] | None:
     "no_result",
     on="tool_call",
     label="calls that return nothing",
+    verb="returns nothing",
     worse="higher",
     family="failure",
     stage=2,
@@ -52,6 +62,7 @@ def no_result(call: Call) -> bool | None:
     "cut_off",
     on="calls",
     label="answers cut off at the token limit",
+    verb="is cut off at its token limit",
     stage=8,
     shared=True,
     fault="cut-off answers",
@@ -62,7 +73,7 @@ def cut_off(turn: TurnView) -> bool | None:
     return "cut_off" in finishes if finishes else None
 
 
-refusal = declare("refusal", label="refusals", stage=8, reaction=1.0, **_UNUSABLE)
+refusal = declare("refusal", label="refusals", verb="refuses", stage=8, reaction=1.0, **_UNUSABLE)
 
 
 @refusal.on("turn")
@@ -90,7 +101,7 @@ def _answer_refused(whole: RunView) -> bool | None:
     return found
 
 
-empty = declare("empty", label="empty answers", stage=10, reaction=1.0, **_UNUSABLE)
+empty = declare("empty", label="empty answers", verb="gives an empty answer", stage=10, reaction=1.0, **_UNUSABLE)
 empty.on("turn")(lambda turn: None if turn.output is None else payloads.is_empty(turn.output))
 empty.on("run")(
     lambda whole: None if whole.output is None or whole.run.status != "ok" else payloads.is_empty(whole.output)

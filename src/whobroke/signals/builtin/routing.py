@@ -102,6 +102,7 @@ class Routers(Learner[dict[str, str]]):
 misroute = declare(
     "misroute",
     label="wrong routes",
+    verb="sends the work to the wrong agent",
     worse="higher",
     min_effect=0.03,
     stage=16,

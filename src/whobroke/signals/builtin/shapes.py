@@ -55,12 +55,21 @@ def _shape(view: TurnView | HandoffView | RunView) -> Shape | None:
 
 _of_shapes(
     declare(
-        "type", label="the type of a field", describe=_type_in_words, stage=10, role="field_type", **_SHAPE, **_EXPECTED
+        "type",
+        label="the type of a field",
+        verb="gives {} in another form",
+        describe=_type_in_words,
+        stage=10,
+        role="field_type",
+        **_SHAPE,
+        **_EXPECTED,
     ),
     lambda shape: shape.types,
 )
 _of_shapes(
-    declare("filled", label="`{}` is filled", stage=11, role="field_present", **_SHAPE, **_EXPECTED),
+    declare(
+        "filled", label="`{}` is filled", verb="leaves {} empty", stage=11, role="field_present", **_SHAPE, **_EXPECTED
+    ),
     lambda shape: shape.filled,
 )
 _of_shapes(
