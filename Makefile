@@ -5,7 +5,7 @@ PEERS := adk chat crewai frameworks mlflow phoenix sdks vercel
 # These start the service, a browser or other frameworks, or judge weeks of simulated runs.
 SLOW := advice batch cli engine improve live pages server sources evals/test_layers.py guard/test_in_the_loop.py
 
-.PHONY: demo test test-quick test-peers test-cluster browser lint bench docs
+.PHONY: demo test test-quick test-peers test-cluster browser lint bench docs site
 
 demo: .venv/.installed
 	$(BIN)/whobroke demo
@@ -43,7 +43,7 @@ bench: .venv/.developing .peers/mlflow/.installed
 	$(BIN)/python -m benchmarks.guards
 
 docs: .venv/.developing
-	$(BIN)/python -m tests.reference > docs/commands.md
+	for page in commands.md built-in-signals.md; do $(BIN)/python -m tests.reference $$page > docs/$$page; done
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -71,3 +71,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .peers/$*
 	.peers/$*/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
 	@touch $@
+
+site: .venv/.developing
+	$(BIN)/pip install --quiet "mkdocs>=1.6,<2"
+	$(BIN)/mkdocs build

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.reference import reference
 from tests.spans import T0, agent, line
 from whobroke.contracts import verify_sender
 from whobroke.model.findings import CATALOGUE
@@ -19,8 +18,17 @@ def block(page, language, number=0):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)[number]
 
 
-def test_the_command_reference_is_current():
-    assert (ROOT / "docs/commands.md").read_text(encoding="utf-8") == reference(), "Run `make docs`."
+@pytest.mark.parametrize("page", ["commands.md", "built-in-signals.md"])
+def test_a_generated_page_is_current(page):
+    """In a new process, which has no signal that another test has declared."""
+    made = subprocess.run([sys.executable, "-m", "tests.reference", page], cwd=ROOT, capture_output=True, check=True)
+    assert (ROOT / "docs" / page).read_bytes() == made.stdout, "Run `make docs`."
+
+
+def test_the_site_and_the_contents_list_every_page():
+    pages = {each.name for each in ROOT.glob("docs/*.md")} - {"README.md"}
+    for listing in ("mkdocs.yml", "docs/README.md"):
+        assert set(re.findall(r"[a-z-]+\.md", (ROOT / listing).read_text(encoding="utf-8"))) == pages
 
 
 @pytest.mark.parametrize(

@@ -97,4 +97,5 @@ class Bench:
 
 
 def _packages(recipe):
-    return [name for line in recipe if line.startswith("pip install ") for name in line.split()[2:]]
+    names = [name for line in recipe if line.startswith("pip install ") for name in line.split("#")[0].split()[2:]]
+    return ["whobroke" if name == "./light" else name for name in names]

@@ -129,5 +129,5 @@ def test_a_fix_cannot_come_before_its_fault():
 
 def test_an_incident_that_is_over_takes_only_the_fix_that_ended_it():
     assert ruling("over", "finder", "code", day=9).started
-    with pytest.raises(InputError, match="give its time as --at"):
+    with pytest.raises(InputError, match="give the time at which that took effect"):
         ruling("over", "finder", "code", day=14)

@@ -65,8 +65,8 @@ def test_a_fix_is_not_validated_while_the_scores_that_breached_have_stopped():
 @pytest.mark.parametrize(
     ("then", "said"),
     [
-        pytest.param(drops(99), "runs, still out of bounds", id="useless"),
-        pytest.param(drops(99, 0.4), "better, but still out of bounds", id="half"),
+        pytest.param(drops(99), "runs, this has not recovered", id="useless"),
+        pytest.param(drops(99, 0.4), "better, but has not recovered", id="half"),
         pytest.param(Fault("verbose", "finder", 10, 1), "regression", id="costly"),
         pytest.param(Fault("crashes", "finder", 10, 3), "regression", id="crashing"),
         pytest.param(Fault("worse", "checker", 10, 1), "", id="cosmetic"),

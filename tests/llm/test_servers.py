@@ -156,7 +156,7 @@ def words(count):
 def test_ollama_reads_the_whole_prompt_or_the_answer_is_not_used(model, name):
     Ollama(model)
     served = Model(name, f"{model.url}/v1", options={"temperature": 0, "max_tokens": 50, "reasoning_effort": "none"})
-    assert ask(served, words(10_000)) == ("10000", None, Usage(10_000, None))
+    assert ask(served, words(10_000))[:3] == ("10000", None, Usage(10_000, None))
     assert (ask(served, words(10)).text, model.paths) == ("10", ["/v1/chat/completions", "/api/chat", "/api/chat"])
     last = model.requests[-1]
     assert (last["model"], last["format"], last["think"]) == ("qwen3:8b", SCHEMA, False)

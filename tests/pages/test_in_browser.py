@@ -6,20 +6,12 @@ import re
 from playwright.sync_api import expect
 
 from tests.pages import hostile
+from tests.pages.acting import act
 from tests.pages.hostile import LEFT, MARKUP, PAYLOAD, SENDER
 from tests.servers import eventually, small_run
 from tests.spans import agent, chat, request, span, tool
 
 TOKEN = "a-token-for-tests"
-
-
-def act(page, opener, button, **fields):
-    page.locator("summary", has_text=opener).first.click()
-    form = page.locator("details[open] form")
-    for name, value in fields.items():
-        field = form.locator(f"[name={name}]")
-        field.select_option(value) if name in ("component", "kind", "for") else field.fill(value)
-    form.get_by_role("button", name=button).click()
 
 
 def test_from_the_alerts_link_to_a_validated_fix(serve, hook, page, sound):
@@ -35,8 +27,11 @@ def test_from_the_alerts_link_to_a_validated_fix(serve, hook, page, sound):
     page.get_by_label("Token").fill(TOKEN)
     page.keyboard.press("Enter")
     expect(page).to_have_url(link)
-    expect(page.locator("h1")).to_contain_text(f"The agent {SENDER} changed what it hands on")
+    expect(page.locator("h1")).to_contain_text(f"The agent {SENDER} now leaves")
     expect(page.get_by_text("Start a fix")).to_be_in_viewport()
+    page.set_viewport_size({"width": 390, "height": 844})
+    expect(page.locator(".verdict h1")).to_be_in_viewport(ratio=1)
+    page.set_viewport_size({"width": 1200, "height": 800})
     expect(page.locator("#shape tr", has_text="changed").first).to_contain_text("field")
     expect(page.locator("#examples .differs").first).to_contain_text("empty in the failing run")
     expect(page.locator("#changes .added")).to_contain_text("Be brief")
@@ -48,7 +43,7 @@ def test_from_the_alerts_link_to_a_validated_fix(serve, hook, page, sound):
         expect(page.locator("main")).to_contain_text(MARKUP)
         sound()
     expect(page.locator("main")).to_contain_text("</svg></pre><script>hacked()</script>")
-    for name in ("Overview", "Signals", "Runs", "Incidents"):
+    for name in ("Overview", "Deploys", "Signals", "Runs", "Incidents"):
         page.get_by_role("navigation", name="Main").get_by_role("link", name=name).click()
         sound()
     page.locator(".cases a").click()

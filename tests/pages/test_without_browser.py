@@ -56,7 +56,7 @@ since = {incident["onset"]}
     )
     eventually(lambda: "<b>It is the receiver.</b>" in read(service, base).text)
     assert (
-        "has rejected it: no" in submit(service, f"{base}/opinion", hypothesis="h1", verdict="reject", reason="no").text
+        "has rejected it: no" in submit(service, f"{base}/opinion", hypothesis="h1", verdict="reject", shown_by="no").text
     )
     assert "silenced until" in submit(service, f"{base}/silence", **{"for": "4h"}).text
 

@@ -55,9 +55,8 @@ def _does(metric: Metric, row: Evidence) -> str:
     def share(value: float) -> str:
         return amount(1 - value if absent else value, "share")
 
-    field = metric.detail.partition("=")[0]
     was = f" (it was {share(row.before.value)})" if row.before else ""
-    return f"now {verb.format(f'`{field}`' if field else 'its output')} in {share(row.after.value)} of runs{was}"
+    return f"now {metric.deed} in {share(row.after.value)} of runs{was}"
 
 
 def _moved(row: Evidence) -> str:

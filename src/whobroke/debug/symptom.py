@@ -130,6 +130,8 @@ def _words(watch: Watch, sign: _Sign) -> str:
     """A clause that is true of a run that shows it."""
     metric = sign.metric
     who = "the run" if metric.owner_kind == "run" else metric.where
+    if metric.spec.verb and _is_share(watch, metric):
+        return f"{who} {metric.deed}"
     if _is_share(watch, metric) and sign.worse < 0:
         return f"{who} fails the {metric.words}" if metric.is_score else f"{who} does not show “{metric.words}”"
     if _is_share(watch, metric):

@@ -22,6 +22,7 @@ from whobroke.store import problems
 from whobroke.store.database import Store
 
 _STORE: Final = "simulated.db"
+_SETTINGS: Final = "simulated.toml"
 _PATIENCE: Final = 180
 Alerts = queue.Queue[dict[str, Any]]
 
@@ -63,15 +64,8 @@ def service(folder: Path, port: int, webhook_url: str) -> Iterator[tuple[str, "s
     """With none of the user's routes, so that no one is paged for a simulation."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("WHOBROKE_")}
     environment |= {"WHOBROKE_WEBHOOK_URL": webhook_url, "no_proxy": "127.0.0.1"}
-    command = [
-        sys.executable,
-        "-m",
-        "whobroke",
-        "serve",
-        f"--port={port}",
-        f"--store={_STORE}",
-        f"--config={os.devnull}",
-    ]
+    (folder / _SETTINGS).touch()
+    command = [sys.executable, "-m", "whobroke", "serve", f"--port={port}", f"--store={_STORE}", f"--config={_SETTINGS}"]
     with subprocess.Popen(command, cwd=folder, env=environment, stderr=subprocess.PIPE, text=True) as process:
         assert process.stderr
         try:

@@ -72,7 +72,7 @@ class _Trip:
             with self._agent(root, "itinerary", offers) as span:
                 self._model(span, "gpt-6-luna", "Write the itinerary from the offers.", 900, 320)
                 _say(span, f"Here is your trip to {self._city}, with flights, a hotel and entry rules.")
-            self._score(root, "booked_as_planned", right)
+            self._score(root, "trip_correct", right)
 
     def _intake(self, root: Span) -> dict[str, Any]:
         rewritten = _REWRITE <= self._day < DAYS

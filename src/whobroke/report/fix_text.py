@@ -107,7 +107,7 @@ def fault_blocks(fault: AgentFault) -> list[Block]:
         Facts(
             [
                 ("Why", [fault.reason]),
-                ("Failing", [f"Is judged by: {fault.symptom}"]),
+                ("Judged by", [fault.symptom]),
                 ("Since", [words.moment(fault.since)] if fault.since else []),
                 ("Failures follow", follow),
                 ("Senders' changes", [*map(words.change, fault.sender_changes)] or ["none seen in the traces"]),

@@ -30,10 +30,16 @@ def headline(review: WorkflowReview) -> Headline:
     )
 
 
+def _design_title(review: WorkflowReview) -> str:
+    if not review.design.steps:
+        return "The design as it is"
+    return "The same agents, with less waste" if review.verdict == "lean" else "A simpler design"
+
+
 def sections(review: WorkflowReview) -> Iterator[Section]:
     """The conclusion comes first."""
     for name, title, blocks in (
-        ("design", "A simpler design" if review.design.steps else "The design as it is", _design(review)),
+        ("design", _design_title(review), _design(review)),
         ("what_is_there", "What is there", _what_is_there(review)),
         ("waste", "Waste", _waste(review)),
         ("fragility", "Fragility", _fragility(review)),

@@ -57,7 +57,8 @@ class Planner:
             for job in anatomy.jobs
             if CACHED_FOR in job.served and job.tokens != 0 and (job.tokens or not anatomy.sees_models)
         ]
-        self._cached = set(served) if len(served) >= 3 and any(not each.agents for each in repeats) else set()
+        worth_it = len(served) >= max(3, len(anatomy.jobs) / 100) and any(not each.agents for each in repeats)
+        self._cached = set(served) if worth_it else set()
         if self._cached:
             why = f"Kept for {CACHED_FOR}, it would spare the model {len(served):,} of {len(anatomy.jobs):,} runs."
             self._steps.append(ProposedStep("cache", [], why))

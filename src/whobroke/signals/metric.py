@@ -109,6 +109,12 @@ class Metric(NamedTuple):
         """For a sentence, in which its `name` would mean nothing to the reader."""
         return f"“{self.words}” of {'the ' * (self.owner_kind in ('run', 'traffic'))}{self.where}"
 
+    @property
+    def deed(self) -> str:
+        """What its component does in a bad run, for a signal that has a `verb`."""
+        field = self.detail.partition("=")[0]
+        return self.spec.verb.format(f"`{field}`" if field else "its output")
+
     def with_signal(self, name: str, detail: str | None = None) -> "Metric":
         """Another signal of the same steps."""
         return self._replace(signal=name + LATER * self.later, detail=self.detail if detail is None else detail)

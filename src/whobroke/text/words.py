@@ -61,6 +61,7 @@ def split_at(text: str, marks: Iterable[str]) -> list[tuple[str, bool]]:
             pattern = f"(?<!{edge})({re.escape(mark)})(?!{edge})"
         for found in re.finditer(pattern, plain):
             marked.update(places[slice(*found.span(1))])
+    marked |= {at + 1 for at in marked if at + 2 in marked and text[at + 1] in " -"}
     parts = groupby(enumerate(text), key=lambda each: each[0] in marked)
     return [("".join(letter for _, letter in part), is_mark) for is_mark, part in parts]
 

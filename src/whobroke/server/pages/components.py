@@ -104,8 +104,8 @@ class ComponentPages:
                 "page", f"the last verdict knows no such {subject.kind.replace('run', 'workflow')}", remedy
             )
         ours = [each for each in report.incidents if each.is_open and each.workflow == workflow]
-        named = {subject.name, subject.receiver}
-        touched = {each.id for each in ours if not subject.name or named & each.involved}
+        touched = {each.id for each in ours if not subject.name or (subject.receiver or subject.name) in each.involved}
+        touched |= {each.id for each in ours if each.causes[0].component == subject.name}
         filters = {"workflow": workflow, "agent": search.agents, "tool": search.tool, "model": search.model}
         return {
             "subject": subject,

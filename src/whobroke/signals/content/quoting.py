@@ -12,7 +12,7 @@ from whobroke.signals.content.judging import CHOICES, INVENTED_ID, NOT_ALWAYS_IN
 from whobroke.signals.content.rewording import flags_of
 from whobroke.signals.content.texts import Texts
 from whobroke.signals.metric import Metric
-from whobroke.text.words import digest_of_word, normal, start_of, words
+from whobroke.text.words import digest_of_word, normal, split_at, start_of, words
 
 _MOST_MARKS: Final = 4
 Side: TypeAlias = Sequence[tuple[str, Reading]]
@@ -91,7 +91,7 @@ def _what(signal: str, reading: Reading) -> str:
 def fault_in(signal: str, reading: Reading, others: Sequence[Reading] = ()) -> str:
     """What is wrong with one exchange, to follow "it". Only digests are learnt, so `others` help to name a word."""
     exchange, found = reading.exchange, marked(signal, "", reading)
-    given, said = _quoted(found.input_marks[:2]), _quoted(found.output_marks[:2])
+    given, said = _in_phrases(found.input, found.input_marks), _in_phrases(found.output, found.output_marks)
     if signal in CHOICES:
         links = expectations(exchange, reading.habits)[1 + CHOICES.index(signal)][0].by_cue
         wanted = {each for cue in _broken(signal, reading) for each in links[cue].partners}
@@ -112,6 +112,13 @@ def fault_in(signal: str, reading: Reading, others: Sequence[Reading] = ()) -> s
     if signal in ("unsupported", "debris") and said:
         return f"wrote {said}{', which is in nothing that it was given' * (signal == 'unsupported')}"
     return reading.slip + f", {said}" * bool(said) if signal == "slips" else ""
+
+
+def _in_phrases(text: str, marks: Sequence[str]) -> str:
+    """The first two marks in quotes, each with the marked words that stand next to it."""
+    phrases = [part for part, is_mark in split_at(text, [*map(normal, marks)]) if is_mark]
+    whole = (next((phrase for phrase in phrases if mark in words(phrase)), mark) for mark in marks)
+    return _quoted(list(dict.fromkeys(whole))[:2])
 
 
 def _quoted(marks: Iterable[str]) -> str:
