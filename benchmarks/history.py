@@ -21,21 +21,24 @@ def write_history(path: Path, runs: Iterable[Run], kilobytes_per_run: int = 0) -
     """Returns the number of spans."""
     rng = random.Random(0)
     prose = " ".join(rng.choices(WORDS, k=400_000))
+    return write_spans(path, (span for run in runs for span in _spans(run, rng, prose, kilobytes_per_run * 1000)))
+
+
+def write_spans(path: Path, spans: Iterable[dict]) -> int:
     batch: list[dict] = []
     total = 0
     with gzip.open(path, "wt", compresslevel=1, encoding="utf-8") as file:
 
         def flush() -> None:
-            part = {"resource": {"attributes": _pairs({"service.name": "simulated"})}, "scopeSpans": [{"spans": batch}]}
+            part = {"resource": {"attributes": pairs({"service.name": "simulated"})}, "scopeSpans": [{"spans": batch}]}
             file.write(json.dumps({"resourceSpans": [part]}, separators=(",", ":")) + "\n")
             batch.clear()
 
-        for run in runs:
-            for span in _spans(run, rng, prose, kilobytes_per_run * 1000):
-                batch.append(span)
-                total += 1
-                if len(batch) == 512:  # As with the SDK's exporter, a run may be split between batches.
-                    flush()
+        for span in spans:
+            batch.append(span)
+            total += 1
+            if len(batch) == 512:  # As with the SDK's exporter, a run may be split between batches.
+                flush()
         flush()
     return total
 
@@ -54,8 +57,7 @@ def _spans(run: Run, rng: random.Random, prose: str, size: int) -> Iterator[dict
         scores = [score for score in run.scores if score.agent == agent]
         results = [{"gen_ai.evaluation.name": s.name, "gen_ai.evaluation.score.value": s.value} for s in scores]
         events = [
-            {"name": "gen_ai.evaluation.result", "timeUnixNano": str(step.end), "attributes": _pairs(r)}
-            for r in results
+            {"name": "gen_ai.evaluation.result", "timeUnixNano": str(step.end), "attributes": pairs(r)} for r in results
         ]
         return {
             "traceId": run.id * 2,
@@ -65,7 +67,7 @@ def _spans(run: Run, rng: random.Random, prose: str, size: int) -> Iterator[dict
             "kind": 1,
             "startTimeUnixNano": str(step.start),
             "endTimeUnixNano": str(step.end),
-            "attributes": _pairs({"gen_ai.operation.name": name.partition(" ")[0]} | attributes),
+            "attributes": pairs({"gen_ai.operation.name": name.partition(" ")[0]} | attributes),
             **({"events": events} if events else {}),
             "status": {"code": 2, "message": step.error} if step.error else {},
         }
@@ -86,14 +88,14 @@ def _spans(run: Run, rng: random.Random, prose: str, size: int) -> Iterator[dict
             if share:
                 at = rng.randrange(len(prose) - share)
                 system = f"You are {run.agent_of(call)}, serving customer {run.id}. {prose[:3000]}"
-                attributes["gen_ai.input.messages"] = _messages(system=system, user=prose[at : at + share - 3500])
-                attributes["gen_ai.output.messages"] = _messages(assistant=prose[at : at + 500])
+                attributes["gen_ai.input.messages"] = messages(system=system, user=prose[at : at + share - 3500])
+                attributes["gen_ai.output.messages"] = messages(assistant=prose[at : at + 500])
         operation = "chat" if call.kind == "model" else "execute_tool"
         yield span(1000 + index, 2 + call.turn, f"{operation} {call.name}", call, attributes)
     for index, turn in enumerate(run.turns):
         attributes = {"gen_ai.agent.name": turn.agent, "gen_ai.agent.version": "v1"}
-        attributes["gen_ai.input.messages"] = _messages(user=json.dumps(turn.input))
-        attributes["gen_ai.output.messages"] = _messages(assistant=json.dumps(turn.output))
+        attributes["gen_ai.input.messages"] = messages(user=json.dumps(turn.input))
+        attributes["gen_ai.output.messages"] = messages(assistant=json.dumps(turn.output))
         yield span(2 + index, 2 + turn.parent, f"invoke_agent {turn.agent}", turn, attributes, turn.agent)
     labels = {f"app.{name}": value for name, value in run.labels.items()}
     yield span(1, 0, "invoke_workflow job", run, {"gen_ai.workflow.name": "job"} | labels, None)
@@ -104,11 +106,11 @@ def _span_id(run: Run, number: int) -> str:
     return blake2b(f"{run.id} {number}".encode(), digest_size=8).hexdigest()
 
 
-def _messages(**texts: str) -> str:
+def messages(**texts: str) -> str:
     return json.dumps([{"role": role, "parts": [{"type": "text", "content": text}]} for role, text in texts.items()])
 
 
-def _pairs(attributes: dict) -> list[dict]:
+def pairs(attributes: dict) -> list[dict]:
     keys = {str: "stringValue", int: "intValue", float: "doubleValue"}
     return [{"key": key, "value": {keys[type(v)]: str(v) if type(v) is int else v}} for key, v in attributes.items()]
 

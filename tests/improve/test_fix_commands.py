@@ -43,7 +43,7 @@ def test_the_service_alerts_on_each_verdict_and_runs_the_hook_once(serve, whobro
     service = serve(settings=hook_settings(undo), env={"WHOBROKE_WEBHOOK_URL": hook.url})
     name = service.judged()["incidents"][0]["id"]
     refused = whobroke("fix", "start", name, "--component", "checker", "--kind", "model")
-    assert (refused.returncode, "it is `input`, from finder" in " ".join(refused.stdout.split())) == (1, True)
+    assert (refused.returncode, "in what finder hands on" in " ".join(refused.stdout.split())) == (1, True)
     forced = ["--component", "checker", "--kind", "model", "--override", "the boss says so", "--note", HOSTILE]
     assert whobroke("fix", "start", name, *forced).returncode == 0
     assert whobroke("fix", "start", name, "--component", "finder", "--kind", "code").returncode == 1

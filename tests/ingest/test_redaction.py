@@ -208,3 +208,12 @@ def test_one_address_has_one_placeholder_and_another_has_another():
     texts = ["jane@example.com", "Jane@Example.com", "joe@example.com", "+44 20 7946 0958", "020 7946 0958"]
     found = list(map(without_contacts, texts))
     assert [found.index(each) for each in found] == [0, 0, 2, 3, 3]
+
+
+def test_a_secret_is_found_wherever_it_joins_a_conversation_that_was_searched_before():
+    history = [{"role": "user", "content": f"Message {number}. " + "Some words. " * 50} for number in range(3)]
+    assert cleaned({"input": (text := json.dumps(history))}) == {"input": text}
+    assert cleaned({"password": text}) == {"password": "[redacted]"}
+    for place in range(4):
+        longer = json.dumps([*history[:place], {"role": "user", "content": f"Use {KEY}"}, *history[place:]])
+        assert cleaned({"input": longer}) == cleaned({"input": longer}) == {"input": longer.replace(KEY, "[redacted]")}

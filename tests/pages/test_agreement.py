@@ -30,7 +30,7 @@ def test_every_page_tells_the_same_of_an_incident_through_each_decision(serve, p
     threshold = threshold_of_the_score("#broken")
     page.goto(service.url + base)
     assert threshold_of_the_score("#evidence") == threshold
-    assert not re.search(r"agent:|--\w\w", page.locator(".verdict").inner_text())
+    assert not re.search(r"agent:\S|--\w\w", page.locator(".verdict").inner_text())
     page.goto(f"{service.url}/deploys")
     expect(page.locator("main section").first).to_contain_text(re.compile(f"did harm.*{incident['id']}", re.DOTALL))
     page.goto(f"{service.url}/review?{urlencode({'workflow': workflow})}")

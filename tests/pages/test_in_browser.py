@@ -77,10 +77,10 @@ def test_a_page_follows_new_data_but_takes_nothing_from_under_the_hands(serve, p
     expect(page.locator("main")).to_contain_text("No scores")
 
     page.goto(f"{service.url}/runs")
-    page.get_by_label("Agent").fill("WRITER")
+    page.get_by_label("Agent", exact=True).fill("WRITER")
     service.post("/v1/traces", request(small_run(2, 60)))
     expect(page.locator("#live")).to_have_text("Show new data")
-    expect(page.get_by_label("Agent")).to_have_value("WRITER")
+    expect(page.get_by_label("Agent", exact=True)).to_have_value("WRITER")
     page.keyboard.press("Enter")
     expect(page).to_have_url(f"{service.url}/runs?agent=WRITER")
     expect(page.locator(".runs .when")).to_have_count(2)

@@ -56,14 +56,15 @@ since = {incident["onset"]}
     )
     eventually(lambda: "<b>It is the receiver.</b>" in read(service, base).text)
     assert (
-        "has rejected it: no" in submit(service, f"{base}/opinion", hypothesis="h1", verdict="reject", shown_by="no").text
+        "has rejected it: no"
+        in submit(service, f"{base}/opinion", hypothesis="h1", verdict="reject", shown_by="no").text
     )
     assert "silenced until" in submit(service, f"{base}/silence", **{"for": "4h"}).text
 
     fix = {"component": LEFT, "kind": "code"}
     assert "Nothing was recorded" in submit(service, f"{base}/fix", **fix).text
     assert "Did you mean" in submit(service, f"{base}/fix", component=LEFT[1:], kind="code").text
-    assert "The gate was overridden: I know" in submit(service, f"{base}/fix", **fix, override="I know").text
+    assert "against advice, for this reason: I know" in submit(service, f"{base}/fix", **fix, override="I know").text
     name = service.judged()["fixes"][0]["id"]
     (tmp_path / "refuse").touch()
     assert "Nothing is recorded" in submit(service, f"{base}/rollback", fix=name).text

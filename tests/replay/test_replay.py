@@ -191,7 +191,7 @@ def test_from_a_refusal_incident_to_its_runs_a_test_and_a_replay(whobroke, tmp_p
     failing, passing = (whobroke("eval", "run", f"e.py:{each}", "--min", 1) for each in ("before", "after"))
     assert (failing.returncode, passing.returncode, "refusal is 1" in failing.stdout) == (1, 0, True)
 
-    assert "breaks runs that were healthy" in whobroke("replay", "e.py:swap", "--incident", name).stdout
+    assert "breaks runs that were healthy" in whobroke("replay", "e.py:swap", "--incident", name, "--json").stdout
     found = whobroke("replay", "e.py:trial", "--incident", name, "--json").json
     assert (found["answer"], found["arms"][0]["whole"]["recovery"]["trials"]) == ("fixed", len(refused))
     attached = whobroke("check", "--json").json["incidents"][0]["replays"][-1]

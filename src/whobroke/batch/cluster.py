@@ -25,7 +25,6 @@ from whobroke.ingest.entries import decoded_size, in_parts
 from whobroke.ingest.files import no_spans
 from whobroke.ingest.filters import RunFilter
 from whobroke.ingest.selection import Selection
-from whobroke.measure.method import method_of
 from whobroke.model.errors import InputError
 from whobroke.model.places import Place, Url
 from whobroke.review.result import WorkflowReview
@@ -72,7 +71,7 @@ def connected(address: str, selection: Selection) -> Iterator["Cluster"]:
 class Cluster:
     def __init__(self, client: Any, selection: Selection) -> None:
         self._client, self._selection = client, selection
-        self._method = method_of(selection.settings)
+        self._method = tasks.whole_method(selection.settings)
         try:
             client.submit(tasks.insist_on, selection.settings, self._method, pure=False).result()
         except (ImportError, AttributeError, RuntimeError):

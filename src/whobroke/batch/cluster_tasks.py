@@ -28,12 +28,13 @@ from whobroke.model.packing import pack
 from whobroke.model.places import Url
 from whobroke.model.run import Run
 from whobroke.model.settings import Settings
-from whobroke.model.text import listing, share_of_name
+from whobroke.model.text import listing, share_of_name, short_id
 from whobroke.model.verdict import Notice
 from whobroke.report.parquet import Export
 from whobroke.review.result import WorkflowReview
 from whobroke.review.reviewing import review
 from whobroke.review.sample import Glance, Sampler, glance_at
+from whobroke.signals.own import definitions
 from whobroke.store.blocks import compress
 
 Frame: TypeAlias = Any
@@ -92,8 +93,13 @@ def other_method() -> InputError:
     return InputError("--cluster", cause, remedy)
 
 
+def whole_method(settings: Settings) -> str:
+    """It includes the user's own signals and findings."""
+    return short_id(pack((method_of(settings), sorted(definitions(settings).items()))))
+
+
 def insist_on(settings: Settings, method: str) -> None:
-    if method_of(settings) != method:
+    if whole_method(settings) != method:
         raise other_method()
 
 

@@ -25,7 +25,13 @@ def headline(
     # What is wrong in an output says more than what is missing from it, and either says more than a score does.
     lead = max(
         own,
-        key=lambda m: (m.family not in EXPENSE, advice.fault_of(m) == fault, not m.is_score, _size(m, own[m])),
+        key=lambda m: (
+            m.family not in EXPENSE,
+            advice.fault_of(m) == fault,
+            not m.is_score,
+            bool(m.spec.verb),
+            _size(m, own[m]),
+        ),
         default=None,
     )
     who = f"{_NOT_SURE * (not sure)}The {culprit.kind} {culprit.name}"

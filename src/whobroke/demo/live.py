@@ -65,7 +65,15 @@ def service(folder: Path, port: int, webhook_url: str) -> Iterator[tuple[str, "s
     environment = {name: value for name, value in os.environ.items() if not name.startswith("WHOBROKE_")}
     environment |= {"WHOBROKE_WEBHOOK_URL": webhook_url, "no_proxy": "127.0.0.1"}
     (folder / _SETTINGS).touch()
-    command = [sys.executable, "-m", "whobroke", "serve", f"--port={port}", f"--store={_STORE}", f"--config={_SETTINGS}"]
+    command = [
+        sys.executable,
+        "-m",
+        "whobroke",
+        "serve",
+        f"--port={port}",
+        f"--store={_STORE}",
+        f"--config={_SETTINGS}",
+    ]
     with subprocess.Popen(command, cwd=folder, env=environment, stderr=subprocess.PIPE, text=True) as process:
         assert process.stderr
         try:

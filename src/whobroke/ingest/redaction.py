@@ -18,6 +18,8 @@ from whobroke.model.telemetry import Attributes, Event, Span, Telemetry
 MARKER: Final = "[redacted]"
 _MAX_DEPTH: Final = 64
 _AT_A_TIME: Final = 128
+_LONG, _REMEMBERED = 1000, 100_000
+_NEXT_MESSAGE: Final = '{"role"'
 
 _NO_SECRET: Final = re.compile(
     r"(?:^|[\W_])(?:first|last|next|per|page|stop|[be]os|pad|input|output)[\W_]token$|^(?-i:(?:OLD)?PWD)$", re.I
@@ -65,7 +67,7 @@ class Redactor:
                 name.lower() in kept or _NO_SECRET.search(parted)
             )
 
-        self.is_secret = is_secret
+        self.is_secret, self._harmless = is_secret, set[int]()
         self._own = [compiled(pattern) for pattern in settings.patterns]
         self._look_at_all = bool(settings.patterns) or not self._words.isascii()
         signs = [rf"(?i:{self._words})(?:[^a-z_]|$)", _ESCAPED, _PACKED_LONG_NUMBER]
@@ -94,7 +96,9 @@ class Redactor:
             some = items[at : at + _AT_A_TIME]
             resources = {id(item.resource): item.resource for item in some if type(item) is Span}
             parts = [
-                (item.name, item.scope, item.error, item.attributes, item.events) if type(item) is Span else item.event  # type: ignore[union-attr]
+                (item.name, item.scope, item.error, self._unseen(item.attributes), item.events)
+                if type(item) is Span
+                else item.event  # type: ignore[union-attr]
                 for item in some
             ]
             if self.is_suspect((parts, list(resources.values()))):
@@ -104,6 +108,22 @@ class Redactor:
                         item.resource = cleaned[id(item.resource)]
                     if self.is_suspect(part):
                         self._item(item)
+
+    def _unseen(self, attributes: Attributes) -> Attributes:
+        """Without the long texts that hold no sign of a secret. Each call to a model repeats most of the last one's."""
+        long = [key for key, value in attributes.items() if type(value) is str and len(value) > _LONG]
+        return attributes | {key: "…" for key in long if self._is_harmless(attributes[key])} if long else attributes
+
+    def _is_harmless(self, text: str) -> bool:
+        """A message is searched only once. Just its hash is remembered, so that erased text does not stay here."""
+        if len(self._harmless) > _REMEMBERED:
+            self._harmless.clear()
+        for message in text.split(_NEXT_MESSAGE) if text[0] == "[" else (text,):
+            if hash(message) not in self._harmless:
+                if self.is_suspect(message):
+                    return False
+                self._harmless.add(hash(message))
+        return True
 
     def is_suspect(self, value: object) -> bool:
         """Never false for a secret. A user's pattern may be anchored, so it has to see each string alone."""

@@ -57,8 +57,8 @@ def can_mark(signal: Signal) -> bool:
 
 def marks_of(record: Record) -> set[str]:
     """The names of such signals that say so of this run."""
-    names = {key[0] for key, value in record.values.items() if value}
-    return {signal.name for signal in map(declared, names) if can_mark(signal)}
+    found = map(declared, {key[0] for key, value in record.values.items() if value})
+    return {signal.name for signal in found if can_mark(signal)}
 
 
 def terms_of(record: Record) -> str:

@@ -186,7 +186,7 @@ def with_signals_resolved(settings: Settings) -> Settings:
             signals[name] = OwnSignal(file=str(Path(settings.file or "").parent / own.file))
         elif own.in_full.question:
             if not settings.judge:
-                remedy = 'Name a model in the settings, as in [judge] model = "openai:gpt-5-mini".'
+                remedy = 'Name a model in the settings, as in [judge] model = "openai:gpt-6-luna".'
                 raise InputError(
                     settings.file, f"the signal {name} is a question, and there is no judge to ask", remedy
                 )

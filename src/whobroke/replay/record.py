@@ -147,7 +147,7 @@ def _decide(arms: Sequence[Arm], views: Mapping[str, ArmTrials]) -> tuple[str | 
     assert best.whole.gain
     text = f"“{best.name}” gains {points(best.whole.gain)} over “{arms[0].name}”{price(best, arms[0])}."
     if best.healthy and (harm := best.healthy.gain) and harm.interval and harm.interval[1] < 0:
-        return None, f"{text} But it breaks runs that were healthy, by {points(harm)}."
+        return None, f"{text} But it breaks runs that were healthy. Their pass rate changes by {points(harm)}."
     for rival in rest:
         lead = gain(views[best.name], views[rival.name])
         assert rival.whole.gain

@@ -217,6 +217,7 @@ def learners() -> dict[str, type[Learner[Any]]]:
     return {each.learner.name: each.learner for _, each in sorted(signals().items()) if each.learner}
 
 
+@cache
 def is_tail(name: str) -> bool:
     return any(each.tail == name.removesuffix(LATER) for each in signals().values())
 
@@ -232,5 +233,5 @@ def playing(role: Role, subject: Subject) -> str:
 
 
 def _changed() -> None:
-    for cached in (declared, observers, learners):
+    for cached in (declared, observers, learners, is_tail):
         cached.cache_clear()

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from functools import lru_cache
 from itertools import accumulate, islice, product
 from math import log10
 from string import ascii_lowercase
-from typing import Final, Literal
+from typing import Final, Literal, Self
 
 from msgspec import Struct
 
@@ -110,6 +111,13 @@ class Source:
         """The first few, and where each ends."""
         self._held = {value.text: True for value in self.values}
         self._runs: set[bytes] | None = None
+
+    def afresh(self) -> Self:
+        """A copy that shares what has been read, and that one thread can use while another uses this."""
+        self._all()
+        made = copy(self)
+        made._held = dict(self._held)
+        return made
 
     def holds(self, value: Value) -> bool:
         """Allowing for rounding, other units, other orders of a date, and an id of which only the end is shown."""

@@ -87,6 +87,15 @@ def _marks(shape: str, before: str, after: str) -> tuple[tuple[int, ...], tuple[
     )
 
 
+def _raw(payload: Any) -> str:
+    return text_of(payload, _MOST_SEARCHED).replace("\\n", " ")
+
+
+@lru_cache(maxsize=64)
+def _read_prompt(text: str) -> Text:
+    return Text(text, _raw(text)).afresh()
+
+
 def keeps_content(whole: RunView) -> bool:
     return not whole.settings.privacy or whole.settings.privacy.content
 
@@ -107,10 +116,16 @@ class Texts:
         asked = whole.input if whole.input is not None or not whole.turns else whole.turns[0].input
         return None if asked is None or not keeps_content(whole) else cls.of(whole)[asked]
 
+    def prompt(self, text: str) -> Text:
+        """A system prompt, which many runs share."""
+        if id(text) not in self._by_id:
+            self._by_id[id(text)] = text, _read_prompt(text).afresh()
+        return self[text]
+
     def __getitem__(self, payload: Any) -> Text:
         if known := self._by_id.get(id(payload)):
             return known[1]
-        raw = text_of(payload, _MOST_SEARCHED).replace("\\n", " ")
+        raw = _raw(payload)
         text = self._by_text.get(raw) or self._by_text.setdefault(raw, Text(payload, raw))
         self._by_id[id(payload)] = payload, text  # To hold the payload keeps its id from being used again.
         return text
