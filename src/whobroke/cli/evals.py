@@ -28,7 +28,7 @@ from whobroke.cli.options import (
 )
 from whobroke.cli.output import progress_bar, say, tell
 from whobroke.model.errors import InputError
-from whobroke.model.text import listing, plural
+from whobroke.model.text import listing, plural, shorten
 
 if TYPE_CHECKING:
     from whobroke.ingest.selection import Selection
@@ -228,7 +228,8 @@ def cases(
             "    from whobroke.evals import Suite",
             f'    suite = Suite("incident-{incident.id}", target=YOUR_APP, cases="{out.as_posix()}")',
             "",
-            "YOUR_APP is a function that takes a run's input. Then run: whobroke eval run suite.py --min 1",
+            f"YOUR_APP is a function that runs your app on one case's input, such as {shorten(repr(found[0].input), 100)}",
+            "Then run: whobroke eval run suite.py --min 1",
         ]
     elif added and not keep_output:
         lines.append("Fill in `expected` where your checks need it.")

@@ -98,7 +98,7 @@ def next_step(culprit: Component, fault: str, victims: list[str], change: Change
         )
     if culprit.kind != "traffic":
         steps.append(f"Record your change with `whobroke fix start {incident}`.")
-    return " ".join([*steps, f"If this is meant, run `whobroke incident accept {incident}` on the same traces."])
+    return " ".join([*steps, f"If this is meant, run `whobroke incident accept {incident}`."])
 
 
 def would_settle(watch: Watch, suspects: Sequence[Suspect], changes: Sequence[Change]) -> list[str]:

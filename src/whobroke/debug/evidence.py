@@ -36,6 +36,8 @@ from whobroke.signals.metric import Metric, tested
 _NEARBY: Final = 48 * HOUR
 _MOVED: Final = 3.0
 _OUTAGE: Final = 0.1
+_VAGUE: Final[dict[str | None, float]] = {"lost content": 2, "foreign output": 1.2}
+"""Faults that say less than others do. What came instead beats what is missing, and a refusal is also in a new style."""
 
 
 class IncidentEvidence:
@@ -286,12 +288,10 @@ class IncidentEvidence:
         return list(dict.fromkeys([*(a for a in self._debugger.structure.agents if a in found), *sorted(found)]))
 
     def _quotes(self) -> Quotes | None:
-        """For the clearest of the culprit's content signals. To say what came instead beats saying what is missing."""
+        """For the clearest of the culprit's content signals."""
         table, timing = self._watch.table, self._timing
         own = [m for m in self._metrics if m.spec.learner and self._culprit in (m.component, *self._models_of(m))]
-        for metric in sorted(
-            own, key=lambda each: -timing.z[timing.line(each)] / (1 + (each.spec.fault == "lost content"))
-        ):
+        for metric in sorted(own, key=lambda each: -timing.z[timing.line(each)] / _VAGUE.get(each.spec.fault, 1)):
             assert metric.spec.learner
             notes = table.notes.get(name := metric.spec.learner.name, {})
             sides = (np.flatnonzero(side).tolist() for side in (self._before, self._after))

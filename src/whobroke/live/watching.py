@@ -152,4 +152,4 @@ def _live_notices(store: Store, now: int) -> list[Notice]:
 
 
 def _in_brief(seen: Problem) -> str:
-    return f"Rule {seen.key}: {seen.evidence[0]}" if seen.kind == "rule" else f"{seen.title}; {seen.evidence[0]}"
+    return f"Rule {seen.key}: {seen.evidence[0]}" if seen.kind == "rule" else f"{seen.title}. {seen.evidence[0]}"

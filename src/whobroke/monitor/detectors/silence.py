@@ -6,7 +6,7 @@ from itertools import accumulate, pairwise
 from statistics import median
 from typing import Final
 
-from whobroke.model.clock import DAY, HOUR, MINUTE, iso
+from whobroke.model.clock import DAY, HOUR, MINUTE, moment
 from whobroke.model.problem import Problem
 
 LOOK_BACK: Final = 15 * DAY
@@ -56,7 +56,7 @@ def traffic_stopped(workflow: str, traffic: Sequence[tuple[int, int]], now: int,
     return Problem(
         kind="traffic_stopped",
         key=workflow,
-        title=f"No run of {workflow} has come since {iso(times[-1])}",
+        title=f"No run of {workflow} has come since {moment(times[-1])}",
         evidence=evidence,
         pages=sure,
         workflows=[workflow],
