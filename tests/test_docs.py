@@ -2,20 +2,14 @@ import re
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pytest
 
+from tests.manual import ROOT, block
 from tests.spans import T0, agent, line
 from whobroke.contracts import verify_sender
 from whobroke.model.findings import CATALOGUE
 from whobroke.model.settings import load_settings
-
-ROOT = Path(__file__).parents[1]
-
-
-def block(page, language, number=0):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)[number]
 
 
 @pytest.mark.parametrize("page", ["commands.md", "built-in-signals.md"])

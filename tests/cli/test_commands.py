@@ -11,6 +11,7 @@ import pytest
 from benchmarks.history import write_history
 from benchmarks.simulation.systems import Fault
 from benchmarks.simulation.traffic import play
+from tests.manual import block, commands_in, not_printed
 from tests.spans import T0, TRACE, agent, chat, line, span
 from tests.worlds import system
 
@@ -39,7 +40,7 @@ def files(tmp_path_factory):
     return folder
 
 
-def test_demo_names_the_sender_and_leaves_files_on_which_its_advice_works(whobroke, tmp_path):
+def test_the_demo_prints_what_the_readme_shows_and_the_quick_start_works_on_its_files(whobroke, tmp_path):
     done = whobroke("demo")
     assert done.returncode == 0
     assert re.search(r"Root cause +agent intake, confidence 0\.9", done.stdout)
@@ -52,6 +53,14 @@ def test_demo_names_the_sender_and_leaves_files_on_which_its_advice_works(whobro
     assert re.search(r"no scores.*Root cause +tool find_sailing, confidence 0\.9.*»2026-", done.stdout, re.DOTALL)
     assert [(tmp_path / each.split()[1]).is_file() for each in (check, explain)] == [True, True]
     assert [each["state"] for each in whobroke(*status.split(), "--json").json["fixes"]] == ["validated"]
+
+    assert not_printed(block("README.md", "text"), done.stdout) == []
+    (tmp_path / "traces").mkdir()
+    (tmp_path / "whobroke-demo/traces.jsonl.gz").rename(tmp_path / "traces/weeks.jsonl.gz")
+    steps = commands_in("docs/quickstart.md")
+    assert len(steps) == 5
+    for words, shown in steps:
+        assert not_printed(shown, whobroke(*words).stdout) == [], words
 
 
 def test_check_exits_by_what_is_open_and_writes_nothing(whobroke, files, tmp_path):

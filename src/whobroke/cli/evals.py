@@ -228,7 +228,7 @@ def cases(
             "    from whobroke.evals import Suite",
             f'    suite = Suite("incident-{incident.id}", target=YOUR_APP, cases="{out.as_posix()}")',
             "",
-            f"YOUR_APP is a function that runs your app on one case's input, such as {shorten(repr(found[0].input), 100)}",
+            f"YOUR_APP is a function that runs your app on an input such as {shorten(repr(found[0].input), 100)}",
             "Then run: whobroke eval run suite.py --min 1",
         ]
     elif added and not keep_output:

@@ -37,7 +37,7 @@ _NEARBY: Final = 48 * HOUR
 _MOVED: Final = 3.0
 _OUTAGE: Final = 0.1
 _VAGUE: Final[dict[str | None, float]] = {"lost content": 2, "foreign output": 1.2}
-"""Faults that say less than others do. What came instead beats what is missing, and a refusal is also in a new style."""
+"""Faults that say less than others. What came instead beats what is missing, and a refusal is also in a new style."""
 
 
 class IncidentEvidence:

@@ -1,5 +1,6 @@
 """Thresholds: the default budget of false alarms, and the methods that a user may choose instead."""
 
+from collections.abc import Sequence
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from math import isfinite
@@ -27,6 +28,8 @@ _LOOKS: Final = 15.0
 """The separate tests a month that the longest window is charged for. Shorter ones slide past more hours, and
 are charged more. benchmarks/calibration.py measures the rate of false alarms that results."""
 _BATCH_ALARMS: Final = 0.03
+_SCORES_SHARE: Final = 0.5
+"""Scores get at least this share of the false alarms, however many other metrics are watched."""
 _FAULTS_PER_WEEK: Final = 0.1
 _NORMAL: Final = NormalDist()
 
@@ -66,6 +69,17 @@ def budget_share(norm: Norm, segment: Segment) -> float:
     varies = norm.metric.family in ("quality", "failure") and norm.sd and norm.sd[0] > 0
     weight = norm.metric.spec.weight or (1.0 if varies else 0.2)
     return weight * (0.5 if segment else 1.0)
+
+
+def budget_shares(norms: Sequence[Norm], segments: Sequence[Segment]) -> Floats:
+    """Each line's part of the budget. Those of the learnt lines add up to at most 1."""
+    shares = np.array([budget_share(norm, segment) for norm, segment in zip(norms, segments, strict=True)])
+    learnt = np.array([not norm.assumed for norm in norms], np.bool_)
+    shares = np.minimum(shares / max(shares[learnt].sum(), 1), 1)
+    is_score = np.array([norm.metric.is_score for norm in norms], np.bool_)
+    if 0 < (held := float(shares[is_score].sum())) < _SCORES_SHARE:
+        shares *= np.where(is_score, _SCORES_SHARE / held, (1 - _SCORES_SHARE) / (1 - held))
+    return shares
 
 
 def bars(shares: Floats, windows: Floats, per_month: float) -> Floats:

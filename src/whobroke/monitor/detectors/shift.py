@@ -5,7 +5,7 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from whobroke.measure.table import Floats, Ints, Mask
+from whobroke.measure.table import Floats, Ints
 from whobroke.model.clock import HOUR
 from whobroke.monitor import effect_size, threshold_methods
 from whobroke.monitor.detectors.interface import Reference, Shift
@@ -29,8 +29,6 @@ class ShiftTuning(NamedTuple):
     """The last third of the window's runs must show this share of the shift, or it has passed."""
     fault_varies: float = 0.35
     """A fault's own effect varies by this share with the traffic and from day to day."""
-    scores_in_batch: float = 0.5
-    """Two batches have few runs, so scores get at least this share of the false alarms, whatever else is watched."""
     doubt: float = 2.7
     doubt_windows: tuple[int, ...] = (24, 48, 168)
     """A metric that reaches that z in one of these windows is not learnt again, though it is no breach."""
@@ -75,13 +73,7 @@ class ShiftDetector:
         self._limit = np.array([np.nan if norm.limit is None else norm.limit for norm in norms], np.float64)
         self._limited = np.flatnonzero(~np.isnan(self._limit))
         self._whole = np.array([self.rollup.index[metric, None] for metric, _ in lines], np.int64)
-        shares = np.array(
-            [threshold_methods.budget_share(norm, line[1]) for norm, line in zip(norms, lines, strict=True)]
-        )
-        learnt = [not norm.assumed for norm in norms]
-        self._shares = np.minimum(shares / max(shares[learnt].sum(), 1), 1) if lines else shares
-        if watch.timeline.batch_hours:
-            self._shares = _favouring(self._shares, np.array([metric.is_score for metric, _ in lines], np.bool_))
+        self._shares = threshold_methods.budget_shares(norms, [segment for _, segment in lines])
         budget = false_alarms_per_month * (1 - threshold_methods.SEQUENTIAL_SHARE)
         self.windows = np.unique([*threshold_methods.WINDOWS, *self._shortest])
         self.bars = threshold_methods.bars(self._shares, self.windows.astype(np.float64), budget)
@@ -304,10 +296,3 @@ class ShiftDetector:
         return bool(
             np.any((harm > self.least[lines]) & (self._z(lines, sums, now - start, levels, now) > TUNING.lingering))
         )
-
-
-def _favouring(shares: Floats, is_score: Mask) -> Floats:
-    held, wanted = float(shares[is_score].sum()), TUNING.scores_in_batch
-    if not 0 < held < wanted:
-        return shares
-    return shares * np.where(is_score, wanted / held, (1 - wanted) / (1 - held))
