@@ -1,4 +1,4 @@
-"""What one model call costs. Guards use this too, so the price list loads only when it is needed."""
+"""Works out what one model call costs. Guards use this too, so the price list loads only when it is needed."""
 
 import re
 from collections.abc import Iterator

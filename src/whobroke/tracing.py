@@ -1,4 +1,4 @@
-"""Standard GenAI spans and events for applications with no framework. A fault here never reaches the app."""
+"""Records standard GenAI spans and events for applications with no framework. A fault here never reaches the app."""
 
 import dataclasses
 import functools

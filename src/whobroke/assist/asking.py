@@ -1,4 +1,4 @@
-"""One question within the model's context: its size and price first, and then a reply that is checked."""
+"""Asks a model one question that fits its context, states the price first, and checks the reply."""
 
 import json
 from collections.abc import Callable, Mapping

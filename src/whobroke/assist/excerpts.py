@@ -1,4 +1,4 @@
-"""As much of a path as fits: the steps that matter first, and then an even spread of the rest."""
+"""Chooses the steps of a run that fit into a prompt: those that matter first, and then an even spread."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any, Final

@@ -1,4 +1,7 @@
-"""Which step of a run, and which causes of an incident? Whatever a reply cites must have been shown to it."""
+"""Asks a model for the step of a run to blame, or for the causes of an incident.
+
+Whatever a reply cites must have been shown to it.
+"""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime

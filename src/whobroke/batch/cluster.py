@@ -1,4 +1,4 @@
-"""`--cluster`: Dask's workers read the objects, shuffle the spans by run, and sort what they make of them by time.
+"""Has Dask's workers read the objects, gather the spans by run, and sort the measured runs by time.
 
 The process that was started only lists the objects, and is sent counts and the result. Dask does all the scheduling,
 and repeats the work of a worker that is lost.

@@ -1,4 +1,4 @@
-"""What a cluster's workers do. No task changes what it is given, since Dask may run any of them again."""
+"""Defines the tasks of a cluster's workers. No task changes what it is given, since Dask may run any of them again."""
 
 import pickle
 import zlib

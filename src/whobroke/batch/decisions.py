@@ -1,4 +1,4 @@
-"""The decisions file: changes, fixes and accepted incidents. It is only appended to."""
+"""Reads and extends the decisions file, which holds changes, fixes and accepted incidents. It is only appended to."""
 
 from collections.abc import Callable
 from datetime import datetime

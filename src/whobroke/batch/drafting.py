@@ -1,4 +1,4 @@
-"""`contract learn`: drafts from the healthy runs, as files."""
+"""Drafts contracts from the healthy runs, and writes them as files."""
 
 import json
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""The histories of the runs that a command was asked about, from one process, every core or a cluster."""
+"""Loads the histories that a command was asked about, in one process, on every core or on a cluster."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager

@@ -1,4 +1,4 @@
-"""Large inputs on every core: first all decode pieces of the files, and then all measure stretches of time."""
+"""Measures large inputs on every core. The cores first decode pieces of the files, and then measure periods."""
 
 import gc
 import multiprocessing

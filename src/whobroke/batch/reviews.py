@@ -1,4 +1,4 @@
-"""`review`, on files, a store or a cluster."""
+"""Makes an architecture review from files, a store or a cluster."""
 
 from collections.abc import Sequence
 from itertools import groupby

@@ -1,4 +1,4 @@
-"""From packed spans to batches, in whichever process has been given them."""
+"""Turns packed spans into batches of measured runs, in whichever process has been given them."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field

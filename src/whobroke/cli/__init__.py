@@ -1,4 +1,4 @@
-"""The command line. A command parses, calls and prints, and imports what it needs only when it runs."""
+"""Defines the command line. A command parses, calls and prints, and imports what it needs only when it runs."""
 
 import gc
 import os

@@ -1,4 +1,4 @@
-"""`baseline`: thresholds as a file for version control."""
+"""Defines `baseline`, which writes thresholds into a file for version control."""
 
 import sys
 from functools import partial

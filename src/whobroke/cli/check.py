@@ -1,4 +1,4 @@
-"""`check`: what broke?"""
+"""Defines `check`, which finds what broke."""
 
 import sys
 import time

@@ -1,4 +1,4 @@
-"""The options of `explain --llm`, and its order of work: the price, then leave, then the question."""
+"""Defines the options of `explain --llm`, and asks the model once the user has seen the price."""
 
 import functools
 import sys

@@ -1,4 +1,4 @@
-"""`contract learn`, `verify` and `report`."""
+"""Defines `contract learn`, `verify` and `report`."""
 
 import sys
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`incident` and `change`: what people decide, and what they changed."""
+"""Defines `incident` and `change`, which record what people decided and what they changed."""
 
 import time
 from collections.abc import Callable

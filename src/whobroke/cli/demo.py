@@ -1,4 +1,4 @@
-"""`demo`: the whole path, on simulated traces."""
+"""Defines `demo`, which shows the whole loop on simulated traces."""
 
 import shlex
 import signal

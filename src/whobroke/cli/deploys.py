@@ -1,4 +1,4 @@
-"""`deploy`: the verdict on each deploy, and a gate that a pipeline can wait on."""
+"""Defines `deploy`, which lists the verdicts on deploys or waits for one."""
 
 import os
 import sys

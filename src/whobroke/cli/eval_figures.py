@@ -1,4 +1,4 @@
-"""`eval report`, `compare`, `plan` and `calibrate`: the statistics, on our results or on another tool's."""
+"""Defines `eval report`, `compare`, `plan` and `calibrate`, which work on our results or on another tool's."""
 
 import sys
 from pathlib import Path

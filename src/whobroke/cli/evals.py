@@ -1,4 +1,4 @@
-"""`eval run`, `score` and `cases`: the commands that take a suite or traces."""
+"""Defines `eval run`, `score` and `cases`, which take a suite or traces."""
 
 import gc
 import os

@@ -1,4 +1,4 @@
-"""`explain`: where one run went wrong, whose fault an agent's failures are, or how an incident's runs differ."""
+"""Defines `explain`, for one run, one agent's failures or one incident's runs."""
 
 import os
 import re

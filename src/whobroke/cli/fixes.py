@@ -1,4 +1,4 @@
-"""`fix start`, `status` and `rollback`."""
+"""Defines `fix start`, `status` and `rollback`."""
 
 import sys
 import time

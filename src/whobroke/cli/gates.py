@@ -1,4 +1,4 @@
-"""What the `eval` commands share: their gate's options, and the forms that a result takes."""
+"""Holds the options and the output that the `eval` commands share."""
 
 import os
 import sys

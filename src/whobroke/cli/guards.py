@@ -1,4 +1,4 @@
-"""`guard try`."""
+"""Defines `guard try`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any

@@ -1,4 +1,4 @@
-"""`hypothesis accept` and `reject`."""
+"""Defines `hypothesis accept` and `reject`."""
 
 import time
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`runs` and `doctor`: what is in the traces."""
+"""Defines `runs` and `doctor`, which show what is in the traces."""
 
 import sys
 from collections import deque

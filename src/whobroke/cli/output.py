@@ -1,4 +1,4 @@
-"""Standard output is for results. Progress and warnings go to standard error."""
+"""Prints results to standard output. Progress and warnings go to standard error."""
 
 import sys
 import time

@@ -1,4 +1,4 @@
-"""`pull`: another tool's history into the store."""
+"""Defines `pull`, which fetches another tool's history into the store."""
 
 import signal
 import sys

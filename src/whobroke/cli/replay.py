@@ -1,4 +1,4 @@
-"""`replay`: which change mends the recorded failures?"""
+"""Defines `replay`, which finds the change that mends recorded failures."""
 
 import json
 import re

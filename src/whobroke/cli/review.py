@@ -1,4 +1,4 @@
-"""`review`."""
+"""Defines `review`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING

@@ -1,4 +1,4 @@
-"""`serve`, `mcp` and `alert test`: the live side."""
+"""Defines `serve`, `mcp` and `alert test`."""
 
 import os
 import signal

@@ -1,4 +1,4 @@
-"""`signal try`, `add` and `list`: signals of the user's own."""
+"""Defines the `signal` commands, for signals of the user's own."""
 
 import os
 import sys

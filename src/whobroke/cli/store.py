@@ -1,4 +1,4 @@
-"""`import` and `store`: filling a store and looking after it."""
+"""Defines `import` and `store`, which fill a store and look after it."""
 
 import sys
 import time

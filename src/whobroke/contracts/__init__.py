@@ -1,4 +1,4 @@
-"""What consumers need of a hand-off. What is named here is public: see docs/contracts.md."""
+"""Checks that a hand-off holds what its consumer needs. What is named here is public: see docs/contracts.md."""
 
 from whobroke.contracts.reads import reading
 from whobroke.contracts.sender import verify_sender

@@ -1,4 +1,4 @@
-"""One consumer's contract with one sender: a JSON Schema, and how often each field is filled."""
+"""Defines a contract: a JSON Schema for one sender and one consumer, with how often each field is filled."""
 
 import json
 from collections.abc import Iterable, Iterator

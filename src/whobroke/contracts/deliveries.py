@@ -1,4 +1,4 @@
-"""A run's hand-offs, held against contracts."""
+"""Checks a run's hand-offs against contracts."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""The folder of contracts. Beside them lie each sender's recorded inputs."""
+"""Reads and writes the folder of contracts, which also holds each sender's recorded inputs."""
 
 import json
 import re

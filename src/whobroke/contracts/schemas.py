@@ -1,4 +1,4 @@
-"""A user's JSON Schema."""
+"""Loads a user's JSON Schema."""
 
 from typing import TYPE_CHECKING, Any
 

@@ -1,4 +1,4 @@
-"""What many payloads have in common."""
+"""Works out the shape that many payloads have in common."""
 
 from collections import Counter
 from collections.abc import Iterator

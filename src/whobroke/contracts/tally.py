@@ -1,4 +1,4 @@
-"""Whether a contract is broken. A rule is, once it fails more often than its tolerance and chance can explain."""
+"""Decides whether a contract is broken. A rule must fail more often than its tolerance and chance can explain."""
 
 from array import array
 from bisect import bisect_left

@@ -1,4 +1,4 @@
-"""For each boundary: what is sent but never read, and what is read but not sent."""
+"""Lists the fields that are sent but never read, and those that are read but not sent."""
 
 import re
 from collections import defaultdict

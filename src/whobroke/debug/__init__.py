@@ -1,1 +1,1 @@
-"""From a breach to the component that caused it, with the evidence."""
+"""Traces a breach to the component that caused it, and gathers the evidence."""

@@ -1,4 +1,4 @@
-"""Is it an agent's input, or its own fault? The blame says which, and the boundary must not contradict it."""
+"""Decides whether an agent fails because of its input, or by its own fault."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple

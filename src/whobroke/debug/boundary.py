@@ -1,4 +1,4 @@
-"""What crosses an agent's boundary, set against the runs in which it fails. Plain counts, for people to read."""
+"""Counts what an agent was handed in the runs in which it failed, and in the others."""
 
 from collections.abc import Iterator, Sequence
 from typing import Final

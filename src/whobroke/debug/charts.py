@@ -1,4 +1,4 @@
-"""A metric over time, in buckets as short as leaves some 40 runs in each."""
+"""Gives a metric over time, in the shortest buckets that hold about 40 runs each."""
 
 from typing import Final
 

@@ -1,4 +1,4 @@
-"""From shares of the blame to confidences that mean what they say."""
+"""Turns shares of the blame into calibrated confidences."""
 
 from collections import defaultdict
 from collections.abc import Sequence

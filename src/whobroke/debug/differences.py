@@ -1,4 +1,4 @@
-"""How an incident's runs differ from those before it, in a sample of each. Plain counts, with no blame."""
+"""Lists how a sample of an incident's runs differs from a sample of earlier ones. It blames nothing."""
 
 from typing import Final
 

@@ -1,4 +1,4 @@
-"""A metric's level before and after a time, with counts and intervals."""
+"""Gives a metric's level before and after a time, with counts and intervals."""
 
 from collections import Counter
 

@@ -1,4 +1,4 @@
-"""Whether what moved with a symptom shows that it is no harm."""
+"""Decides whether the metrics that moved with a symptom show that it does no harm."""
 
 from typing import Final, Literal, TypeAlias
 

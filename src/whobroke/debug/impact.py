@@ -1,4 +1,4 @@
-"""How many runs, conversations and customers an incident has touched, and what it costs."""
+"""Counts the runs, conversations and customers that an incident has touched, and what it costs."""
 
 from collections.abc import Callable
 from itertools import pairwise

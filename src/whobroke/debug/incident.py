@@ -1,4 +1,4 @@
-"""Breaches, and the incidents that explain them."""
+"""Defines breaches, and the incidents that explain them."""
 
 from typing import Literal, NamedTuple
 

@@ -1,4 +1,4 @@
-"""Looks inside the runs: is the symptom worse in just those where the suspect went wrong?"""
+"""Tests whether a symptom is worse in just those runs in which the suspect went wrong."""
 
 from math import sqrt
 from typing import Final, NamedTuple

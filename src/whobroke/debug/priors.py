@@ -1,4 +1,4 @@
-"""What the diagnosis believes before it sees any runs.
+"""Holds the odds that the diagnosis assumes before it sees any runs.
 
 Unless it says otherwise, a number is the odds of an explanation against "the symptom's owner is itself at fault".
 The numbers were set by judgement. benchmarks/calibration.py measures whether the confidence that results is honest.

@@ -1,4 +1,4 @@
-"""Whether a fault is confined to some of the runs."""
+"""Decides whether a fault is confined to some of the runs."""
 
 from collections.abc import Iterator, Sequence
 from math import hypot

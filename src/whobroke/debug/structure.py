@@ -1,4 +1,4 @@
-"""What can cause what in one workflow: by the order of its work, and by the kinds of the metrics."""
+"""Says what can cause what in one workflow, by the order of its work and the kinds of its metrics."""
 
 import weakref
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,4 @@
-"""When a symptom began, and how strongly each other metric moved at that same time."""
+"""Estimates when a symptom began, and how strongly each other metric moved at that time."""
 
 from math import log
 from typing import Final

@@ -1,1 +1,1 @@
-"""A simulated system with a planted fault, recorded through the real OpenTelemetry SDK."""
+"""Simulates systems with a planted fault, and records them through the real OpenTelemetry SDK."""

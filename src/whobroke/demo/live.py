@@ -1,4 +1,4 @@
-"""The demo against a real service: its weeks are sent over OTLP, and a local webhook gets the alert."""
+"""Runs the demo against a real service, with a local webhook for the alert."""
 
 import gzip
 import json

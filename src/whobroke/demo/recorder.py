@@ -1,4 +1,4 @@
-"""An OpenTelemetry tracer on a simulated clock, which writes OTLP as JSON Lines."""
+"""Records spans on a simulated clock, and writes them as OTLP JSON Lines."""
 
 import json
 import random

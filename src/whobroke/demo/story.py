@@ -1,4 +1,4 @@
-"""The demo's story, through the ordinary loop: an incident, a fix that is refused, and one that is validated."""
+"""Plays the demo's story: an incident, a fix that is refused, and one that is validated."""
 
 from collections.abc import Iterable
 from pathlib import Path

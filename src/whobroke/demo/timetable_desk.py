@@ -1,4 +1,4 @@
-"""A simulated timetable desk, with no scores. `assistant` looks up a ferry and tells the traveller when it sails.
+"""Simulates a timetable desk with no scores. `assistant` looks up a ferry and tells the traveller when it sails.
 
 In the third week, `find_sailing` begins to return the sailing of another day for some requests. Nothing fails, nothing
 is slower, and nothing is deployed.

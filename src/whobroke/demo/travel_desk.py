@@ -1,4 +1,4 @@
-"""A simulated travel desk. `intake` briefs three specialists, and `itinerary` writes the answer.
+"""Simulates a travel desk. `intake` briefs three specialists, and `itinerary` writes the answer.
 
 In the third week someone shortens the prompt of `intake`, and it stops listing the traveller's requirements.
 A specialist goes wrong when it misses a requirement, so all three get worse though none of them changed.

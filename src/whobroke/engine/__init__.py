@@ -1,1 +1,1 @@
-"""The loop for one workflow, as pure functions of its history and its stored state."""
+"""Judges one workflow, by pure functions of its history and its stored state."""

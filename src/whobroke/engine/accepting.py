@@ -1,4 +1,4 @@
-"""Taking a new level as normal, because a person accepted it or announced it."""
+"""Takes a new level as normal, because a person accepted it or announced it."""
 
 from collections.abc import Sequence
 from typing import Final

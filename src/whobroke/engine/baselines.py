@@ -1,4 +1,4 @@
-"""Which runs a workflow's baseline is learnt from, and when."""
+"""Decides which runs a workflow's baseline is learnt from, and when."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""What a tick reads: the detectors, and the runs for a diagnosis, by the hour or by the minute."""
+"""Gives a tick its detectors, and the runs for a diagnosis."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""The tick's part in fixes: taking them up, and what a verdict does to the incidents."""
+"""Takes up fixes during a tick, and applies their verdicts to the incidents."""
 
 from collections.abc import Sequence
 from typing import Final

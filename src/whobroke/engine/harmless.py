@@ -1,4 +1,4 @@
-"""Breaches that are only a notice: new wording, a new format, or a small loss beside a larger gain."""
+"""Turns a breach into a notice if it is new wording, a new format, or a small loss beside a larger gain."""
 
 from collections.abc import Iterable
 from typing import Any, Final, Literal

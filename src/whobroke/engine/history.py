@@ -1,4 +1,4 @@
-"""A workflow's measured runs, as the engine reads them: by time, and in bounded samples."""
+"""Reads a workflow's measured runs for the engine, by time and in bounded samples."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence

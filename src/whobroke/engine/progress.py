@@ -1,4 +1,4 @@
-"""What the engine keeps of a workflow from one tick to the next."""
+"""Defines what the engine keeps of a workflow from one tick to the next."""
 
 from collections.abc import Collection
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""The tick's part in recovery: which breaches are over, and which incidents with them."""
+"""Finds the breaches that are over, and closes the incidents that end with them."""
 
 from whobroke.debug.incident import Breach, Incident
 from whobroke.engine import fixing

@@ -1,4 +1,4 @@
-"""What a tick remembers about one workflow. State is immutable, and its times are absolute."""
+"""Defines what a tick remembers about one workflow. State is immutable, and its times are absolute."""
 
 from collections.abc import Mapping
 from typing import Literal, NamedTuple

@@ -1,4 +1,4 @@
-"""One step of the loop for one workflow: a pure function from state, data and time to the next state.
+"""Makes one step for one workflow, as a pure function from state, data and time to the next state.
 
 There is a tick at every whole hour, and at each minute that `next_minute` asks for.
 """

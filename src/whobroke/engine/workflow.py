@@ -1,4 +1,7 @@
-"""The engine of one workflow. It goes on from its stored progress, and reads only the hours that are new or changed."""
+"""Drives the ticks of one workflow.
+
+It goes on from its stored progress, and reads only the hours that are new or changed.
+"""
 
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property

@@ -1,4 +1,4 @@
-"""Suites, their checks and their statistics. What is named here is public: see docs/evals.md."""
+"""Runs suites of cases, and reports their statistics. What is named here is public: see docs/evals.md."""
 
 from whobroke.evals import checks
 from whobroke.evals.api import Evaluation, recorded_cases, run, run_on_traces

@@ -1,4 +1,4 @@
-"""Evaluations from Python, as in a test."""
+"""Runs evaluations from Python, as in a test."""
 
 import json
 import warnings

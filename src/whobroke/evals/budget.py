@@ -1,4 +1,7 @@
-"""The spending cap. A trial's cost is known only when it ends, so each one under way is counted at the dearest yet."""
+"""Keeps an evaluation under its spending cap.
+
+A trial's cost is known only when it ends, so each one under way is counted at the dearest yet.
+"""
 
 import asyncio
 

@@ -1,4 +1,4 @@
-"""A judge against people's labels."""
+"""Compares a judge's verdicts with people's labels."""
 
 import csv
 import random

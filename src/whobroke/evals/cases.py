@@ -1,4 +1,4 @@
-"""A case, and a set of them from code, JSON Lines or CSV."""
+"""Defines a case, and reads cases from code, JSON Lines or CSV."""
 
 import json
 import re

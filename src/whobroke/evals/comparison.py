@@ -1,4 +1,4 @@
-"""Two sets of results, case by case."""
+"""Compares two sets of results, case by case."""
 
 from collections.abc import Mapping
 from math import ceil

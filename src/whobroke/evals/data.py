@@ -1,4 +1,4 @@
-"""Whatever a target takes or gives, as the plain data that a trace would show."""
+"""Turns whatever a target takes or gives into the plain data that a trace would show."""
 
 import dataclasses
 import hashlib

@@ -1,4 +1,7 @@
-"""Whether cases look like real inputs. Those written by hand are well-formed, and so cannot show a sender's fault."""
+"""Tests whether cases look like real inputs.
+
+Those written by hand are well-formed, and so cannot show a sender's fault.
+"""
 
 from collections import Counter
 from collections.abc import Sequence

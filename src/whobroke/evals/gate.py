@@ -1,4 +1,4 @@
-"""Whether a pass rate is good enough."""
+"""Decides whether a pass rate is good enough."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""One attempt, run just now or recorded, to a `Trial`. Code checks go first, and judges last."""
+"""Grades one attempt, whether it was run just now or recorded. Code checks go first, and judges last."""
 
 from functools import cached_property
 from itertools import product

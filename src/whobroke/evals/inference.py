@@ -1,4 +1,4 @@
-"""The topology that a suite's traces show."""
+"""Infers how a suite's agents are connected, from its traces."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""What a pass rate hides: luck, skipped agents, cost and misplaced confidence."""
+"""Finds what a pass rate hides: luck, skipped agents, cost and misplaced confidence."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence

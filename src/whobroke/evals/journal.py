@@ -1,4 +1,4 @@
-"""Reading and writing results, so that a crash costs only the trials that were under way."""
+"""Reads and writes results, so that a crash costs only the trials that were under way."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""A model as a check.
+"""Uses a model as a check.
 
 Its verdict counts only under a key made from a digest of the judged text. That text cannot hold its own digest, so
 nothing in it, and nothing that the judge quotes from it, can pass for a verdict.

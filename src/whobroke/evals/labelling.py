@@ -1,4 +1,4 @@
-"""Labelling a judge's sample one output at a time, into the CSV that `eval calibrate` reads."""
+"""Records people's labels for a judge's sample, in the CSV that `eval calibrate` reads."""
 
 import csv
 from pathlib import Path

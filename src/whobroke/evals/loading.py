@@ -1,4 +1,4 @@
-"""A suite or an experiment from the user's Python file."""
+"""Loads a suite or an experiment from the user's Python file."""
 
 import hashlib
 import importlib.util

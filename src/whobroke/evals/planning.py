@@ -1,4 +1,4 @@
-"""How many runs a difference needs, and what they cost."""
+"""Works out how many runs are needed to show a difference, and what they cost."""
 
 from statistics import fmean
 

@@ -1,4 +1,4 @@
-"""What the agents' own rates promise, against what the system delivers."""
+"""Compares the pass rate that the agents' own rates predict with the one that the system reaches."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence

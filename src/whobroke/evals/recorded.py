@@ -1,4 +1,4 @@
-"""Cases from recorded runs, so that a failure becomes a test."""
+"""Makes cases from recorded runs, so that a failure becomes a test."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence

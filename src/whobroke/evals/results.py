@@ -1,4 +1,6 @@
-"""The results file: JSON Lines, only ever appended to. A later line for the same thing replaces an earlier one.
+"""Defines the results file, which is JSON Lines and only ever appended to.
+
+A later line for the same thing replaces an earlier one.
 
 Users keep these files, so a new field needs a default, and any other change a new `VERSION`.
 """

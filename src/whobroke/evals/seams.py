@@ -1,4 +1,4 @@
-"""Where a system loses what its agents promise.
+"""Finds where a system loses the quality that its agents have alone.
 
 A mark is something that some trials have, such as a field that did not arrive. It is a seam if trials fail more often
 with it, and it is more common than the agents' own errors would make it.

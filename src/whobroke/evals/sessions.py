@@ -1,4 +1,4 @@
-"""One evaluation from start to end: of a target, or of recorded runs."""
+"""Carries out one evaluation, of a target or of recorded runs."""
 
 import time
 from collections import defaultdict

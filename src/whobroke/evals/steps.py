@@ -1,4 +1,4 @@
-"""What is kept of a run's agents: enough to find a seam later, without the payloads."""
+"""Keeps enough of each agent's work to find later where quality was lost, without the payloads."""
 
 from collections import defaultdict
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""What the user declares."""
+"""Defines a suite, as the user declares it."""
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence

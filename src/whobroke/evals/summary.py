@@ -1,4 +1,4 @@
-"""Results to the figures of a report. The field names are those of the JSON."""
+"""Sums results up in the figures of a report. The field names are those of the JSON."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence

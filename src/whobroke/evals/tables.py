@@ -1,4 +1,4 @@
-"""Other tools' results, as CSV."""
+"""Reads other tools' results from CSV."""
 
 import unicodedata
 from collections import Counter

@@ -1,4 +1,4 @@
-"""How agents are put together, and the reliability that this promises if their errors are independent."""
+"""Describes how agents are connected, and predicts their reliability if their errors are independent."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from math import prod

@@ -1,4 +1,4 @@
-"""What the frameworks' adapters share: finding the run, and telling who handed work to an agent that begins."""
+"""Helps the frameworks' adapters to find the run, and to tell who handed work to an agent."""
 
 import logging
 from collections.abc import Hashable, Iterator, Sequence

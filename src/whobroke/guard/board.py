@@ -1,4 +1,4 @@
-"""A run's blackboard: shared state with rights for each agent. Each write is a span."""
+"""Keeps a run's blackboard, which is shared state with rights for each agent. Each write is a span."""
 
 import json
 import threading

@@ -1,4 +1,4 @@
-"""One run's money and tokens. Money is counted in whole millionths of a microdollar, so that sums are exact.
+"""Counts one run's money and tokens. Money is counted in whole millionths of a microdollar, so that sums are exact.
 
 Nothing here is locked or refuses: the run does both.
 """

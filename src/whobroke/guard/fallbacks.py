@@ -1,4 +1,4 @@
-"""Fallbacks that cannot hide: each says so in its result and on its span, where Monitor counts it."""
+"""Offers fallbacks that mark their result and their span, so that the monitor can count them."""
 
 import asyncio
 import functools

@@ -1,4 +1,4 @@
-"""The guard that an application makes once, and starts each run from."""
+"""Defines the guard, which an application makes once and starts each run from."""
 
 import time
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The guard for LangGraph: `graph.invoke(state, {"callbacks": [GuardCallbacks()]})`.
+"""Guards LangGraph: `graph.invoke(state, {"callbacks": [GuardCallbacks()]})`.
 
 An agent is a named `create_agent`, or else a node, once it calls a model. Its sender is whoever did so in the latest
 earlier step of its graph, or else the agent from within which it was called.

@@ -1,4 +1,4 @@
-"""One writer to a record across the runs and processes of a machine.
+"""Allows one writer to a record across the runs and processes of a machine.
 
 A process that holds leases also holds a lock on a file of its own. The system drops that lock when the process dies,
 so a killed holder's leases are free at once. Their time limit is for a holder that hangs.

@@ -1,4 +1,4 @@
-"""What a run's guard has refused, and whether it has stopped the run."""
+"""Records what a run's guard has refused, and whether it has stopped the run."""
 
 import threading
 from typing import Final

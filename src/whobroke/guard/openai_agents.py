@@ -1,4 +1,4 @@
-"""The guard for the OpenAI Agents SDK: `Runner.run(agent, question, hooks=GuardHooks())`."""
+"""Guards the OpenAI Agents SDK: `Runner.run(agent, question, hooks=GuardHooks())`."""
 
 import json
 from typing import Any

@@ -1,4 +1,4 @@
-"""A set of limits. It never changes, so one serves every run of an application."""
+"""Defines a set of limits. It never changes, so one serves every run of an application."""
 
 import re
 from collections.abc import Iterable, Mapping

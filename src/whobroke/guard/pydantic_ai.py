@@ -1,4 +1,4 @@
-"""The guard for Pydantic AI: `Agent(model, name="billing", capabilities=[Guarded()])`."""
+"""Guards Pydantic AI: `Agent(model, name="billing", capabilities=[Guarded()])`."""
 
 from contextvars import ContextVar
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""A refusal, and how it gets onto a span."""
+"""Defines a refusal, and writes it on a span."""
 
 from opentelemetry import trace
 

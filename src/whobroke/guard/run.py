@@ -1,4 +1,4 @@
-"""One guarded run, as its application sees it. Its threads and tasks share it."""
+"""Defines one guarded run, as its application sees it. Its threads and tasks share it."""
 
 import inspect
 from collections.abc import Awaitable, Callable

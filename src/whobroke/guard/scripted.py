@@ -1,4 +1,4 @@
-"""A stand-in on loopback for an OpenAI-compatible server of chat completions. It reads no prompt: a script chooses."""
+"""Serves scripted chat completions on loopback, for tests. It reads no prompt."""
 
 import json
 import threading

@@ -1,4 +1,4 @@
-"""The limits on what a run spends, and launches, which reserve their share first."""
+"""Limits what a run spends, and reserves a share for each launch."""
 
 import logging
 import time

@@ -1,4 +1,4 @@
-"""Fixtures that provoke what a guard is there to stop. Name this module in `pytest_plugins`."""
+"""Offers fixtures that provoke what a guard should stop. Name this module in `pytest_plugins`."""
 
 import threading
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""The limits on how a run's work moves: hand-offs, repeated tool calls, and who writes what."""
+"""Limits a run's hand-offs, its repeated tool calls, and who writes what."""
 
 import logging
 import secrets

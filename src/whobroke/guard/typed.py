@@ -1,4 +1,4 @@
-"""A payload held to a contract, a dataclass or a Pydantic model: unknown keys go, and what is missing is an error."""
+"""Checks a payload against a contract, a dataclass or a Pydantic model, and drops its unknown keys."""
 
 import dataclasses
 import json

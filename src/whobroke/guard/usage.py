@@ -1,4 +1,4 @@
-"""What a model call used, from the response of a provider's own client."""
+"""Reads what a model call used from the response of a provider's own client."""
 
 from collections.abc import Mapping
 from typing import Any, Final

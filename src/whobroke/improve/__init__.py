@@ -1,1 +1,1 @@
-"""Fixes: the gate before one, and the proof after it."""
+"""Checks a fix before it is made, and judges it afterwards."""

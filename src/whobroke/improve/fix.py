@@ -1,4 +1,4 @@
-"""One change to one component, as the loop follows it."""
+"""Defines a fix, which is one change to one component."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""What speaks against a fix before it is made."""
+"""Finds the reasons to refuse a fix before it is made."""
 
 from collections.abc import Iterator, Sequence
 from typing import Literal

@@ -1,4 +1,4 @@
-"""What an agent would cost a month on another model, if it read and wrote as many tokens as now."""
+"""Estimates what an agent would cost a month on another model, with as many tokens as now."""
 
 import numpy as np
 from msgspec import Struct

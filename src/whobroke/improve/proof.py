@@ -1,4 +1,4 @@
-"""What the runs since a fix show. Evidence is needed either way, so too few runs prove nothing."""
+"""Judges a fix on the runs since it was made. Evidence is needed either way, so too few runs prove nothing."""
 
 from collections.abc import Mapping, Sequence
 from math import ceil

@@ -1,4 +1,4 @@
-"""A component is mended and the harm goes on. Is that another component's fault, which the first had covered?"""
+"""Decides whether the harm that remains after a fix is another component's fault."""
 
 from collections.abc import Sequence
 

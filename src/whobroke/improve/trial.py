@@ -1,4 +1,4 @@
-"""A fix at one hour: what it has mended, what it has harmed, and what is another fault's doing."""
+"""Works out what a fix has mended by some hour, what it has harmed, and what is due to another fault."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

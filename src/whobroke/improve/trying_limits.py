@@ -1,4 +1,4 @@
-"""What a set of limits would have done to recorded runs. They go through the guard itself, by their own clock."""
+"""Shows what a set of limits would have done to recorded runs. They go through the guard itself, by their own clock."""
 
 from array import array
 from collections import defaultdict

@@ -1,1 +1,1 @@
-"""From files to runs: `formats` reads bytes into spans, `dialects` reads a span, and the rest builds runs."""
+"""Turns files into runs. `formats` reads bytes into spans, `dialects` reads a span, and the rest builds runs."""

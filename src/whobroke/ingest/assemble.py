@@ -1,4 +1,4 @@
-"""One run from its spans. This depends on nothing outside those spans and the settings."""
+"""Builds one run from its spans. This depends on nothing outside those spans and the settings."""
 
 from functools import lru_cache
 from operator import attrgetter

@@ -1,4 +1,4 @@
-"""The blackboard as a trace: what an agent wrote is what it gave, and what stood there is what it got."""
+"""Takes an agent's input and output from the blackboard's spans."""
 
 from whobroke.ingest.dialects.content import span_input
 from whobroke.ingest.dialects.node import Node

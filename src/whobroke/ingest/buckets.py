@@ -1,4 +1,7 @@
-"""Objects behind a URL, through fsspec. The Collector's S3 exporter files them by the time at which it wrote them."""
+"""Lists and fetches the objects behind a URL.
+
+The Collector's S3 exporter files them by the time at which it wrote them.
+"""
 
 import io
 import re

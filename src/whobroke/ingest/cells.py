@@ -1,4 +1,4 @@
-"""Numbers and times as spreadsheets write them. A column is read as a whole, and nothing ambiguous is guessed."""
+"""Reads numbers and times as spreadsheets write them. A column is read as a whole, and nothing ambiguous is guessed."""
 
 import re
 from datetime import datetime

@@ -1,4 +1,4 @@
-"""One copy of each span and score, whichever ways and however often they came."""
+"""Keeps one copy of each span and score, however often they came."""
 
 from collections import defaultdict
 from collections.abc import Iterable

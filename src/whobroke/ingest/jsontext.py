@@ -1,4 +1,4 @@
-"""Attribute values that hold JSON, or a Python repr, as text."""
+"""Parses attribute values that hold JSON or a Python repr."""
 
 import ast
 import json

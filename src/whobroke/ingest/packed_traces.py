@@ -1,4 +1,4 @@
-"""Telemetry packed by trace, to wait on disk or to go to another process."""
+"""Packs telemetry by trace, to wait on disk or to go to another process."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence

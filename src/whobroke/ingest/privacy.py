@@ -1,4 +1,4 @@
-"""The privacy settings at work: on telemetry as it comes in, and on text as it leaves."""
+"""Applies the privacy settings to telemetry as it comes in, and to text as it leaves."""
 
 import json
 import logging

@@ -1,4 +1,4 @@
-"""Scores from a CSV file, keyed by run or by a run attribute."""
+"""Reads scores from a CSV file, keyed by run or by a run attribute."""
 
 from collections import defaultdict
 from collections.abc import Iterator

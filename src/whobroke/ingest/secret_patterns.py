@@ -1,4 +1,4 @@
-"""What secrets and card data look like, as RE2 patterns. In each pattern, the first group is what must go."""
+"""Lists the RE2 patterns for secrets and card data. In each pattern, the first group is what must go."""
 
 from typing import Final
 

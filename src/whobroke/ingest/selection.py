@@ -1,4 +1,4 @@
-"""The runs that a command was asked about."""
+"""Finds the runs that a command was asked about."""
 
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence

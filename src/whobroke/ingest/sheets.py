@@ -1,4 +1,4 @@
-"""A table as a spreadsheet saves it: any common separator, and perhaps a title, empty rows or a repeated header."""
+"""Reads a table as a spreadsheet saves it, with any common separator, a title or empty rows."""
 
 import csv
 import io

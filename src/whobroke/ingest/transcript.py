@@ -1,4 +1,4 @@
-"""A chat log in the OpenAI message format, as a path whose step numbers are the messages' indexes."""
+"""Reads a chat log in the OpenAI message format. The steps are numbered as the messages are."""
 
 import gzip
 import io

@@ -1,4 +1,4 @@
-"""From one run's telemetry to a tree of nodes, noting what is missing or impossible."""
+"""Builds a tree of nodes from one run's telemetry, and notes what is missing or impossible."""
 
 from operator import attrgetter
 from typing import Final

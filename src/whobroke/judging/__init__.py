@@ -1,1 +1,1 @@
-"""Models that judge live runs: what they are asked, and on which runs their budget is spent."""
+"""Has models judge live runs, and decides on which runs their budget is spent."""

@@ -1,4 +1,4 @@
-"""What a judge may still spend today, and whether it is answering at all."""
+"""Tracks what a judge may still spend today, and whether it is answering at all."""
 
 from typing import Final
 

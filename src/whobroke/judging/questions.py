@@ -1,4 +1,4 @@
-"""What a model can be asked about one run: a question of the user's, or a suite's rubric."""
+"""Builds the prompt that asks a judge about one run."""
 
 import json
 from abc import ABC, abstractmethod

@@ -1,4 +1,7 @@
-"""What is kept of a judge's work between rounds. The pages and the alerts read it. A new field needs a default."""
+"""Defines what is kept of a judge's work between rounds.
+
+The pages and the alerts read it. A new field needs a default.
+"""
 
 from typing import Literal
 

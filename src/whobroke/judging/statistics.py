@@ -1,4 +1,4 @@
-"""The statistics of judged samples: before against after, rates over an uneven sample, and a judge's known errors."""
+"""Compares judged samples, weights an uneven sample, and corrects for a judge's known errors."""
 
 from collections import Counter
 from collections.abc import Sequence

@@ -1,1 +1,1 @@
-"""The jobs that keep a store: taking traces in, measuring and judging them, and tracking what is wrong."""
+"""Keeps a store up to date: it takes traces in, measures and judges them, and tracks what is wrong."""

@@ -1,4 +1,4 @@
-"""A bucket's objects into a store, each once. An object is noted as read only when its spans are on disk."""
+"""Reads a bucket's objects into a store, each once. An object is noted as read only when its spans are on disk."""
 
 import time
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""The engine on a store: it goes on from each workflow's stored progress, and what it concludes is recorded."""
+"""Runs the engine on a store, from each workflow's stored progress, and records what it concludes."""
 
 import hashlib
 import logging

@@ -1,4 +1,4 @@
-"""A workflow's measured runs in a store, as the engine reads them."""
+"""Reads a workflow's measured runs from a store for the engine."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""`import`: files of traces, scores and decisions into a store."""
+"""Imports files of traces, scores and decisions into a store."""
 
 import time
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""The one way into a store. Everything is redacted here, whoever brought it."""
+"""Redacts everything that goes into a store. There is no other way in."""
 
 import secrets
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""The judges at work on a store. Each has a budget of its own: `[judge]`, `[second_opinion]`, and each suite's."""
+"""Runs the judges on a store. Each has a budget of its own: `[judge]`, `[second_opinion]`, and each suite's."""
 
 import sys
 import time

@@ -1,4 +1,4 @@
-"""The life of a case, as pure functions: what happened to it, and whether that is news."""
+"""Works out what has happened to an incident or a notice, and whether that is news."""
 
 from collections.abc import Iterator
 from typing import Final

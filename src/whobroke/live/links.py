@@ -1,4 +1,4 @@
-"""Links from a run to its trace in another tool. Their form comes from a pull or the settings, never from a trace."""
+"""Links a run to its trace in another tool. Their form comes from a pull or the settings, never from a trace."""
 
 from collections.abc import Iterable
 from urllib.parse import quote

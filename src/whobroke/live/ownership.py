@@ -1,4 +1,4 @@
-"""Which folder's settings a store is kept under. A command that is run from elsewhere only looks."""
+"""Remembers which folder's settings a store is kept under. A command that is run from elsewhere only looks."""
 
 import hashlib
 import os

@@ -1,4 +1,4 @@
-"""Each component and hand-off of a workflow by itself: its metrics over time, its latency and its routes."""
+"""Prepares the page of each component and hand-off: its metrics over time, its latency and its routes."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

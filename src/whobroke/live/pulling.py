@@ -1,4 +1,4 @@
-"""`pull`: another tool's history into a store, page by page, so that it can stop anywhere and go on."""
+"""Pulls another tool's history into a store page by page, so that it can stop anywhere and go on."""
 
 import time
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Incidents as stored facts: each is recorded when it opens, and revised under the same id."""
+"""Records each incident when it opens, and revises it under the same id."""
 
 from typing import Final
 

@@ -1,4 +1,4 @@
-"""The user's rollback hook. It is a program and not a shell line, and what it is told stays in its environment."""
+"""Runs the user's rollback hook. It is a program and not a shell line, and what it is told stays in its environment."""
 
 import contextlib
 import os

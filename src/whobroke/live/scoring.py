@@ -1,4 +1,7 @@
-"""A suite's checks on a store's runs. The verdicts go back in as scores, which the monitor watches like any other."""
+"""Applies a suite's checks to a store's runs.
+
+The verdicts go back in as scores, which the monitor watches like any other.
+"""
 
 from collections.abc import Callable, Iterator
 from typing import Final, Self

@@ -1,4 +1,4 @@
-"""A store's runs, read from its telemetry exactly as a file's are."""
+"""Reads a store's runs from its telemetry, exactly as a file's are read."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator

@@ -1,4 +1,4 @@
-"""From a source's name to something that can be pulled from."""
+"""Finds the source that a name stands for."""
 
 import os
 from collections.abc import Callable

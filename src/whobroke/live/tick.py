@@ -1,4 +1,4 @@
-"""One whole round on a store, as `check` makes it when cron stands in for the service."""
+"""Makes one whole round on a store, as `check` does when cron stands in for the service."""
 
 import os
 import time

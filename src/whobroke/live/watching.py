@@ -1,4 +1,4 @@
-"""What is checked each minute, by the clock: rules, silence, and alerts that do not get through."""
+"""Checks each minute for broken rules, stopped traffic, and alerts that do not get through."""
 
 from collections.abc import Iterator, Mapping
 from operator import attrgetter

@@ -1,1 +1,1 @@
-"""The only model client."""
+"""Talks to language models. No other folder does."""

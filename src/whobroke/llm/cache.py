@@ -1,4 +1,4 @@
-"""Answers that were paid for once, a file to each, named by a digest of the whole question."""
+"""Keeps each answer that was paid for in a file, named by a digest of the whole question."""
 
 import contextlib
 import os

@@ -1,4 +1,4 @@
-"""One question to a chat model, through the makers' own clients. Whatever goes wrong is a reply with a `problem`."""
+"""Asks a chat model one question, through its maker's own client. Whatever goes wrong is a reply with a `problem`."""
 
 import logging
 import time

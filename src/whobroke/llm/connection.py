@@ -1,4 +1,4 @@
-"""OpenAI's or Anthropic's client, set up so that credentials reach only the server that they are meant for.
+"""Sets up OpenAI's or Anthropic's client, so that credentials reach only the server that they are for.
 
 Both clients read headers from the environment, such as an organisation's id or a gateway's key, and would send them to
 any address.

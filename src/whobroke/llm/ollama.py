@@ -1,4 +1,4 @@
-"""Ollama's own chat API.
+"""Talks to Ollama through its own chat API.
 
 Ollama's OpenAI-compatible API drops the part of a prompt that does not fit its context, which is 4,096 tokens on most
 machines, and answers as if nothing had happened. Its own API can be given a larger context, and told to refuse instead.

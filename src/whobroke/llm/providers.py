@@ -1,4 +1,4 @@
-"""Where a model is served, and whose family it is of."""
+"""Says where a model is served, and which family it belongs to."""
 
 import re
 from typing import Final, NamedTuple

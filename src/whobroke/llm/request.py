@@ -1,4 +1,4 @@
-"""The fields of a request that servers disagree about, and how to change them when a server refuses one."""
+"""Changes the fields of a request that a server has refused."""
 
 import re
 from collections.abc import Mapping

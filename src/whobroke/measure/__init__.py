@@ -1,1 +1,1 @@
-"""From runs to numbers."""
+"""Turns runs into numbers."""

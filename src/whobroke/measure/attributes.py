@@ -1,4 +1,4 @@
-"""The attributes by which a fault may be confined to some runs: versions, customers, and the application's own."""
+"""Picks the attributes to which a fault may be confined: versions, customers, and the application's own."""
 
 import re
 from functools import lru_cache

@@ -1,4 +1,4 @@
-"""Consecutive measured runs, in columns. A batch needs nothing but its own runs, so any process can make one.
+"""Puts consecutive measured runs into columns. A batch needs nothing but its own runs, so any process can make one.
 
 Whatever depends on earlier runs is only noted here. `TableBuilder` settles it when it joins the batches in order.
 """

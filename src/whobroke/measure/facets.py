@@ -1,4 +1,7 @@
-"""What a run can be looked up by. A term is a short digest, so whoever finds runs by it must check them."""
+"""Gives the terms by which a run can be looked up.
+
+A term is a short digest, so whoever finds runs by it must check them.
+"""
 
 import zlib
 from bisect import bisect_left, bisect_right

@@ -1,4 +1,4 @@
-"""A digest of everything that decides how a run is measured."""
+"""Makes a digest of everything that decides how a run is measured."""
 
 import hashlib
 from importlib.metadata import version

@@ -1,4 +1,4 @@
-"""The one number that each of the user's rules wants from a run."""
+"""Reads from a run the number that each of the user's rules wants."""
 
 import json
 from collections.abc import Collection

@@ -1,4 +1,4 @@
-"""What is kept of a run once it is measured: enough to judge it again and again, without its payloads."""
+"""Keeps enough of a measured run to judge it again, without its payloads."""
 
 import zlib
 from typing import Any, Final

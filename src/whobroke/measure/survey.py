@@ -1,4 +1,4 @@
-"""What a workflow's traces contain, and where its time and money go."""
+"""Counts what a workflow's traces contain, and where its time and money go."""
 
 from array import array
 from collections import Counter

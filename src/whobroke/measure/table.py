@@ -1,4 +1,4 @@
-"""Some of a workflow's measured runs, as one sparse column for each metric."""
+"""Holds some of a workflow's measured runs, as one sparse column for each metric."""
 
 from bisect import bisect_left
 from collections.abc import Sequence

@@ -1,1 +1,1 @@
-"""Plain data, settings and errors."""
+"""Defines plain data, settings and errors."""

@@ -1,4 +1,4 @@
-"""Work done ahead of its turn."""
+"""Does a stream's work ahead of its turn."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator

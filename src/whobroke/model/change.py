@@ -1,4 +1,4 @@
-"""Changes to a system, and what people decided about incidents."""
+"""Defines changes to a system, and what people decided about incidents."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime

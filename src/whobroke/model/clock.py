@@ -1,4 +1,4 @@
-"""Times. Inside whobroke a time is a whole number of nanoseconds since 1970, in UTC."""
+"""Reads and writes times. Inside whobroke a time is a whole number of nanoseconds since 1970, in UTC."""
 
 import re
 import time as system_clock

@@ -1,4 +1,4 @@
-"""What can be blamed."""
+"""Defines a component, which is anything that can be blamed."""
 
 from typing import Final, NamedTuple
 

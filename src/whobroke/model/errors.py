@@ -1,4 +1,4 @@
-"""What goes wrong with input, in words that a user can act on."""
+"""Defines the errors in input, in words that a user can act on."""
 
 from dataclasses import dataclass, field
 

@@ -1,4 +1,4 @@
-"""Writing the files that users keep, so that a kill or a full disk never leaves half of one."""
+"""Writes the files that users keep, so that a kill or a full disk never leaves half of one."""
 
 import os
 import shutil

@@ -1,4 +1,4 @@
-"""The catalogue of findings: what each means, and the control that prevents it."""
+"""Lists the findings, each with its meaning and the control that prevents it."""
 
 from collections.abc import Collection
 from difflib import get_close_matches

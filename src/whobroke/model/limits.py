@@ -1,4 +1,4 @@
-"""The limits of a guard, and what a guard or a fallback writes on a span."""
+"""Defines the limits of a guard, and what a guard or a fallback writes on a span."""
 
 from typing import Annotated, Final, Literal, TypeAlias
 

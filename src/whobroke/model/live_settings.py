@@ -1,4 +1,4 @@
-"""The settings that concern a store and its service: privacy, retention, rules, evals and alerts."""
+"""Defines the settings of a store and its service: privacy, retention, rules, evals and alerts."""
 
 from typing import Annotated, Final, Literal
 

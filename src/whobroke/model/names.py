@@ -1,4 +1,4 @@
-"""What names tell, and taking the ids out of them."""
+"""Reads what names imply, and takes the ids out of them."""
 
 import re
 from functools import lru_cache

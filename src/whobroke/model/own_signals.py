@@ -1,4 +1,4 @@
-"""The settings for the user's own signals, and for the models that judge runs."""
+"""Defines the settings for the user's own signals, and for the models that judge runs."""
 
 from typing import Annotated, Any, Final, Literal
 

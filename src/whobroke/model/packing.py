@@ -1,4 +1,4 @@
-"""Values as MessagePack, whatever a trace put into them."""
+"""Packs values as MessagePack, whatever a trace put into them."""
 
 from typing import Any, Final
 

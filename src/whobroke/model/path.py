@@ -1,4 +1,4 @@
-"""A run, or a chat transcript, as one numbered line of steps."""
+"""Lays out a run, or a chat transcript, as one numbered line of steps."""
 
 from operator import attrgetter
 from typing import Any, Final, Literal

@@ -1,4 +1,4 @@
-"""Where traces lie: in a file or folder, or behind a URL."""
+"""Defines where traces can lie: in a file or folder, or behind a URL."""
 
 import re
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""What people are told about: incidents, and the notices that open and close as incidents do."""
+"""Defines what people are told about: incidents, and the notices that open and close as incidents do."""
 
 from typing import Final, Literal, NamedTuple, TypeAlias
 

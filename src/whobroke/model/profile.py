@@ -1,4 +1,4 @@
-"""A component or a hand-off as the last tick saw it. Only the pages read this."""
+"""Defines what the last tick saw of a component or a hand-off. Only the pages read this."""
 
 from typing import Literal, NamedTuple, TypeAlias
 

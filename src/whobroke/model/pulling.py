@@ -1,4 +1,4 @@
-"""How far the pulling from one project of another tool has come. A store holds these, so new fields need defaults."""
+"""Defines how far the pulling from another tool has come. A store holds these, so new fields need defaults."""
 
 from typing import Final, Literal
 

@@ -1,4 +1,4 @@
-"""Real inputs and outputs, as evidence that a person can check."""
+"""Defines the real inputs and outputs that an incident shows as evidence."""
 
 from msgspec import Struct
 

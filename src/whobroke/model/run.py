@@ -1,4 +1,4 @@
-"""A run: one job as its user saw it. Nothing here depends on how it was recorded."""
+"""Defines a run, which is one job as its user saw it. Nothing here depends on how it was recorded."""
 
 import re
 from typing import Any, Final, Literal, NamedTuple

@@ -1,4 +1,4 @@
-"""The optional `whobroke.toml`. Each setting overrides something that is otherwise inferred."""
+"""Reads the optional `whobroke.toml`. Each setting overrides something that is otherwise inferred."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""Telemetry as it was sent. Every file format is read into these types.
+"""Defines telemetry as it was sent. Every file format is read into these types.
 
 Stores hold them as arrays, so a new field goes last and has a default.
 """

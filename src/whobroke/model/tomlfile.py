@@ -1,4 +1,4 @@
-"""Reading a TOML file into typed data, with errors that name the key."""
+"""Reads a TOML file into typed data, with errors that name the key."""
 
 import re
 import tomllib

@@ -1,4 +1,4 @@
-"""What `check` concludes. These types are its JSON: times are ISO 8601 in UTC, intervals 95% unless said."""
+"""Defines what `check` concludes. These types are its JSON: times are ISO 8601 in UTC, intervals 95% unless said."""
 
 from typing import Literal, TypeAlias
 

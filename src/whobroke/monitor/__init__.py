@@ -1,1 +1,1 @@
-"""Baselines, roll-ups, thresholds and breaches. Monitor classifies, and never diagnoses."""
+"""Learns what is normal, and finds breaches. It never looks for their cause."""

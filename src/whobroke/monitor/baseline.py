@@ -1,4 +1,4 @@
-"""What is normal for a workflow. A baseline is plain data, and needs no runs once it is learnt."""
+"""Defines what is normal for a workflow. A baseline is plain data, and needs no runs once it is learnt."""
 
 from typing import Final, NamedTuple, TypeAlias
 

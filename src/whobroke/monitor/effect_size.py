@@ -1,4 +1,4 @@
-"""Which metrics can breach, in which direction, and how small a shift is still a harm."""
+"""Says which metrics can breach, in which direction, and how small a shift is still a harm."""
 
 from math import log
 

@@ -1,4 +1,4 @@
-"""Whether a baseline deserves to be called normal."""
+"""Checks whether a baseline is itself unhealthy."""
 
 from typing import Final
 

@@ -1,4 +1,4 @@
-"""Summaries of one minute each, for the last day. They count the runs that were bad, for the sequential detector.
+"""Counts each minute's bad runs over the last day, for the sequential detector.
 
 Most minutes have no run for most series, so they are kept as rows and not as a grid.
 """

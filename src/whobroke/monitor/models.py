@@ -1,4 +1,4 @@
-"""The models of the signals that learn: how a baseline gets them, and the values that they give to runs."""
+"""Learns the models of the signals that learn, and uses them to give values to runs."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping

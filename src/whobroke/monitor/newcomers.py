@@ -1,4 +1,4 @@
-"""Metrics that the baseline lacks: what they are held to meanwhile, and when each gets a baseline of its own."""
+"""Watches the metrics that the baseline lacks, until each gets a baseline of its own."""
 
 from collections.abc import Collection
 from typing import Final

@@ -1,4 +1,4 @@
-"""What is worth knowing about a workflow, but has no root cause."""
+"""Finds what is worth knowing about a workflow, but has no root cause."""
 
 from collections.abc import Collection, Iterator
 from math import log

@@ -1,4 +1,4 @@
-"""Sums over any window, for some metrics in some segments."""
+"""Sums up some metrics in some segments, over any window."""
 
 from collections.abc import Sequence
 from typing import Final

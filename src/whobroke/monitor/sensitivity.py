@@ -1,4 +1,4 @@
-"""What a threshold comes to in a metric's own units, and what it would have fired on."""
+"""Expresses a threshold in its metric's own unit, and counts how often it would have fired."""
 
 from collections.abc import Mapping
 from typing import Final, NamedTuple

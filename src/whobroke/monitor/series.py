@@ -1,4 +1,4 @@
-"""Runs held against a baseline: each value's residual, and the hour in which it counts."""
+"""Compares runs with a baseline, and gives each value's residual and the hour in which it counts."""
 
 from dataclasses import replace
 from typing import Final, NamedTuple

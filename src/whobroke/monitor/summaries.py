@@ -1,4 +1,4 @@
-"""Bucket summaries: for each series, segment and hour, the number of runs and the sums of their residuals and values.
+"""Keeps the number of runs and the sums of their residuals and values, for each series, segment and hour.
 
 Summaries merge by adding, so a window is a sum of them. They are kept a day at a time.
 """

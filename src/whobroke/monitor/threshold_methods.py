@@ -1,4 +1,4 @@
-"""Thresholds: the default budget of false alarms, and the methods that a user may choose instead."""
+"""Sets thresholds from the budget of false alarms, or by a method that the user has chosen."""
 
 from collections.abc import Sequence
 from difflib import get_close_matches

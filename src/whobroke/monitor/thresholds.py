@@ -1,4 +1,4 @@
-"""The thresholds file: baselines written so that a reviewer can follow their diff."""
+"""Reads and writes the thresholds file, in a form whose diff a reviewer can follow."""
 
 import json
 from datetime import datetime

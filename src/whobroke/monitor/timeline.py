@@ -1,4 +1,4 @@
-"""How time is cut into buckets."""
+"""Cuts time into buckets."""
 
 from typing import Final, NamedTuple
 

@@ -1,4 +1,4 @@
-"""All that the detectors and the diagnosis read of one workflow."""
+"""Holds all that the detectors and the diagnosis read of one workflow."""
 
 from collections.abc import Callable
 from functools import cached_property

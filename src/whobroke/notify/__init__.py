@@ -1,1 +1,1 @@
-"""Alerts out."""
+"""Sends alerts."""

@@ -1,4 +1,4 @@
-"""A request to a dead man's switch, which raises its own alarm when the requests stop."""
+"""Calls a dead man's switch, which raises its own alarm when the calls stop."""
 
 import logging
 from collections.abc import Mapping

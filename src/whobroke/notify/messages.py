@@ -1,4 +1,4 @@
-"""An alert in each service's format. Text from traces stays text: it mentions no one and makes no link."""
+"""Writes an alert in each service's format. Text from traces stays text: it mentions no one and makes no link."""
 
 import base64
 import binascii

@@ -1,4 +1,7 @@
-"""Who is told what. Addresses and keys come from the environment, and are never stored or logged."""
+"""Decides which route gets which alert.
+
+Addresses and keys come from the environment, and are never stored or logged.
+"""
 
 import re
 from collections.abc import Mapping

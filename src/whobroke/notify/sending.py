@@ -1,4 +1,4 @@
-"""One attempt to deliver one alert, and what each service's answer means."""
+"""Makes one attempt to deliver an alert, and reads the service's answer."""
 
 import logging
 from typing import Final, NamedTuple

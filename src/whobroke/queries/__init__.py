@@ -1,1 +1,1 @@
-"""What the API, the pages and MCP read of a store."""
+"""Reads a store for the API, the pages and MCP."""

@@ -1,4 +1,4 @@
-"""What can be asked of a store, as plain data. The API, the pages, MCP and the commands all give these answers."""
+"""Answers questions about a store, as plain data. The API, the pages, MCP and the commands all give these answers."""
 
 import time
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""An incident as last judged, with what people have decided since. The next tick will say the same."""
+"""Gives an incident as it was last judged, with what people have decided since. The next tick will say the same."""
 
 from collections.abc import Sequence
 from pathlib import Path

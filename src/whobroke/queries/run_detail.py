@@ -1,4 +1,4 @@
-"""One stored run with all that its page shows. The last few are kept, since a long one is dear to rebuild."""
+"""Loads one stored run with all that its page shows. The last few are kept, since a long one is dear to rebuild."""
 
 import threading
 from collections import OrderedDict

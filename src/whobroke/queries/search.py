@@ -1,4 +1,4 @@
-"""Finding a store's runs by what they have in them."""
+"""Finds a store's runs by what they have in them."""
 
 import operator
 import re

@@ -1,4 +1,4 @@
-"""Each arm against the first, case by case."""
+"""Compares each version with the first, case by case."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence

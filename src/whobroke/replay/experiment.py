@@ -1,4 +1,4 @@
-"""What the user declares."""
+"""Defines an experiment, as the user declares it."""
 
 import sys
 from collections.abc import Callable, Collection, Mapping

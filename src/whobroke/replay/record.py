@@ -1,4 +1,4 @@
-"""The decision record: what was tried, what came of it, and the cases with which to run it again.
+"""Writes the decision record: what was tried, what came of it, and the cases with which to run it again.
 
 Users keep these files, so a new field needs a default, and any other change a new `VERSION`.
 """

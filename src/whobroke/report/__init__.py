@@ -1,1 +1,1 @@
-"""Results as text, JSON and HTML."""
+"""Shows results as text, JSON and HTML."""

@@ -1,4 +1,4 @@
-"""A report as a few kinds of block, so that the terminal and Markdown say the same."""
+"""Describes a report as a few kinds of block, so that the terminal and Markdown say the same."""
 
 import re
 from collections.abc import Iterator, Sequence

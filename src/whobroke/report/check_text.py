@@ -1,4 +1,4 @@
-"""The report of `check`, for the terminal."""
+"""Writes the report of `check` for the terminal."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

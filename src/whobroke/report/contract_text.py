@@ -1,4 +1,4 @@
-"""Contracts: whether they hold, and how the fields at each boundary are used."""
+"""Says whether contracts hold, and how the fields of each hand-off are used."""
 
 from collections.abc import Sequence
 

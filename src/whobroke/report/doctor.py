@@ -1,4 +1,4 @@
-"""What a set of traces lets whobroke see, what it assumed, and how to add the rest."""
+"""Says what whobroke can see in some traces, what it assumed, and how to add the rest."""
 
 import json
 from collections.abc import Iterator

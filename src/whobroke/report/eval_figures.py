@@ -1,4 +1,4 @@
-"""A comparison, a plan and a judge's calibration in words."""
+"""Puts a comparison, a plan and a judge's calibration into words."""
 
 from whobroke.evals.calibration import Calibration
 from whobroke.evals.comparison import EvalComparison

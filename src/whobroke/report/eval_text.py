@@ -1,4 +1,4 @@
-"""An evaluation in words."""
+"""Puts an evaluation into words."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""One run's explanation, and an incident's differences, as blocks."""
+"""Puts one run's explanation, and an incident's differences, into words."""
 
 from collections.abc import Iterator, Sequence
 from typing import Final

@@ -1,4 +1,4 @@
-"""Fixes, the gate's ruling, and whose fault an agent's failures are."""
+"""Puts fixes, their refusals and the verdict on an agent's failures into words."""
 
 from collections.abc import Iterator, Sequence
 from typing import Final

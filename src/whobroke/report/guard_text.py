@@ -1,4 +1,4 @@
-"""What a set of limits would have done."""
+"""Says what a set of limits would have done."""
 
 from whobroke.improve.trying_limits import LimitsTried
 from whobroke.model.text import plural

@@ -1,4 +1,4 @@
-"""Reports as HTML that loads nothing and runs no script. The service's pages share their parts."""
+"""Writes reports as HTML that loads nothing and runs no script. The service's pages share their parts."""
 
 import re
 from collections.abc import Callable, Sequence

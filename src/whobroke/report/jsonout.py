@@ -1,4 +1,4 @@
-"""JSON that is safe to print: nothing but ASCII, with no control character left as it is."""
+"""Writes JSON that is safe to print, in ASCII and with every control character escaped."""
 
 import json
 from typing import Any

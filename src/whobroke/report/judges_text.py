@@ -1,4 +1,4 @@
-"""The user's own signals and the judges' work, for people. The terminal and the pages show the same blocks."""
+"""Puts the user's own signals and the judges' work into words. The terminal and the pages show the same blocks."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,4 @@
-"""JUnit XML: the gate as one test, and each case as another."""
+"""Writes JUnit XML, with the gate as one test and each case as another."""
 
 from collections import defaultdict
 from collections.abc import Iterable

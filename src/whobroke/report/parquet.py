@@ -1,4 +1,4 @@
-"""Measured runs as Parquet, for the user's own tools. No prompt or payload is in it."""
+"""Writes measured runs as Parquet, for the user's own tools. No prompt or payload is in it."""
 
 from typing import Any, Final
 

@@ -1,4 +1,4 @@
-"""An incident's history as a Markdown document."""
+"""Writes an incident's history as a Markdown document."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""A report's incidents as what an alert says of them."""
+"""Turns a report's incidents into what an alert says of them."""
 
 from msgspec.structs import replace
 

@@ -1,4 +1,4 @@
-"""A store's incidents and notices, for the terminal."""
+"""Lists a store's incidents and notices for the terminal."""
 
 from collections.abc import Iterator
 from typing import Any

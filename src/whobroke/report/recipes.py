@@ -1,4 +1,6 @@
-"""The lines that add what traces lack, by framework. Each is run against its library: see `tests/advice/`.
+"""Gives the lines of code that add what traces lack, for each framework.
+
+Each is run against its library: see `tests/advice/`.
 
 A recipe is code in one language, or shell commands. Only a `pip install` line may stand among code.
 """

@@ -1,4 +1,4 @@
-"""A replay's decision record, for people."""
+"""Puts a replay's decision record into words."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""An architecture review in sections, which the terminal, Markdown and HTML all show."""
+"""Puts an architecture review into sections, which the terminal, Markdown and HTML all show."""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""One run in words, for the terminal and for its page."""
+"""Puts one run into words, for the terminal and for its page."""
 
 import json
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""A run as JSON."""
+"""Writes a run as JSON."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Runs, for the terminal."""
+"""Shows runs in the terminal."""
 
 from collections.abc import Iterator, Sequence
 

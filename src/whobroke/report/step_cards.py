@@ -1,4 +1,4 @@
-"""A run's steps as cards to read: who did what, with the messages, arguments and results."""
+"""Turns a run's steps into cards that say who did what, with the messages, arguments and results."""
 
 import json
 from collections.abc import Callable, Iterator, Sequence

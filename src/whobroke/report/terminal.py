@@ -1,4 +1,7 @@
-"""Printing. All text passes through `safe`, so nothing from a trace can act on a terminal or a CI runner."""
+"""Prints to the terminal.
+
+All text passes through `safe`, so nothing from a trace can act on a terminal or a CI runner.
+"""
 
 import re
 from collections.abc import Iterable, Sequence

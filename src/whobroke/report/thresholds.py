@@ -1,4 +1,4 @@
-"""What `baseline` prints."""
+"""Writes what `baseline` prints."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path

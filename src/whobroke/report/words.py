@@ -1,4 +1,4 @@
-"""Figures and times as a person would write them."""
+"""Writes figures and times as a person would."""
 
 from collections.abc import Sequence
 from datetime import datetime

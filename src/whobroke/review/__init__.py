@@ -1,1 +1,1 @@
-"""An architecture review, from the traces alone."""
+"""Reviews a system's architecture from its traces alone."""

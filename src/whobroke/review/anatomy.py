@@ -1,4 +1,4 @@
-"""What each agent does in each run: what it adds, what it chooses, and what that takes."""
+"""Works out what each agent adds to each run, what it chooses, and what that costs."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence

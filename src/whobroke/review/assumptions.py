@@ -1,4 +1,4 @@
-"""What each section assumes, how sure it is, and which data would make it surer."""
+"""Says what each section of a review assumes, how sure it is, and which data would make it surer."""
 
 from typing import Final, Literal
 

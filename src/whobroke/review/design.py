@@ -1,4 +1,4 @@
-"""A simpler design, and the recorded runs recomputed as they would have gone under it."""
+"""Proposes a simpler design, and recomputes the recorded runs as they would have gone under it."""
 
 from collections.abc import Iterator, Sequence
 from statistics import fmean

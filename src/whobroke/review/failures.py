@@ -1,4 +1,4 @@
-"""Where failures first show, and what the system does about each kind."""
+"""Finds where failures first show, and what the system does about each kind."""
 
 import re
 from collections import Counter, defaultdict

@@ -1,4 +1,4 @@
-"""Agents that add nothing: they repeat another, pass their input through, or check what nearly always passes."""
+"""Finds agents that repeat another, pass their input through, or check what nearly always passes."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Work that is done in a row when it could be done at once, or done again when it could be kept."""
+"""Finds work that could be done at the same time, or that could be cached."""
 
 from collections import defaultdict
 from collections.abc import Iterator

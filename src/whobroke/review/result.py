@@ -1,4 +1,4 @@
-"""What `review` concludes. These types are its JSON."""
+"""Defines what `review` concludes. These types are its JSON."""
 
 from typing import Literal
 

@@ -1,4 +1,4 @@
-"""A workflow's review from its sample, and two designs against each other."""
+"""Reviews a workflow from its sample, and compares two designs."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Alert rules to start from, as TOML for the settings. Each leaves room above what was recorded."""
+"""Suggests alert rules, as TOML for the settings. Each leaves room above what was recorded."""
 
 import re
 from math import ceil

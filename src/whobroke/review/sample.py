@@ -1,4 +1,4 @@
-"""A workflow's runs, read once: a sample of them whole, and of every one what a cache would have seen."""
+"""Reads a workflow's runs once, keeps a sample of them, and counts what a cache would have served."""
 
 import heapq
 from collections.abc import Callable, Hashable, Iterable, Iterator

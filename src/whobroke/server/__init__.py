@@ -1,1 +1,1 @@
-"""The service: OTLP in, the API and pages out, and the clock that drives the loop."""
+"""Runs the service, which receives OTLP, serves the API and the pages, and schedules the ticks."""

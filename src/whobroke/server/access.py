@@ -1,4 +1,4 @@
-"""Who may ask what. A web page that the user visits must not reach a service on their machine."""
+"""Decides who may ask for what. A web page that the user visits must not reach a service on their machine."""
 
 import base64
 import hmac

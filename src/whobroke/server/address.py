@@ -1,4 +1,4 @@
-"""The name under which people reach the service, for the links in alerts."""
+"""Finds the name under which people reach the service, for the links in alerts."""
 
 import re
 from collections.abc import Mapping, Sequence

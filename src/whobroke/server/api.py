@@ -1,4 +1,4 @@
-"""The JSON API, version 1."""
+"""Serves version 1 of the JSON API."""
 
 import asyncio
 import time

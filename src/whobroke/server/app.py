@@ -1,4 +1,4 @@
-"""Puts the routes together, behind one door and with one way to refuse."""
+"""Puts the routes together, with one check of access and one way to refuse."""
 
 from typing import Final
 

@@ -1,4 +1,4 @@
-"""`mcp`: the store's answers as read-only tools for a coding assistant. It needs the `mcp` extra."""
+"""Offers the store's answers to a coding assistant, as read-only MCP tools. It needs the `mcp` extra."""
 
 import functools
 from collections.abc import Callable

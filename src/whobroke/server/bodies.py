@@ -1,4 +1,4 @@
-"""Reading and inflating request bodies in bounded memory and time."""
+"""Reads and inflates request bodies in bounded memory and time."""
 
 import asyncio
 import gzip

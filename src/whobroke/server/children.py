@@ -1,4 +1,4 @@
-"""Child processes that never outlive the service."""
+"""Starts child processes that never outlive the service."""
 
 import gc
 import os

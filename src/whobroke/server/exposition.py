@@ -1,4 +1,4 @@
-"""`/metrics`, for Prometheus."""
+"""Serves `/metrics` for Prometheus."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping

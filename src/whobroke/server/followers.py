@@ -1,4 +1,4 @@
-"""A thread for each source that the service pulls from."""
+"""Runs a thread for each source that the service pulls from."""
 
 import threading
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The service's log. It never holds a request, an address or an error's own text, any of which may be secret."""
+"""Writes the service's log. It never holds a request, an address or an error's own text, any of which may be secret."""
 
 import logging
 import time

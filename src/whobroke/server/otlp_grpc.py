@@ -1,4 +1,4 @@
-"""OTLP over gRPC. It needs the `grpc` extra."""
+"""Receives OTLP over gRPC. It needs the `grpc` extra."""
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial

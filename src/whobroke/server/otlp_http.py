@@ -1,4 +1,4 @@
-"""OTLP over HTTP."""
+"""Receives OTLP over HTTP."""
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor

@@ -1,4 +1,4 @@
-"""An OTLP request into the store, whichever protocol carried it."""
+"""Stores an OTLP request, whichever protocol carried it."""
 
 import threading
 import time

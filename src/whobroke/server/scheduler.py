@@ -1,4 +1,4 @@
-"""The service's clock: when to measure, check the rules, tick and deliver."""
+"""Decides when the service measures runs, checks the rules, ticks and delivers alerts."""
 
 import threading
 import time

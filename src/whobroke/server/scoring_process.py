@@ -1,4 +1,4 @@
-"""Each judge and each suite works in a child of its own, so that the user's code cannot slow or crash the service."""
+"""Runs each judge and suite in a child process, so that the user's code cannot slow or crash the service."""
 
 import os
 import subprocess

@@ -1,4 +1,4 @@
-"""`serve`: starts the parts, and stops them in order."""
+"""Starts the parts of the service, and stops them in order."""
 
 import gc
 import os

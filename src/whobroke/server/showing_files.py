@@ -1,4 +1,4 @@
-"""`serve FILES`: the same pages, on a temporary store."""
+"""Serves the pages for some files, from a temporary store."""
 
 import dataclasses
 from collections.abc import Callable

@@ -1,4 +1,7 @@
-"""One tick, in a short-lived child. There it cannot hold up senders, and its memory goes back to the system."""
+"""Runs one tick in a short-lived child process.
+
+There it cannot hold up senders, and its memory goes back to the system.
+"""
 
 import gc
 import subprocess

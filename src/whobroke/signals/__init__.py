@@ -1,1 +1,1 @@
-"""What is measured. Each signal is one declaration, and the rest of whobroke reads only what it declares."""
+"""Declares what is measured. Each signal is one declaration, and the rest of whobroke reads only what it declares."""

@@ -1,4 +1,4 @@
-"""A run's tokens and cost. Tokens can be exact; cost is an estimate."""
+"""Adds up a run's tokens and cost. Tokens can be exact; cost is an estimate."""
 
 from typing import Final, NamedTuple
 

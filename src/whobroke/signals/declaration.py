@@ -1,4 +1,4 @@
-"""How a signal is declared, and the register of all that are."""
+"""Defines how a signal is declared, and keeps the register of all signals."""
 
 import pkgutil
 import re

@@ -1,4 +1,4 @@
-"""Signals that have to learn from the baseline's runs before they can judge one."""
+"""Defines the interface of signals that must learn from the baseline's runs before they can judge one."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""A metric is one signal of one component. Its values over time are a series."""
+"""Defines a metric, which is one signal of one component. Its values over time are a series."""
 
 import re
 from collections.abc import Iterable

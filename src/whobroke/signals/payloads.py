@@ -1,4 +1,4 @@
-"""A payload as numbers: its shape and its verdicts."""
+"""Turns a payload's shape and verdicts into numbers."""
 
 import re
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""What a score's name says about its direction."""
+"""Reads from a score's name whether high or low is better."""
 
 import re
 from functools import lru_cache

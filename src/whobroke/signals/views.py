@@ -1,4 +1,4 @@
-"""What a signal's function is given. Each view is made once for a run, and shared by all signals."""
+"""Defines what a signal's function is given. Each view is made once for a run, and shared by all signals."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple

@@ -1,1 +1,1 @@
-"""History in, from other tools and from buckets."""
+"""Fetches history from other tools and from buckets."""

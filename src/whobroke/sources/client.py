@@ -1,4 +1,4 @@
-"""Requests to another tool's API: pace, retries, and what each refusal means. No message ever holds a key."""
+"""Paces and retries requests to another tool's API, and explains each refusal. No message ever holds a key."""
 
 import logging
 import threading

@@ -1,4 +1,4 @@
-"""Langfuse's public API: the cursor-paged routes, or the numbered pages that older servers have in their place."""
+"""Pulls from Langfuse's public API, by cursor or by the numbered pages of older servers."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, Final

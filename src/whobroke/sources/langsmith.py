@@ -1,4 +1,4 @@
-"""LangSmith's API: the run query of version 2, or that of version 1 on servers before 0.16, and the feedback list."""
+"""Pulls runs and feedback from LangSmith's API, by version 2 or by version 1 on servers before 0.16."""
 
 import json
 import re

@@ -1,4 +1,7 @@
-"""An MLflow tracking server. A search gives each trace's summary and assessments, and its spans are asked for next."""
+"""Pulls from an MLflow tracking server.
+
+A search gives each trace's summary and assessments, and its spans are asked for next.
+"""
 
 import ssl
 from collections.abc import Iterator, Mapping

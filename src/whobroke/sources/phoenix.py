@@ -1,4 +1,7 @@
-"""Phoenix's REST API. It lists annotations only by span or trace id, so those come from what has been stored."""
+"""Pulls from Phoenix's REST API.
+
+It lists annotations only by span or trace id, so those come from what has been stored.
+"""
 
 import re
 from collections.abc import Iterator, Mapping

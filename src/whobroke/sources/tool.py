@@ -1,4 +1,4 @@
-"""What a tool that holds traces must offer to be pulled from."""
+"""Defines what a tool that holds traces must offer, so that they can be pulled."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable

@@ -1,1 +1,1 @@
-"""Numbers in, numbers out."""
+"""Holds the statistics, which take and give only numbers."""

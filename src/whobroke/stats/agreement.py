@@ -1,4 +1,4 @@
-"""How well a judge agrees with people, and what its pass rate would be without its errors."""
+"""Measures how well a judge agrees with people, and what its pass rate would be without its errors."""
 
 from collections.abc import Sequence
 from typing import Any, Final

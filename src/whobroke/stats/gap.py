@@ -1,4 +1,4 @@
-"""An observed rate against one that is predicted from the rates of its parts."""
+"""Compares an observed rate with one that is predicted from the rates of its parts."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Final, NamedTuple

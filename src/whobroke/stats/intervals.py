@@ -1,4 +1,4 @@
-"""95% intervals."""
+"""Computes 95% intervals."""
 
 from math import ceil, floor, sqrt
 from typing import Final

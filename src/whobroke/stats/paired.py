@@ -1,4 +1,4 @@
-"""The mean of paired differences between rates, one to a case, each from -1 to 1."""
+"""Estimates the mean of paired differences between rates. Each case gives one, from -1 to 1."""
 
 from collections.abc import Sequence
 from math import fsum

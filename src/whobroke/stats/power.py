@@ -1,4 +1,4 @@
-"""How many cases a difference needs, and what difference so many cases can show, four times in five."""
+"""Computes how many cases are needed to detect a difference 80% of the time, and the reverse."""
 
 from collections.abc import Callable, Sequence
 from math import ceil, fsum, sqrt

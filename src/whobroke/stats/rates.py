@@ -1,4 +1,6 @@
-"""Pass rates of cases that are tried several times. The case is the unit, since its trials resemble each other.
+"""Estimates pass rates of cases that are tried several times.
+
+The case is the unit, since its trials resemble each other.
 
 An interval is Gaffke's bound for a bounded mean: the cases get random weights, beside one imagined case at the
 worst for the low end and one at the best for the high end. With one trial to a case that is Clopper and Pearson's

@@ -1,4 +1,4 @@
-"""How surely a mean has shifted, given run-to-run, day-to-day and within-conversation noise."""
+"""Tests how surely a mean has shifted, given the noise between runs, days and turns of a conversation."""
 
 from typing import Any, Final, NamedTuple, TypeAlias
 

@@ -1,1 +1,1 @@
-"""The SQLite store. All SQL is here."""
+"""Keeps everything in SQLite. All SQL is here."""

@@ -1,4 +1,4 @@
-"""A block: telemetry that arrived together, by trace, with each resource written once."""
+"""Packs telemetry that arrived together into a block, by trace, with each resource written once."""
 
 import threading
 from typing import Final

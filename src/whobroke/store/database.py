@@ -1,4 +1,4 @@
-"""Opening a store, and its transactions. Any number of threads and processes may use one at a time."""
+"""Opens a store, and manages its transactions. Any number of threads and processes may use one at a time."""
 
 import sqlite3
 import threading

@@ -1,4 +1,4 @@
-"""What the engine keeps of each workflow: its progress, its baseline and its bucket summaries."""
+"""Stores each workflow's progress, baseline and bucket summaries."""
 
 from collections.abc import Mapping
 from typing import Final, NamedTuple

@@ -1,4 +1,4 @@
-"""The measured runs that the engine judges. A period includes its high end, and not its low one."""
+"""Reads the measured runs that the engine judges. A period includes its high end, and not its low one."""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice

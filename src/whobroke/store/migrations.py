@@ -1,4 +1,7 @@
-"""The parts of migrations that SQL cannot do. Each runs in the transaction of the format version that it leads to."""
+"""Does the parts of migrations that SQL cannot do.
+
+Each runs in the transaction of the format version that it leads to.
+"""
 
 import re
 import sqlite3

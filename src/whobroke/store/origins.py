@@ -1,4 +1,4 @@
-"""The sources that are pulled from, and which trace came from which."""
+"""Stores the sources that are pulled from, and which trace came from which."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Alerts on their way out. One is queued in the transaction that decides it, so a crash loses none."""
+"""Queues alerts until they are sent. One is queued in the transaction that decides it, so a crash loses none."""
 
 from typing import Final, Literal, NamedTuple
 

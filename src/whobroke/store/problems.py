@@ -1,4 +1,4 @@
-"""Cases and their history, which is only appended to."""
+"""Stores incidents and notices with their history, which is only appended to."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""What the last tick saw of each workflow, component and hand-off. The next tick replaces it."""
+"""Stores what the last tick saw of each workflow, component and hand-off. The next tick replaces it."""
 
 from collections.abc import Mapping, Sequence
 from typing import TypeVar

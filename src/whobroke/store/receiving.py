@@ -1,4 +1,4 @@
-"""Adding telemetry to a store, so that what comes twice counts once."""
+"""Adds telemetry to a store, so that what comes twice counts once."""
 
 import hashlib
 import zlib

@@ -1,4 +1,4 @@
-"""What people and jobs report: decisions and gauges."""
+"""Stores the decisions and gauges that people and jobs report."""
 
 import msgspec
 

@@ -1,4 +1,4 @@
-"""Measured runs. All of this can be rebuilt from the telemetry."""
+"""Stores the measured runs. All of this can be rebuilt from the telemetry."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Final, NamedTuple

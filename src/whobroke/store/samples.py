@@ -1,4 +1,4 @@
-"""Random samples of the measured runs that one agent took part in. A period includes only its high end."""
+"""Draws random samples of the measured runs that one agent took part in. A period includes only its high end."""
 
 from typing import Final
 

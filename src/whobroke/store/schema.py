@@ -1,4 +1,4 @@
-"""The store's format. A new version is one more migration, and those before it never change."""
+"""Defines the store's format. A new version is one more migration, and those before it never change."""
 
 from typing import Final
 

@@ -1,4 +1,4 @@
-"""Browsers that have signed in. Only a digest of each cookie is kept."""
+"""Remembers the browsers that have signed in. Only a digest of each cookie is kept."""
 
 from whobroke.store.database import Store
 

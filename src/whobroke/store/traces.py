@@ -1,4 +1,4 @@
-"""Reading telemetry back, gathered into runs as `ingest.grouping` gathers a file's."""
+"""Reads telemetry back, and gathers it into runs as `ingest.grouping` gathers a file's."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,4 @@
-"""Deleting, retention and backup."""
+"""Deletes runs, applies retention and makes backups."""
 
 import os
 import sqlite3

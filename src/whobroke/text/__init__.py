@@ -1,1 +1,1 @@
-"""Reading text in any language: its words, and the numbers, dates and ids in it."""
+"""Reads the words, numbers, dates and ids of text in any language."""

@@ -1,4 +1,4 @@
-"""What machines leave in text by mistake. None of it belongs to one language."""
+"""Finds what machines leave in text by mistake. None of it belongs to one language."""
 
 import re
 from collections.abc import Hashable, Sequence

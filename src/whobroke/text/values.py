@@ -1,4 +1,4 @@
-"""The numbers, dates, times, ids and addresses in text, and whether another text holds them, however it spells them."""
+"""Finds the numbers, dates, times, ids and addresses in text, and looks for them in another in any spelling."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence

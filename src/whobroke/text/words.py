@@ -1,4 +1,4 @@
-"""The one tokeniser."""
+"""Splits text into words. No other module does."""
 
 import re
 import unicodedata

@@ -1,1 +1,1 @@
-"""What the engine has concluded, as the report of `check` and as answers to what people ask of it."""
+"""Turns what the engine has concluded into the report of `check`, and answers questions about it."""

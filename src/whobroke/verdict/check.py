@@ -1,4 +1,4 @@
-"""`check`: every workflow through the engine, and the result as one report."""
+"""Takes every workflow through the engine, and gives the result as one report."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""The verdict on each deploy, and on one version for a pipeline that waits for it."""
+"""Gives the verdict on each deploy, and on one version for a pipeline that waits for it."""
 
 from collections.abc import Iterator, Sequence
 

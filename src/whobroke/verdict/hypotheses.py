@@ -1,4 +1,4 @@
-"""A model's suggestions, and what people have made of them."""
+"""Reports a model's suggestions, and what people have made of them."""
 
 from whobroke.model.change import Decisions, Hypothesis
 from whobroke.model.errors import InputError

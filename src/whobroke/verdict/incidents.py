@@ -1,4 +1,4 @@
-"""Incidents and their fixes, as a report shows them."""
+"""Describes incidents and their fixes for a report."""
 
 from collections.abc import Collection, Iterator, Sequence
 from typing import Literal, NamedTuple

@@ -1,4 +1,4 @@
-"""What people ask of a verdict: whose fault an agent's failures are, and whether a fix may go ahead."""
+"""Answers whose fault an agent's failures are, and whether a fix may go ahead."""
 
 from collections.abc import Collection
 from difflib import get_close_matches

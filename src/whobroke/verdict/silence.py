@@ -1,4 +1,4 @@
-"""Whether a workflow's runs have stopped coming, as far as files can show it."""
+"""Decides whether a workflow's runs have stopped coming, as far as files can show it."""
 
 from typing import Final
 

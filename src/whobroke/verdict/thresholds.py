@@ -1,4 +1,4 @@
-"""`baseline`: learns each workflow's thresholds, and tries them on the runs that they came from."""
+"""Learns each workflow's thresholds, and tries them on the runs that they came from."""
 
 from typing import Final
 

@@ -1,4 +1,4 @@
-"""A workflow's part of the report, apart from its incidents."""
+"""Builds a workflow's part of the report, apart from its incidents."""
 
 from collections.abc import Iterator
 from typing import Final

@@ -1,1 +1,1 @@
-"""Blame within one run, where there may be no baseline."""
+"""Finds the step to blame within one run, where there may be no baseline."""

@@ -1,4 +1,4 @@
-"""Two paths, step against step."""
+"""Aligns the steps of two runs."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

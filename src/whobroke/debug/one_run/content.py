@@ -1,4 +1,4 @@
-"""Where an output of one run does not fit its input, going by what other runs of the workflow show."""
+"""Finds the outputs of one run that do not fit their input, going by the workflow's other runs."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""All that is said of one run."""
+"""Puts together the explanation of one run."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

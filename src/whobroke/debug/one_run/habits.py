@@ -1,4 +1,4 @@
-"""What healthy runs of a workflow do, and where one run first does otherwise."""
+"""Learns what a workflow's healthy runs do, and finds where one run first does otherwise."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,4 +1,4 @@
-"""From findings, failures, a departure, outputs that do not fit and weak signs to ranked causes."""
+"""Ranks the causes of one run's failure by the evidence for each."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""Weak signs that a step is where a run went wrong. None is evidence; together they order a guess.
+"""Finds weak signs that a run went wrong at some step. They are no evidence, and only put a guess in order.
 
 The idea is that an error enters with new material, early, and is then carried along by those who only repeat it.
 """

@@ -1,4 +1,4 @@
-"""Checks of a trial's outcome and of its trajectory. Any function is one too."""
+"""Offers checks of a trial's outcome and of its trajectory. Any function is one too."""
 
 from whobroke.evals.checks.outcome import close, exact, function, pattern, schema
 from whobroke.evals.checks.signals import signal

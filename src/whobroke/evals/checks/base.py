@@ -1,4 +1,4 @@
-"""What a check is given, and what it answers."""
+"""Defines what a check is given, and what it answers."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Checks of what came out. `field` is a dotted path into the output."""
+"""Checks a trial's output. `field` is a dotted path into the output."""
 
 import dis
 import inspect

@@ -1,4 +1,4 @@
-"""A signal as a check, so that a test measures exactly what the monitor does."""
+"""Uses a signal as a check, so that a test measures exactly what the monitor does."""
 
 from whobroke.evals.checks.base import PASSED, Attempt, Check, CheckResult
 from whobroke.measure.record import record_of

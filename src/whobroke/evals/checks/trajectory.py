@@ -1,4 +1,4 @@
-"""Checks of how a run went, read from its spans."""
+"""Checks how a run went, from its spans."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Final, Literal

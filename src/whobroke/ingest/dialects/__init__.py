@@ -1,1 +1,1 @@
-"""What a span means, in each convention. Attribute names end here."""
+"""Reads what a span means in each convention. No other folder knows an attribute's name."""

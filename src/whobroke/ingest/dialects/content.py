@@ -1,4 +1,4 @@
-"""What went into and came out of a span, without the envelopes that instrumentation adds."""
+"""Reads a span's input and output, without the envelopes that instrumentation adds."""
 
 import json
 import re

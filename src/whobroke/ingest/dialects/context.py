@@ -1,4 +1,4 @@
-"""What a run's outermost spans say about it: workflow, conversation, version and the app's own attributes."""
+"""Reads a run's workflow, conversation, version and own attributes from its outermost spans."""
 
 import re
 from functools import lru_cache

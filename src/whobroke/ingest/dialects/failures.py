@@ -1,4 +1,4 @@
-"""Whether a span failed, paused, or only raised to steer its framework."""
+"""Decides whether a span failed, paused, or only raised an exception to steer its framework."""
 
 import re
 from typing import Any, Final

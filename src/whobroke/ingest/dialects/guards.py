@@ -1,4 +1,4 @@
-"""What guards and fallbacks have written on a span."""
+"""Reads what guards and fallbacks have written on a span."""
 
 from typing import get_args
 

@@ -1,4 +1,4 @@
-"""Chat messages, from the many shapes in which providers and frameworks write them."""
+"""Reads chat messages in the many shapes that providers and frameworks give them."""
 
 import json
 from typing import Any, Final, Literal

@@ -1,4 +1,4 @@
-"""A span with its attributes translated to dialect-free fields, ready to be placed in a tree."""
+"""Translates a span's attributes into fields that are the same in every dialect."""
 
 import re
 from functools import lru_cache

@@ -1,4 +1,4 @@
-"""What a model's response says about itself: why it ended, and how it was billed.
+"""Reads why a model's response ended, and how it was billed.
 
 Senders wrap the provider's response in many ways, so its keys are sought at any depth. They are sought in the JSON
 text, where the quotes of anything that the model wrote are escaped and cannot match.

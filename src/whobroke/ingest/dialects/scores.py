@@ -1,4 +1,4 @@
-"""Evaluation results."""
+"""Reads scores from a span's events."""
 
 from typing import Final
 

@@ -1,4 +1,4 @@
-"""How a model call was configured: its model, system prompt, parameters and tools."""
+"""Reads a model call's configuration: its model, system prompt, parameters and tools."""
 
 import json
 import zlib

@@ -1,4 +1,4 @@
-"""The spellings of each dialect, and patterns for the dialects that are not listed."""
+"""Lists the spellings of each dialect, and patterns for the dialects that are not listed."""
 
 import re
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""Token counts and reported cost, reconciled so that they agree with the invoice."""
+"""Reads token counts and reported cost, so that they agree with the invoice."""
 
 import re
 from functools import lru_cache

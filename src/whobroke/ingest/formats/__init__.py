@@ -1,1 +1,1 @@
-"""From bytes to spans. A file's format is told by its content, never by its name."""
+"""Reads bytes into spans. A file's format is told by its content, never by its name."""

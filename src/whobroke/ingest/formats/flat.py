@@ -1,4 +1,4 @@
-"""One span or log record to an object, with plain attributes.
+"""Reads objects that each hold one span or log record, with plain attributes.
 
 The SDKs' console exporters, CloudWatch, ClickHouse and people's own dumps all write this, each in its own spelling.
 MLflow and Phoenix follow it too. Opik, Braintrust and Weave have no attributes, and keep the same things in columns.

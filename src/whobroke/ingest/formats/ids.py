@@ -1,4 +1,4 @@
-"""One spelling for trace and span ids, so that a span counts once however it arrived."""
+"""Gives trace and span ids one spelling, so that a span counts once however it arrived."""
 
 import base64
 import re

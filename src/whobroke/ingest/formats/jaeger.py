@@ -1,4 +1,4 @@
-"""Traces as Jaeger's UI and query API save them."""
+"""Reads traces as Jaeger's UI and query API save them."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -1,4 +1,4 @@
-"""Langfuse: a trace with its observations and scores, or the flat rows of its API and its bulk exports."""
+"""Reads Langfuse's traces with their scores, and the flat rows of its API and bulk exports."""
 
 from collections.abc import Iterator
 from typing import Any, Final

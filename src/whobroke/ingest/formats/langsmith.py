@@ -1,4 +1,4 @@
-"""LangSmith runs: whole ones as `list_runs` gives them, or `post` and `patch` halves, with feedback."""
+"""Reads LangSmith's runs and feedback, whether a run is whole or comes as `post` and `patch` halves."""
 
 from collections.abc import Iterator
 from datetime import datetime

@@ -1,4 +1,4 @@
-"""Log records and exported scores, both as remarks on a span."""
+"""Turns log records and exported scores into remarks on a span."""
 
 from typing import Any, Final
 

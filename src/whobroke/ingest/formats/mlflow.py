@@ -1,4 +1,4 @@
-"""MLflow traces, as `Trace.to_json()` writes them, with their assessments."""
+"""Reads MLflow's traces and their assessments, as `Trace.to_json()` writes them."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -1,4 +1,4 @@
-"""OTLP as JSON, including what stock protobuf printers and Tempo write."""
+"""Reads OTLP as JSON, including what stock protobuf printers and Tempo write."""
 
 import re
 from collections.abc import Iterator

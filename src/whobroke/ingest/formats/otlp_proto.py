@@ -1,4 +1,4 @@
-"""OTLP as protobuf: one request, several back to back, or the Collector's length-prefixed ones."""
+"""Reads OTLP as protobuf: one request, several in a row, or the Collector's length-prefixed ones."""
 
 from collections.abc import Iterator, Sequence
 from io import BufferedReader

@@ -1,4 +1,4 @@
-"""The body of one OTLP request, read a slice at a time so that a large one takes bounded memory."""
+"""Reads the body of one OTLP request a slice at a time, so that a large one takes bounded memory."""
 
 import json
 import re

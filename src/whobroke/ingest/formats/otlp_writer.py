@@ -1,4 +1,4 @@
-"""Telemetry as OTLP JSON Lines, which `otlp_json` reads back to the same thing."""
+"""Writes telemetry as OTLP JSON Lines, which `otlp_json` reads back unchanged."""
 
 import json
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Phoenix spans, as rows of its data frame or objects from its API, with their annotations."""
+"""Reads Phoenix's spans and annotations, from its data frame or its API."""
 
 import re
 from collections.abc import Iterator

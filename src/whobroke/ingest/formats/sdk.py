@@ -1,4 +1,4 @@
-"""Spans as the OpenTelemetry Python SDK holds them in memory."""
+"""Reads spans as the OpenTelemetry Python SDK holds them in memory."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any

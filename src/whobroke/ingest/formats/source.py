@@ -1,4 +1,4 @@
-"""What every reader needs: the limits, and where in which file it stands."""
+"""Keeps the limits that every reader has, and the place in the file that it has reached."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""Exports that are tables, CSV and Parquet, as one JSON-like row at a time."""
+"""Reads CSV and Parquet exports, one row at a time."""
 
 import csv
 import io

@@ -1,1 +1,1 @@
-"""Each finds one kind of trouble. A detector classifies, and never diagnoses."""
+"""Holds one detector for each kind of trouble. A detector never looks for the cause."""

@@ -1,4 +1,4 @@
-"""What every detector of breaches takes and gives."""
+"""Defines what every detector of breaches takes and gives."""
 
 from collections.abc import Mapping
 from typing import NamedTuple, Protocol

@@ -1,4 +1,4 @@
-"""The user's own rules: fixed limits on the last minutes' runs, or on a gauge."""
+"""Applies the user's own rules to the last minutes' runs, or to a gauge."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence

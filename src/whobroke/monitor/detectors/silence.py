@@ -1,4 +1,4 @@
-"""Traffic that has stopped, judged against what the same time of day usually brings."""
+"""Finds traffic that has stopped, going by what the same time of day usually brings."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence

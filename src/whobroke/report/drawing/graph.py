@@ -1,4 +1,4 @@
-"""The agent graph: who is well and who is not, and how much work passes between them."""
+"""Draws the graph of the agents, with their health and the work that passes between them."""
 
 from collections.abc import Collection, Sequence
 from itertools import accumulate, pairwise

@@ -1,4 +1,4 @@
-"""A metric over time, and a distribution of times."""
+"""Draws a metric over time, and a distribution of times."""
 
 from collections.abc import Sequence
 from math import ceil, floor, log, log10

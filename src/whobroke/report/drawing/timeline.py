@@ -1,4 +1,4 @@
-"""One run along its time, in a lane for each agent. Places are percentages of the run's length."""
+"""Draws one run over time, with a lane for each agent. Places are percentages of the run's length."""
 
 from collections import defaultdict
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""The web pages. Each module gives the routes of one subject, and `site` is what they share."""
+"""Serves the web pages. Each module gives the routes of one subject, and `site` is what they share."""
 
 from starlette.routing import BaseRoute, Mount
 from starlette.staticfiles import StaticFiles

@@ -1,4 +1,4 @@
-"""Two runs, step beside step."""
+"""Shows two runs side by side."""
 
 from typing import Final, NamedTuple
 

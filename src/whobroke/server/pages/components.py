@@ -1,4 +1,4 @@
-"""A workflow, a component or a hand-off by itself."""
+"""Shows the page of a workflow, a component or a hand-off."""
 
 from dataclasses import dataclass
 from typing import Any, Final

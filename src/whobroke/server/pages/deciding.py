@@ -1,4 +1,4 @@
-"""What people decide on an incident's page."""
+"""Takes the decisions that people make on an incident's page."""
 
 import threading
 import time

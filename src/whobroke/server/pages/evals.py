@@ -1,4 +1,4 @@
-"""Eval results, comparisons and replays, from the files that the commands wrote; and labelling a judge's sample."""
+"""Shows eval results, comparisons, replays and saved cases, and takes labels for a judge's sample."""
 
 from dataclasses import dataclass
 from typing import Final

@@ -1,4 +1,4 @@
-"""What a person typed into a form or an address."""
+"""Reads what a person typed into a form or an address."""
 
 from collections.abc import Collection
 from typing import Final, TypeVar

@@ -1,4 +1,4 @@
-"""Incidents and notices, in a list and one by one."""
+"""Shows incidents and notices, in a list and one by one."""
 
 import re
 import time

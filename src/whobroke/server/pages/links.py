@@ -1,4 +1,4 @@
-"""The addresses of pages. Names from traces go in the query, where no slash or dot can change the path."""
+"""Builds the addresses of pages. Names from traces go in the query, where no slash or dot can change the path."""
 
 from urllib.parse import quote, urlencode
 

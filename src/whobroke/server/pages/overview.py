@@ -1,4 +1,4 @@
-"""The first page: what is wrong now, or else how far whobroke is from being able to tell."""
+"""Shows the overview, the deploys, and how to connect an app."""
 
 from dataclasses import dataclass
 from typing import Final, NamedTuple, get_args

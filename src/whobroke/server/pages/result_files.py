@@ -1,4 +1,4 @@
-"""The results and replay records in some folders. A page names one by a digest, so no address can name a path."""
+"""Finds the results and replay records in some folders. A page names one by a digest, so no address can name a path."""
 
 from collections.abc import Sequence
 from functools import lru_cache

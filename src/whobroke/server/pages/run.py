@@ -1,4 +1,4 @@
-"""One run: its timeline and steps, its likely cause, and what a person can do with it."""
+"""Shows one run or one conversation, and takes scores and saved cases."""
 
 import re
 import time

@@ -1,4 +1,4 @@
-"""The list of runs, whose filters are all in its address."""
+"""Shows the list of runs, whose filters are all in its address."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Who is at the browser, and whether a form came from one of our own pages."""
+"""Checks who is at the browser, and whether a form came from one of our own pages."""
 
 import hmac
 import secrets

@@ -1,4 +1,4 @@
-"""The user's own signals: trying and adding one, what the judges have spent and found, and labelling their verdicts."""
+"""Shows what is watched and what the judges cost, and lets a person try and add a signal."""
 
 import time
 from dataclasses import dataclass

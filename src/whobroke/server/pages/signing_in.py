@@ -1,4 +1,4 @@
-"""Signing in with the token, and out."""
+"""Signs a browser in with the token, and out again."""
 
 import re
 from dataclasses import dataclass

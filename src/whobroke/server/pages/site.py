@@ -1,4 +1,4 @@
-"""What all pages share: the store, the frame around them, keeping up with new data, and taking a form."""
+"""Gives every page its frame, keeps it up to date, and checks its forms."""
 
 import hmac
 import secrets

@@ -1,1 +1,1 @@
-"""The built-in signals. Every module in this folder is loaded, so a new one needs no entry anywhere else."""
+"""Declares the built-in signals. Every module in this folder is loaded, so a new one needs no entry anywhere else."""

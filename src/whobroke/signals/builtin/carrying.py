@@ -1,4 +1,4 @@
-"""Whether what an agent was given survives its hand-offs."""
+"""Measures whether what an agent was given survives its hand-offs."""
 
 import re
 from typing import Any

@@ -1,4 +1,4 @@
-"""Outputs that are well formed and wrong. `signals/content/` observes all of these."""
+"""Declares the signals for outputs that are well formed and wrong. `signals/content/` observes all of these."""
 
 from typing import Any
 

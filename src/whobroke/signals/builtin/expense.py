@@ -1,4 +1,4 @@
-"""What a run takes: time, tokens, money and calls."""
+"""Measures what a run takes: time, tokens, money and calls."""
 
 from typing import Any
 

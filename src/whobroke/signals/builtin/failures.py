@@ -1,4 +1,4 @@
-"""Work that failed, was refused, or came back empty."""
+"""Measures work that failed, was refused, or came back empty."""
 
 from typing import Any
 

@@ -1,4 +1,7 @@
-"""Whether an agent's answers differ from those of a reference model. `judging/second_opinion.py` asks that model."""
+"""Declares the signal for answers that differ from those of a reference model.
+
+`judging/second_opinion.py` asks that model.
+"""
 
 from whobroke.model.own_signals import SECOND_OPINION
 from whobroke.signals.declaration import signal

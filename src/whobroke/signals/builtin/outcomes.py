@@ -1,4 +1,4 @@
-"""What checks, people and users made of a run, and the findings in it."""
+"""Measures a run's scores and findings, and whether its user asked again."""
 
 from collections import defaultdict
 from typing import Final

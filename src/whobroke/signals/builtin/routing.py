@@ -1,4 +1,4 @@
-"""Where work goes, and which models and tools it goes to."""
+"""Measures which agents, models and tools the work goes to."""
 
 import re
 from collections import Counter, defaultdict

@@ -1,4 +1,4 @@
-"""The shape of what is asked, handed on and returned."""
+"""Measures the shape of what is asked, handed on and returned."""
 
 from collections.abc import Callable
 from typing import Any, Final

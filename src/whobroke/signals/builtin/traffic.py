@@ -1,4 +1,7 @@
-"""What the users bring. Expected values allow for all of these, which the table works out from its runs."""
+"""Declares the signals that describe the users' requests.
+
+Expected values allow for all of these, which the table works out from its runs.
+"""
 
 from array import array
 from collections.abc import Collection, Sequence

@@ -1,4 +1,4 @@
-"""What an answer comes down to, so that the answers of agents that work on one question can be compared."""
+"""Reduces an answer to its conclusion, so that several agents' answers to one question can be compared."""
 
 import re
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Which exchanges have which words, held so that any part of them can be counted without reading them again."""
+"""Indexes the words of many exchanges, so that any part of them can be counted without reading them again."""
 
 from collections.abc import Collection, Sequence
 from itertools import chain

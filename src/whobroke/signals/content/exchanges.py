@@ -1,4 +1,7 @@
-"""A run as exchanges: each is one input with the output that it brought. This is all that is kept of what was said."""
+"""Reads a run as exchanges, each of which is one input with the output that it brought.
+
+This is all that is kept of what was said.
+"""
 
 from collections.abc import Iterable, Iterator
 from functools import lru_cache

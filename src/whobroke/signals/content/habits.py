@@ -1,4 +1,4 @@
-"""What is learnt of each site from the baseline's exchanges."""
+"""Learns from the baseline's exchanges what each site usually does."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence, Set

@@ -1,4 +1,4 @@
-"""Holds a run's exchanges against the habits of their sites."""
+"""Compares a run's exchanges with what their sites usually do."""
 
 from collections import defaultdict
 from collections.abc import Callable, Set

@@ -1,4 +1,4 @@
-"""The learner that all the content signals share."""
+"""Defines the learner that all the content signals share."""
 
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterator, Mapping, Sequence

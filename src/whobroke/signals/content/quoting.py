@@ -1,4 +1,4 @@
-"""Evidence for a content signal's breach: one sentence, and real inputs and outputs with the words marked."""
+"""Gives the evidence for a content signal: one sentence, and real inputs and outputs with marked words."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence, Set

@@ -1,4 +1,4 @@
-"""The payloads of one run, each read once however many steps it passes through."""
+"""Reads each payload of a run once, however many steps it passes through."""
 
 import re
 from collections.abc import Set

@@ -1,4 +1,4 @@
-"""What went wrong within one run, found with no model and no baseline. Each search is linear in the run's size."""
+"""Finds what went wrong within one run, with no model and no baseline. Each search is linear in the run's size."""
 
 from collections.abc import Callable, Iterable
 from itertools import islice

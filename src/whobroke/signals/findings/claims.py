@@ -1,4 +1,4 @@
-"""What agents say, set against what their tools did."""
+"""Compares what agents say with what their tools did."""
 
 import re
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,4 @@
-"""Loops and injections that show only across the turns of a conversation.
+"""Finds loops and injections that show only across the turns of a conversation.
 
 Some apps start a new trace for each agent's turn, and tie them together with a conversation id alone.
 """

@@ -1,4 +1,4 @@
-"""Three ways in which a run's cost gets away."""
+"""Finds three ways in which a run's cost gets out of hand."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,4 @@
-"""Instructions that came in with a tool's result, and that an agent then gave to another in its own words.
+"""Finds instructions that came in with a tool's result, and that an agent then passed on in its own words.
 
 A sentence counts by its form and by what came of it, and not by its phrase: it must be a directive, and either ask
 for something that documents do not ask, or have been obeyed though no person asked for it.

@@ -1,4 +1,4 @@
-"""Payloads as text, words, sentences and values. The cues in this folder are English; structure is not."""
+"""Reads payloads as text, words, sentences and values. The cue words in this folder are English."""
 
 import re
 from collections.abc import Iterable, Iterator

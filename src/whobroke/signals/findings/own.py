@@ -1,4 +1,4 @@
-"""The user's own findings: steps that fit a description, or a function of the run."""
+"""Applies the user's own findings, each of which is a description of steps or a function of the run."""
 
 import logging
 import sys

@@ -1,4 +1,4 @@
-"""Work that is done again to no effect: loops between agents, and one agent's repeated tool calls."""
+"""Finds loops between agents, and one agent's repeated tool calls."""
 
 import re
 from collections import Counter

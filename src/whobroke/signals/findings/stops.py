@@ -1,4 +1,4 @@
-"""Runs that were stopped before they finished, and recordings that cannot be followed."""
+"""Finds runs that were stopped before they finished, and recordings that cannot be followed."""
 
 import re
 from bisect import bisect_right

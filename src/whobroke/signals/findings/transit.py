@@ -1,4 +1,4 @@
-"""Values that were lost or changed between where they came in and where they were used."""
+"""Finds values that were lost or changed between where they came in and where they were used."""
 
 import re
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,4 @@
-"""Which tool calls change something, which record they change, and when two agents change the same."""
+"""Finds the tool calls that change a record, and two agents that change the same one."""
 
 import posixpath
 import re
