@@ -10,7 +10,6 @@ from typing import Any, Final, NamedTuple, TypeAlias
 
 import msgspec
 import pandas
-import zstandard
 
 from whobroke.batch.histories import join
 from whobroke.batch.worker import BatchJob
@@ -22,6 +21,7 @@ from whobroke.ingest.privacy import cleaned
 from whobroke.measure.batch import BatchWriter
 from whobroke.measure.method import method_of
 from whobroke.measure.record import Record, record_of
+from whobroke.model.compression import compress, decompress
 from whobroke.model.errors import InputError
 from whobroke.model.live_settings import PrivacySettings
 from whobroke.model.packing import pack
@@ -35,7 +35,6 @@ from whobroke.review.result import WorkflowReview
 from whobroke.review.reviewing import review
 from whobroke.review.sample import Glance, Sampler, glance_at
 from whobroke.signals.own import definitions
-from whobroke.store.blocks import compress
 
 Frame: TypeAlias = Any
 """A DataFrame of a `key` to shuffle or sort by, and opaque `data`."""
@@ -195,14 +194,14 @@ def batched(frame: Frame, order: ClusterJob) -> bytes:
         if row.reference is None:
             writer.pass_over(row.conversation)
         else:
-            writer.add(_record(zstandard.decompress(row.made)), row.reference)
+            writer.add(_record(decompress(row.made)), row.reference)
     return compress(pickle.dumps(writer.finish(), 5))
 
 
 def conclude(pickled: bytes, batches: list[list[bytes]]) -> Any:
     conclusion, sides = pickle.loads(pickled)
     ended = (each for side in batches for each in (*side, None))
-    histories = join(each and pickle.loads(zstandard.decompress(each)) for each in ended)  # type: ignore[misc]
+    histories = join(each and pickle.loads(decompress(each)) for each in ended)  # type: ignore[misc]
     histories.runs = sum(side.counts.counts_seen.kept - side.counts.references for side in sides)
     if shares := {name: share for side in sides for name, share in side.shares.items()}:
         thin = listing([f"{share:.1%} of {name}" for name, share in shares.items()])

@@ -7,10 +7,10 @@ from operator import attrgetter
 from typing import Final
 
 import msgspec
-import zstandard
 
 from whobroke.ingest.dialects.scores import response_id
 from whobroke.ingest.twins import RecordedCall, links_to_twins, recording_of
+from whobroke.model.compression import compress, decompress
 from whobroke.model.packing import pack
 from whobroke.model.telemetry import Remark, Span, Telemetry
 
@@ -89,7 +89,6 @@ def sort_into(held: defaultdict[str, list[Telemetry]], parcels: PackedTraces, it
 
 
 def packed(held: Mapping[str, list[Telemetry]]) -> dict[str, bytes]:
-    compress = zstandard.ZstdCompressor(level=1).compress
     return {trace: compress(pack(items)) for trace, items in held.items()}
 
 
@@ -103,14 +102,14 @@ def pack_traces(documents: Iterable[tuple[list[Telemetry], int]]) -> PackedTrace
 
 class Unpacker:
     def __init__(self, by_response: Mapping[str, Sequence[Remark]]) -> None:
-        self._by_response, self._decompress = by_response, zstandard.ZstdDecompressor().decompress
+        self._by_response = by_response
         self.answered: set[str] = set()
 
     def items(self, parcels: Iterable[bytes], more: Iterable[Telemetry] = ()) -> list[Telemetry]:
         """Of one run, with the scores of its model responses."""
         items: list[Telemetry] = []
         for parcel in parcels:
-            items += _decode(self._decompress(parcel))
+            items += _decode(decompress(parcel))
         items += more
         if self._by_response:
             calls = {response_id(item.attributes) or "": item for item in items if isinstance(item, Span)}

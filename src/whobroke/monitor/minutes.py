@@ -9,11 +9,11 @@ from math import log
 from typing import Final, NamedTuple
 
 import numpy as np
-import zstandard
 
 from whobroke.measure.attributes import VERSION, is_version
 from whobroke.measure.table import Floats, Ints, Mask, Table
 from whobroke.model.clock import DAY, HOUR, MINUTE
+from whobroke.model.compression import compress, decompress
 from whobroke.model.text import digest_of
 from whobroke.monitor.baseline import Norm
 from whobroke.monitor.series import Series
@@ -141,7 +141,7 @@ class Minutes:
 
     def _hour(self, hour: int) -> Rows:
         if hour not in self._hours:
-            data = np.frombuffer(zstandard.decompress(body) if (body := self._load(hour)) else b"").reshape(8, -1)
+            data = np.frombuffer(decompress(body) if (body := self._load(hour)) else b"").reshape(8, -1)
             self._hours[hour] = Rows(data[:3].view(np.int64), data[3:])
         return self._hours[hour]
 
@@ -173,4 +173,4 @@ class Minutes:
     def written(self) -> dict[int, bytes]:
         """The hours that are to be stored."""
         hours = {hour: self._hours[hour] for hour in self._changed}
-        return {hour: zstandard.compress(keys.tobytes() + sums.tobytes(), 1) for hour, (keys, sums) in hours.items()}
+        return {hour: compress(keys.tobytes() + sums.tobytes()) for hour, (keys, sums) in hours.items()}

@@ -7,9 +7,9 @@ from typing import Any
 
 import msgspec
 import numpy as np
-import zstandard
 
 from whobroke.measure.table import Column, Table
+from whobroke.model.compression import compress, decompress
 from whobroke.model.packing import pack
 from whobroke.monitor.baseline import MIN_VALUES, Baseline
 from whobroke.signals.declaration import learners
@@ -23,7 +23,7 @@ def learn_models(table: Table, names: Collection[str] | None = None) -> dict[str
     for name, learner in learners().items():
         notes, parts = list(table.notes.get(name, {}).values()), names and _parts(name, dict.fromkeys(names))
         if len(notes) >= MIN_VALUES and (parts or names is None):
-            found |= {f"{name}/{part}": zstandard.compress(pack(m)) for part, m in learner.learn(notes, parts).items()}
+            found |= {f"{name}/{part}": compress(pack(m)) for part, m in learner.learn(notes, parts).items()}
     return found
 
 
@@ -46,7 +46,7 @@ def marker_of(metric: Metric, baseline: Baseline) -> Metric | None:
 def _loaded(name: str, packed: tuple[tuple[str, bytes], ...]) -> Learner[Any]:
     learner = learners()[name]
     decode = msgspec.msgpack.Decoder(learner.model).decode
-    return learner({part: decode(zstandard.decompress(data)) for part, data in packed})
+    return learner({part: decode(decompress(data)) for part, data in packed})
 
 
 def learnt_columns(table: Table, baseline: Baseline) -> dict[Metric, Column]:

@@ -8,11 +8,11 @@ from typing import Any, Final, NamedTuple
 
 import msgspec
 import numpy as np
-import zstandard
 from cachetools import LRUCache
 from numpy.typing import NDArray
 
 from whobroke.measure.table import Floats, Ints, Table
+from whobroke.model.compression import compress, decompress
 from whobroke.model.text import digest_of
 from whobroke.monitor.baseline import Baseline, Segment
 from whobroke.monitor.covariates import in_segment
@@ -59,7 +59,6 @@ class Summaries:
         self._heads: dict[int, _Head | None] = {}
         self._late: LRUCache[int, Floats] = LRUCache(40)
         self._blocks: LRUCache[tuple[int, int], Sums] = LRUCache(_HELD_BYTES, lambda block: block.nbytes)
-        self._compress, self._decompress = zstandard.ZstdCompressor(1).compress, zstandard.ZstdDecompressor().decompress
 
     def use(self, baseline: Baseline, segments: Sequence[Segment]) -> None:
         """From now on, columns are this baseline's norms, in order."""
@@ -73,7 +72,7 @@ class Summaries:
 
     def _part(self, day: int, part: int) -> bytes | None:
         found = self.written.get((day, part)) or self._load(day, part)
-        return found and self._decompress(found)
+        return found and decompress(found)
 
     def _head(self, day: int) -> _Head | None:
         if day not in self._heads:
@@ -111,7 +110,7 @@ class Summaries:
     def totals(self, day: int) -> Sums:
         """The shape is (3, segments, columns)."""
         head = self._head(day)
-        return self._aligned(head, self._decompress(head.totals) if head else None, len(self._segments))
+        return self._aligned(head, decompress(head.totals) if head else None, len(self._segments))
 
     def runs(self, start: int, stop: int) -> tuple[Floats, Floats]:
         """For each of these hours, how many runs were judged, and `turns` as in a day's head."""
@@ -170,13 +169,13 @@ class Summaries:
                 at = chosen[delayed[chosen]]
                 ones = np.ones(len(at))
                 late.append(np.array([own[at], known[at], place * ones, column[at], ones, residuals[at], values[at]]))
-            totals[:, place], self.written[day, place] = block.sum(axis=1), self._compress(block.tobytes())
+            totals[:, place], self.written[day, place] = block.sum(axis=1), compress(block.tobytes())
             self._blocks.pop((day, place), None)
         self._late[day] = joined = np.concatenate(late, axis=1)
         last_known = int(joined[1].max(initial=-1))
         head = _Head(
-            self._ids.tobytes(), runs.astype(int).tolist(), turns.tolist(), self._compress(totals.tobytes()), last_known
+            self._ids.tobytes(), runs.astype(int).tolist(), turns.tolist(), compress(totals.tobytes()), last_known
         )
-        self.written[day, LATE] = self._compress(joined.tobytes())
-        self.written[day, HEAD], self._heads[day] = self._compress(msgspec.msgpack.encode(head)), head
+        self.written[day, LATE] = compress(joined.tobytes())
+        self.written[day, HEAD], self._heads[day] = compress(msgspec.msgpack.encode(head)), head
         self.rewritten.append(day)

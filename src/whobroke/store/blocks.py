@@ -1,12 +1,11 @@
 """Packs telemetry that arrived together into a block, by trace, with each resource written once."""
 
-import threading
 from typing import Final
 
 import msgspec
-import zstandard
 from msgspec import Raw, Struct
 
+from whobroke.model.compression import compress, decompress
 from whobroke.model.packing import pack
 from whobroke.model.telemetry import Attributes, Span, Telemetry
 
@@ -33,18 +32,10 @@ class Block(Struct, array_like=True):
         return Block([each if index in used else {} for index, each in enumerate(self.resources)], kept)
 
 
-_each_thread: Final = threading.local()
 _block: Final = msgspec.msgpack.Decoder(Block).decode
 _items: Final = msgspec.msgpack.Decoder(list[tuple[int, Telemetry]]).decode
 _pairs: Final = msgspec.msgpack.Decoder(list[tuple[int, Raw]]).decode
 
 
 def unpacked(data: bytes) -> Block:
-    return _block(zstandard.decompress(data))
-
-
-def compress(data: bytes) -> bytes:
-    if not hasattr(_each_thread, "compressor"):
-        _each_thread.compressor = zstandard.ZstdCompressor(level=1)
-    packed: bytes = _each_thread.compressor.compress(data)
-    return packed
+    return _block(decompress(data))

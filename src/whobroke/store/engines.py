@@ -3,9 +3,7 @@
 from collections.abc import Mapping
 from typing import Final, NamedTuple
 
-import zstandard
-
-from whobroke.store.blocks import compress
+from whobroke.model.compression import compress, decompress
 from whobroke.store.database import Store
 
 _SUMMARY_DAYS: Final = 125
@@ -33,7 +31,7 @@ class ChangedHour(NamedTuple):
 
 def find(store: Store, workflow: str) -> StoredEngine | None:
     for method, choice, body in store.rows("SELECT method, choice, progress FROM engines WHERE workflow = ?", workflow):
-        return StoredEngine(method, choice, zstandard.decompress(body))
+        return StoredEngine(method, choice, decompress(body))
     return None
 
 
@@ -48,7 +46,7 @@ def keep_only(store: Store, workflows: list[str]) -> None:
 
 def baseline(store: Store, workflow: str) -> bytes | None:
     body = store.value("SELECT body FROM baselines WHERE workflow = ?", workflow)
-    return zstandard.decompress(body) if body else None
+    return decompress(body) if body else None
 
 
 def pinned(store: Store) -> list[str]:

@@ -5,9 +5,9 @@ from itertools import islice
 from typing import Final
 
 import msgspec
-import zstandard
 
 from whobroke.measure.record import LOTS, Record
+from whobroke.model.compression import decompress
 from whobroke.store.database import Store
 
 IDLE, SPARED = LOTS, LOTS + 1
@@ -47,7 +47,7 @@ def times(store: Store, workflow: str, low: int, high: int) -> list[int]:
 
 def latest(store: Store, workflow: str, most: int) -> list[Record]:
     rows = store.rows(f"SELECT record {_IN_PERIOD} ORDER BY end DESC LIMIT ?4", workflow, 0, 2**63 - 1, most)
-    return [_record(zstandard.decompress(data)) for (data,) in rows]
+    return [_record(decompress(data)) for (data,) in rows]
 
 
 def records(
@@ -66,7 +66,6 @@ def records(
             iif(conversation IS NULL, NULL,
                 (SELECT asked {earlier} AND other.workflow = runs.workflow ORDER BY other.start DESC LIMIT 1))
         FROM json_each(?) AS wanted CROSS JOIN runs ON runs.number = wanted.value"""
-    decompress = zstandard.ZstdDecompressor().decompress
     while page := list(islice(numbers, 200)):
         for data, end, before, previous in store.rows(asked, page):
             run = (record := _record(decompress(data))).run

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 
 import msgspec
-import zstandard
 
 from whobroke.model.clock import LATEST
+from whobroke.model.compression import compress, decompress
 from whobroke.model.packing import pack
 from whobroke.model.problem import HistoryEntry, ProblemKind, Tracked
 from whobroke.model.verdict import Report
-from whobroke.store.blocks import compress
 from whobroke.store.database import Store
 
 
@@ -90,4 +89,4 @@ def save_verdict(store: Store, report: Report) -> None:
 
 
 def _report(data: bytes | None) -> Report | None:
-    return msgspec.msgpack.decode(zstandard.decompress(data), type=Report) if data else None
+    return msgspec.msgpack.decode(decompress(data), type=Report) if data else None

@@ -4,10 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 import msgspec
-import zstandard
 
+from whobroke.model.compression import compress, decompress
 from whobroke.model.packing import pack
-from whobroke.store.blocks import compress
 from whobroke.store.database import Store
 
 T = TypeVar("T")
@@ -24,7 +23,7 @@ def replace_all(store: Store, rows: Sequence[tuple[str, bytes]]) -> None:
 
 def find(store: Store, shape: type[T], *names: str) -> T | None:
     body = store.value("SELECT body FROM profiles WHERE name = ?", _key(names))
-    return msgspec.msgpack.decode(zstandard.decompress(body), type=shape) if body else None
+    return msgspec.msgpack.decode(decompress(body), type=shape) if body else None
 
 
 def _key(names: Sequence[str]) -> str:

@@ -4,14 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Final, NamedTuple
 
 import msgspec
-import zstandard
 from msgspec.structs import replace
 
 from whobroke.measure.facets import terms_of
 from whobroke.measure.record import Record, RunBrief, is_judged, lot_of
 from whobroke.model.clock import HOUR, LATEST, MINUTE
+from whobroke.model.compression import compress, decompress
 from whobroke.model.packing import pack
-from whobroke.store.blocks import compress
 from whobroke.store.database import Store
 from whobroke.store.judged_runs import IDLE, SPARED
 from whobroke.store.receiving import CONVERSATION, RESPONSE
@@ -183,7 +182,7 @@ def _having(store: Store, terms: Sequence[Sequence[str]], before: int, since: in
 
 def numbered(store: Store, numbers: list[int]) -> dict[int, Record]:
     rows = store.rows(f"SELECT number, record FROM runs WHERE number IN {_AMONG}", numbers)
-    return {number: _record(zstandard.decompress(data)) for number, data in rows}
+    return {number: _record(decompress(data)) for number, data in rows}
 
 
 def start_of_latest(store: Store, count: int) -> int:

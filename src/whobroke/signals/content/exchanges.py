@@ -9,9 +9,9 @@ from itertools import islice
 from typing import Any, Final, Literal, NamedTuple
 
 import msgspec
-import zstandard
 from msgspec import Struct
 
+from whobroke.model.compression import compress, decompress
 from whobroke.model.names import is_unavailable
 from whobroke.model.packing import pack
 from whobroke.model.run import Call
@@ -132,24 +132,24 @@ _exchange: Final = msgspec.msgpack.Decoder(Exchange).decode
 
 
 def sites_in(note: bytes) -> list[Site]:
-    return [_place(each).site for each in _outline(zstandard.decompress(note)).exchanges]
+    return [_place(each).site for each in _outline(decompress(note)).exchanges]
 
 
 def exchange_in(note: bytes, place: int) -> tuple[Exchange, int]:
     """One exchange, with the run's request. This is quicker than `dialogue_in`."""
-    outline = _outline(zstandard.decompress(note))
+    outline = _outline(decompress(note))
     return _exchange(outline.exchanges[place]), outline.request
 
 
 def dialogue_in(note: bytes) -> Dialogue:
-    return _decode(zstandard.decompress(note))
+    return _decode(decompress(note))
 
 
 def note_of(whole: RunView) -> bytes | None:
     if not (keeps_content(whole) and (exchanges := _Reader(whole).read())):
         return None
     request = digest_of_word(asked.excerpt() if (asked := Texts.request(whole)) else whole.run.id)
-    return zstandard.compress(pack(Dialogue(request, exchanges)), 1)
+    return compress(pack(Dialogue(request, exchanges)))
 
 
 class _Reader:

@@ -1,0 +1,22 @@
+"""Compresses small values with zstd. Each thread keeps its contexts, which cost more to set up than to use."""
+
+import threading
+from typing import Final
+
+import zstandard
+
+
+class _Contexts(threading.local):
+    def __init__(self) -> None:
+        self.compressor, self.decompressor = zstandard.ZstdCompressor(level=1), zstandard.ZstdDecompressor()
+
+
+_contexts: Final = _Contexts()
+
+
+def compress(data: bytes) -> bytes:
+    return _contexts.compressor.compress(data)
+
+
+def decompress(data: bytes) -> bytes:
+    return _contexts.decompressor.decompress(data)
