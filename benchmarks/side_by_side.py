@@ -20,6 +20,7 @@ from statistics import median
 import psutil
 
 from benchmarks import peers
+from benchmarks.conversations import write_conversations
 from benchmarks.history import protobuf_of, write_history
 from benchmarks.simulation.traffic import play
 from benchmarks.speed import system
@@ -28,9 +29,13 @@ WARM_UP = 2
 """Batches that each server gets before the clock starts."""
 
 
-def batches(count: int, kilobytes_per_run: int) -> list[bytes]:
+def batches(count: int, kilobytes_per_run: int, recordings: Path | None = None) -> list[bytes]:
     with tempfile.TemporaryDirectory() as folder:
-        write_history(path := Path(folder, "h.gz"), islice(play(system(60, 2000)), 44 * count), kilobytes_per_run)
+        path = Path(folder, "h.gz")
+        if recordings:
+            write_conversations(path, recordings, 512 // 3 * (count + 1))  # A run has three spans or more.
+        else:
+            write_history(path, islice(play(system(60, 2000)), 44 * count), kilobytes_per_run)
         with gzip.open(path) as lines:
             return [protobuf_of(json.loads(line)) for line in islice(lines, count)]
 
@@ -121,9 +126,12 @@ def one_round(start, bodies: list[bytes]) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--recordings", type=Path, help="real runs to make conversations of: see conversations.py")
     options = parser.parse_args()
-    for title, count, kilobytes in (("small spans", 60, 0), ("with prompts", 20, 150)):
-        bodies = batches(WARM_UP + count, kilobytes)
+    cases = [("small spans", 60, 0, None), ("prompts that do not repeat", 20, 150, None)]
+    cases += [("conversations of real text", 20, 0, options.recordings)] if options.recordings else []
+    for title, count, kilobytes, recordings in cases:
+        bodies = batches(WARM_UP + count, kilobytes, recordings)
         print(f"{title}: {512 * count:,} simulated spans of {sum(map(len, bodies)) / len(bodies) / 512:,.0f} bytes")
         rounds = [[one_round(start, bodies) for start in (whobroke, peers.mlflow)] for _ in range(options.rounds)]
         print(f"  {'median':28}{'whobroke':>10}{'MLflow':>10}  ratio")

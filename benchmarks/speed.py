@@ -12,6 +12,7 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
+from benchmarks.conversations import write_conversations
 from benchmarks.history import write_history
 from benchmarks.simulation.systems import Fault, System, draw_system
 from benchmarks.simulation.traffic import START, play
@@ -64,17 +65,22 @@ def compare(path: Path, baseline_days: int, rounds: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--large", action="store_true", help="28,000 runs of 150 KB; needs 3 GB of disk")
+    parser.add_argument("--large", action="store_true", help="runs of 150 KB, of which 28,000 need 3 GB of disk")
+    parser.add_argument("--recordings", type=Path, help="real runs to make conversations of: see conversations.py")
+    parser.add_argument("--runs", type=int, default=28_000, help="how many, with --large or --recordings")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "history.jsonl.gz")
-        if options.large:
-            spans = write_history(path, islice(play(system(15, 2000)), 28_000), kilobytes_per_run=150)
+        runs, large = options.runs, options.large or options.recordings
+        if options.recordings:
+            spans = write_conversations(path, options.recordings, runs, runs // 14)
+        elif options.large:
+            spans = write_history(path, islice(play(system(15, runs // 14)), runs), kilobytes_per_run=150)
         else:
             spans = write_history(path, play(system(28, 300)))
         print(f"{spans:,} simulated spans, {path.stat().st_size / 1e6:,.0f} MB gzipped")
-        compare(path, 7 if options.large else 14, 1 if options.large else options.rounds)
+        compare(path, 7 if large else 14, 1 if large else options.rounds)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import pytest
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect, sync_playwright
 
-expect.set_options(timeout=int(os.environ.get("PATIENCE", 90_000)))
+expect.set_options(timeout=90_000)
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +28,7 @@ def page(browser):
     """It may log no error, open no dialog, and ask for nothing but loopback."""
     context, troubles = browser.new_context(viewport={"width": 1200, "height": 800}), []
     opened = context.new_page()
-    opened.set_default_timeout(int(os.environ.get("PATIENCE", 90_000)))
+    opened.set_default_timeout(90_000)
     opened.on("console", lambda message: message.type == "error" and troubles.append(message.text))
     opened.on("pageerror", troubles.append)
     opened.on("dialog", troubles.append)
