@@ -73,7 +73,7 @@ def budget_share(norm: Norm, segment: Segment) -> float:
 
 def budget_shares(norms: Sequence[Norm], segments: Sequence[Segment]) -> Floats:
     """Each line's part of the budget. Those of the learnt lines add up to at most 1."""
-    shares = np.array([budget_share(norm, segment) for norm, segment in zip(norms, segments, strict=True)])
+    shares: Floats = np.array([budget_share(norm, segment) for norm, segment in zip(norms, segments, strict=True)])
     learnt = np.array([not norm.assumed for norm in norms], np.bool_)
     shares = np.minimum(shares / max(shares[learnt].sum(), 1), 1)
     is_score = np.array([norm.metric.is_score for norm in norms], np.bool_)

@@ -268,10 +268,10 @@ class _Reader:
         own = (call.result or call.error for call in reversed(turn.calls) if call.kind == "tool" and call.end <= time)
         others = (each.output for each in reversed(whole.turns) if each.turn.end <= time and each is not turn)
         results = (call.result for call in reversed(whole.run.calls) if call.end <= time)
-        prompt = turn.turn.setup and turn.turn.setup.prompt
+        prompt = turn.turn.setup.prompt if turn.turn.setup else None
         for part in (own, (whole.input, prompt), others, results):
             for each in islice(filter(None, part), 4 * _MOST_CALLS):
-                yield texts.prompt(each) if each is prompt else texts[each]
+                yield texts.prompt(each) if prompt and each is prompt else texts[each]
 
     def _read_votes(self, turns: list[TurnView]) -> None:
         """Agents that were given the very same input may be answering the same question."""
