@@ -3,41 +3,35 @@
 import pickle
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import Any, Final, NamedTuple, TypeAlias
+from typing import Any, Final, NamedTuple
 
 import msgspec
-import pandas
 
 from whobroke.batch.histories import join
 from whobroke.batch.worker import BatchJob
+from whobroke.batch.workers import Frame, frame_of, insist_on, rows_in
 from whobroke.ingest.assemble import assemble
 from whobroke.ingest.files import Reading, read_entries
 from whobroke.ingest.filters import FilterCounts
 from whobroke.ingest.packed_traces import PackedTraces, Ties, Unpacker, pack_traces
 from whobroke.ingest.privacy import cleaned
 from whobroke.measure.batch import BatchWriter
-from whobroke.measure.method import method_of
 from whobroke.measure.record import Record, record_of
 from whobroke.model.compression import compress, decompress
-from whobroke.model.errors import InputError
 from whobroke.model.live_settings import PrivacySettings
 from whobroke.model.packing import pack
 from whobroke.model.places import Url
 from whobroke.model.run import Run
-from whobroke.model.settings import Settings
-from whobroke.model.text import listing, share_of_name, short_id
+from whobroke.model.text import listing, share_of_name
 from whobroke.model.verdict import Notice
 from whobroke.report.parquet import Export
 from whobroke.review.result import WorkflowReview
 from whobroke.review.reviewing import review
 from whobroke.review.sample import Glance, Sampler, glance_at
-from whobroke.signals.own import definitions
 
-Frame: TypeAlias = Any
-"""A DataFrame of a `key` to shuffle or sort by, and opaque `data`."""
 _record: Final = msgspec.msgpack.Decoder(Record).decode
 
 
@@ -76,30 +70,8 @@ class Side(NamedTuple):
     shares: dict[str, float]
 
 
-def frame_of(rows: Iterable[tuple[int, object]]) -> Frame:
-    pairs = [(key, pickle.dumps(data, 5)) for key, data in rows]
-    keys, data = pandas.Series([key for key, _ in pairs], dtype="int64"), [data for _, data in pairs]
-    return pandas.DataFrame({"key": keys, "data": pandas.Series(data, dtype=object)})
-
-
 def _rows(frame: Frame) -> list[RunRow]:
-    return sorted(map(pickle.loads, frame["data"]), key=lambda row: row[:2])
-
-
-def other_method() -> InputError:
-    cause = "a worker would measure runs in another way than this process"
-    remedy = "Install the same whobroke there, and start it in a folder with the same contracts and findings."
-    return InputError("--cluster", cause, remedy)
-
-
-def whole_method(settings: Settings) -> str:
-    """It includes the user's own signals and findings."""
-    return short_id(pack((method_of(settings), sorted(definitions(settings).items()))))
-
-
-def insist_on(settings: Settings, method: str) -> None:
-    if whole_method(settings) != method:
-        raise other_method()
+    return sorted(rows_in(frame), key=lambda row: row[:2])
 
 
 def read(entries: bytes) -> tuple[PackedTraces, Reading]:
@@ -139,7 +111,7 @@ def _runs(
     """Each with the start and the id of its first trace."""
     insist_on(order.job.settings, order.method)
     groups: defaultdict[str, list[tuple[str, int | None, bytes]]] = defaultdict(list)
-    for leader, *part in map(pickle.loads, frame["data"]):
+    for leader, *part in rows_in(frame):
         groups[leader].append(tuple(part))
     unpacker = Unpacker(order.job.by_response)
     for parts in groups.values():
@@ -205,7 +177,8 @@ def conclude(pickled: bytes, batches: list[list[bytes]]) -> Any:
     histories.runs = sum(side.counts.counts_seen.kept - side.counts.references for side in sides)
     if shares := {name: share for side in sides for name, share in side.shares.items()}:
         thin = listing([f"{share:.1%} of {name}" for name, share in shares.items()])
-        text = f"There are more runs than [monitor] cluster_runs, so the verdict is on a sample: {thin}."
+        text = f"There are more runs than [monitor] cluster_runs, so the verdict is on a sample: {thin}. "
+        text += "To judge every run, pull them into a store, as docs/cluster.md shows."
         histories.notices.append(Notice("", "sampled", text))
     return conclusion(histories)
 

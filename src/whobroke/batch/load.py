@@ -1,13 +1,13 @@
 """Loads the histories that a command was asked about, in one process, on every core or on a cluster."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
-from importlib.util import find_spec
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeVar
 
 from whobroke.batch import parallel
 from whobroke.batch.histories import gather, join
 from whobroke.batch.worker import BatchJob
+from whobroke.batch.workers import connected
 from whobroke.engine.history import Histories
 from whobroke.ingest.selection import Selection
 from whobroke.measure.batch import Batch
@@ -21,14 +21,15 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-def on_cluster(address: str, selection: Selection) -> "AbstractContextManager[Cluster]":
-    if not all(map(find_spec, ("distributed", "pandas", "pyarrow"))):
-        raise InputError("--cluster", "Dask is not installed", "Install the extra: pip install 'whobroke[cluster]'.")
+@contextmanager
+def on_cluster(address: str, selection: Selection) -> Iterator["Cluster"]:
     if not selection.files:
-        raise InputError("--cluster", "workers cannot read a store", "Give a URL, or a path that they all share.")
-    from whobroke.batch.cluster import connected
+        remedy = "Give a URL, or a path that all workers share. For a store, set `cluster` in the settings."
+        raise InputError("--cluster", "is for files and buckets", remedy)
+    with connected(address, selection.settings, selection.progress) as workers:
+        from whobroke.batch.cluster import Cluster
 
-    return connected(address, selection)
+        yield Cluster(workers, selection)
 
 
 def concluded(

@@ -53,6 +53,9 @@ class History(Protocol):
     def runs(self, strata: Sequence[Stratum], baseline: Baseline | None) -> Table:
         """However many metrics and label values there are, those of the `baseline` are kept."""
 
+    def tables(self, strata: Sequence[Stratum], baseline: Baseline | None) -> Iterator[Table]:
+        """One for each stratum, in order."""
+
     def overview(self, sample: Callable[[], Table]) -> Table:
         """All the runs if they are at hand, and otherwise the sample."""
 
@@ -104,9 +107,8 @@ def recent_edges(low: int, boundary: int, high: int) -> list[int]:
 def slices(history: History, low: int, high: int, baseline: Baseline | None) -> Iterator[Table]:
     """Every run of the period, a bounded number at a time."""
     times = history.times(low, high)
-    for edge in np.unique([*times[(size := affordable(history, _SLICE)) - 1 :: size], *times[-1:]]).tolist():
-        yield history.runs([Stratum(low, edge)], baseline)
-        low = edge
+    edges = np.unique([*times[(size := affordable(history, _SLICE)) - 1 :: size], *times[-1:]]).tolist()
+    return history.tables([Stratum(*period) for period in pairwise([low, *edges])], baseline)
 
 
 def last_time(history: History, clock: int) -> int:
@@ -171,6 +173,9 @@ class TableHistory:
         parts = [(self._order[self._period(low, high)], lots) for low, high, lots in strata]
         chosen = [rows if lots == LOTS else rows[self._lots[rows] < lots] for rows, lots in parts]
         return self.table.take(np.sort(np.concatenate([self._order[:0], *chosen])))
+
+    def tables(self, strata: Sequence[Stratum], baseline: Baseline | None) -> Iterator[Table]:
+        return (self.runs([each], baseline) for each in strata)
 
     def overview(self, sample: Callable[[], Table]) -> Table:
         return self.table

@@ -352,6 +352,8 @@ class Engine:
             start = max(start, progress.watched - 3 * MINUTE)
         self.minutes.clear(start, stop)
         for table in slices(self.history, start, stop, self._held_to):
+            if start <= progress.changes.until:
+                self._feed(table)
             self._use(with_newcomers(self._held_to, self._learning, table, table.end > progress.watched - MINUTE))
             assert self.current
             hour = self._hours(table, timeline := self.current.watch.timeline)

@@ -23,6 +23,10 @@ class UnreachableError(InputError):
     """It may well be reached later."""
 
 
+class MissingError(UnreachableError):
+    """The storage answers, and has nothing of this name."""
+
+
 @contextmanager
 def reaching(url: Url, verb: str = "read") -> Iterator[tuple[Any, str]]:
     """The file system, and the path in it. Each kind of storage has errors of its own, and all become ours."""
@@ -35,7 +39,7 @@ def reaching(url: Url, verb: str = "read") -> Iterator[tuple[Any, str]]:
     except InputError:
         raise
     except FileNotFoundError:
-        raise UnreachableError(url, "there is no such bucket, folder or object", "Check the URL.") from None
+        raise MissingError(url, "there is no such bucket, folder or object", "Check the URL.") from None
     except Exception as error:
         cause = f"cannot be {verb}: {str(error).replace(url.address, str(url)) or type(error).__name__:.300}"
         remedy = "Check the URL and the credentials. For S3 these are the AWS_ variables, with AWS_ENDPOINT_URL."

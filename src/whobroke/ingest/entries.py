@@ -15,7 +15,7 @@ from whobroke.model.ahead import in_order
 from whobroke.model.places import Entry, Place, Url
 
 _WHOLE: Final = 8 * 2**20
-_AT_ONCE: Final = 8
+AT_ONCE: Final = 8
 
 
 def entries_in(places: Sequence[Place], since: int = 0) -> list[Entry]:
@@ -64,11 +64,11 @@ def fetched(entries: Sequence[Entry]) -> Iterator[tuple[Entry, bytes | None]]:
     if not any(isinstance(each.place, Url) for each in entries):
         yield from ((each, None) for each in entries)
         return
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
-        yield from in_order(pool, _fetch, entries, _AT_ONCE)
+    with ThreadPoolExecutor(AT_ONCE) as pool:
+        yield from in_order(pool, fetch_if_small, entries, AT_ONCE)
 
 
-def _fetch(entry: Entry) -> tuple[Entry, bytes | None]:
+def fetch_if_small(entry: Entry) -> tuple[Entry, bytes | None]:
     return entry, buckets.fetch(entry.place) if isinstance(entry.place, Url) and entry.size <= _WHOLE else None
 
 

@@ -92,6 +92,10 @@ def packed(held: Mapping[str, list[Telemetry]]) -> dict[str, bytes]:
     return {trace: compress(pack(items)) for trace, items in held.items()}
 
 
+def unpack_items(parcel: bytes) -> list[Telemetry]:
+    return _decode(decompress(parcel))
+
+
 def pack_traces(documents: Iterable[tuple[list[Telemetry], int]]) -> PackedTraces:
     held, parcels = defaultdict[str, list[Telemetry]](list), PackedTraces()
     for items, _ in documents:
@@ -109,7 +113,7 @@ class Unpacker:
         """Of one run, with the scores of its model responses."""
         items: list[Telemetry] = []
         for parcel in parcels:
-            items += _decode(decompress(parcel))
+            items += unpack_items(parcel)
         items += more
         if self._by_response:
             calls = {response_id(item.attributes) or "": item for item in items if isinstance(item, Span)}

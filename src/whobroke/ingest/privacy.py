@@ -79,6 +79,10 @@ def use(settings: Settings) -> Settings:
     return settings
 
 
+def in_force() -> PrivacySettings | None:
+    return _in_force.get()
+
+
 def without_secrets(text: str) -> str:
     """Text as it may be kept, or shown on the service's own pages."""
     return redactor_for(_in_force.get()).text(text)

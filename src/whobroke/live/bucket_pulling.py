@@ -7,11 +7,13 @@ from typing import Final
 
 from msgspec.structs import replace
 
+from whobroke.batch.workers import connected
 from whobroke.ingest import buckets
-from whobroke.ingest.entries import fetched, opened
+from whobroke.ingest.entries import fetched
 from whobroke.ingest.files import Progress
-from whobroke.ingest.formats.reader import read_stream
 from whobroke.ingest.formats.source import Source
+from whobroke.ingest.objects import read_object
+from whobroke.live import on_cluster
 from whobroke.live.following import failed
 from whobroke.live.intake import Intake
 from whobroke.live.pulling import FIRST_TIME
@@ -19,11 +21,14 @@ from whobroke.model.clock import DAY, HOUR
 from whobroke.model.errors import InputError
 from whobroke.model.places import Entry, Url
 from whobroke.model.pulling import Pulled, SourceState
+from whobroke.model.settings import Settings
 from whobroke.model.telemetry import Telemetry
 from whobroke.model.text import share_of_name
 from whobroke.sources.client import Waiting
+from whobroke.store import bucket_index
 from whobroke.store.database import Store
 from whobroke.store.origins import Origin
+from whobroke.store.receiving import Added
 
 _LATE: Final = 14 * DAY
 """How far back an object may be filed when it appears."""
@@ -35,13 +40,14 @@ _AT_A_TIME: Final = 2**20
 @dataclass
 class BucketPuller:
     store: Store
-    intake: Intake
+    settings: Settings
     url: Url
     share: float
     following: bool
     waiting: Waiting
 
     def __post_init__(self) -> None:
+        self._intake = Intake(self.store, self.settings.privacy, self.settings.file)
         self._origin = Origin.named(self.store, str(self.url).rstrip("/"), str(self.url))
 
     def round(self, since: int | None, *, anew: bool = False, progress: Progress = lambda *_: None) -> Pulled:
@@ -58,24 +64,12 @@ class BucketPuller:
         listed = buckets.objects(self.url, max(1, low))
         unread = origin.unread({self._name(each): each.version for each in listed})
         entries = [each for each in listed if self._name(each) in unread]
-        items, size, read = list[Telemetry](), 0, list[Entry]()
-        for number, (entry, data) in enumerate(fetched(entries), 1):
+        for count in self._index(entries, done) if self.settings.cluster else self._copy(entries, done):
             self.waiting.sleep(0)
-            progress(f"Pulling ({done.spans:,} new spans)", number, len(entries))
-            source = Source(entry.name)
-            documents = read_stream(opened(entry, data), source)
-            while (more := _next(documents, done)) is not None:
-                items += more
-                if size + source.size > _AT_A_TIME:
-                    self._take(items, read, done)
-                    size = -source.size
-            done.skipped.merge(source.skipped)
-            size += source.size
-            read.append(entry)
+            progress(f"Pulling ({done.spans:,} new spans)", count, len(entries))
             if self.following and (latest := time.time_ns()) - standing.tried > HOUR // 60:
                 standing.tried, standing.trying_since = latest, latest if filling else standing.trying_since
                 origin.save(standing)
-        self._take(items, read, done)
         standing.looked |= {"late": now} if thorough else {}
         standing.since = min(since, standing.since or since)
         origin.save(replace(standing, reached=now, trying_since=0, problem=None, refused=False))
@@ -85,16 +79,37 @@ class BucketPuller:
     def _name(self, entry: Entry) -> str:
         return ascii(entry.name.removeprefix(str(self.url).rstrip("/")))
 
+    def _copy(self, entries: list[Entry], done: Pulled) -> Iterator[int]:
+        """Stores the spans. It yields how many objects have been read."""
+        items, size, read = list[Telemetry](), 0, list[Entry]()
+        for count, (entry, data) in enumerate(fetched(entries), 1):
+            yield count
+            source = Source(entry.name, done.skipped)
+            for more in read_object(entry, data, source):
+                items += more
+                if size + source.size > _AT_A_TIME:
+                    self._take(items, read, done)
+                    items, size, read = [], -source.size, []
+            size += source.size
+            read.append(entry)
+        self._take(items, read, done)
+
+    def _index(self, entries: list[Entry], done: Pulled) -> Iterator[int]:
+        """Stores only where the spans are."""
+        count, cluster = 0, self.settings.cluster
+        if entries and cluster:
+            with connected(cluster, self.settings) as workers:
+                for found in on_cluster.indexed(workers, entries, self.share):
+                    _count(bucket_index.add(self.store, found.objects, found.links, time.time_ns()), done)
+                    self._take(found.loose, [entry for entry, _ in found.objects], done)
+                    done.skipped.merge(found.skipped)
+                    yield (count := count + len(found.objects))
+
     def _take(self, items: list[Telemetry], read: list[Entry], done: Pulled) -> None:
-        """Empties both lists."""
         if self.share < 1:
-            items[:] = [item for item in items if not item.trace_id or share_of_name(item.trace_id) < self.share]
-        added = self.intake.take(items, Source(str(self.url), done.skipped), time.time_ns())
-        done.spans, done.records = done.spans + added.spans, done.records + added.remarks
-        done.already_there += added.repeated
+            items = [item for item in items if not item.trace_id or share_of_name(item.trace_id) < self.share]
+        _count(self._intake.take(items, Source(str(self.url), done.skipped), time.time_ns()), done)
         self._origin.note_read((self._name(each), each.version, buckets.written_by(each.name)) for each in read)
-        items.clear()
-        read.clear()
 
     def note_failure(self, error: InputError) -> SourceState:
         return failed(self._origin, error, refused=False)
@@ -107,12 +122,6 @@ class BucketPuller:
         return self._origin.objects_read() or int(self.store.fact("spans") or 0)
 
 
-def _next(documents: Iterator[list[Telemetry]], done: Pulled) -> list[Telemetry] | None:
-    """One damaged object must not hold up all those behind it. One that cannot be fetched is tried again."""
-    try:
-        return next(documents, None)
-    except buckets.UnreachableError:
-        raise
-    except InputError as error:
-        done.skipped.add(error.place, error.cause)
-        return None
+def _count(added: Added, done: Pulled) -> None:
+    done.spans, done.records = done.spans + added.spans, done.records + added.remarks
+    done.already_there += added.repeated

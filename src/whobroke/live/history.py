@@ -1,11 +1,13 @@
 """Reads a workflow's measured runs from a store for the engine."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
+from whobroke.batch.workers import connected, insist_on
 from whobroke.engine.history import Stratum
 from whobroke.measure.batch import RUNS, SheetWriter
 from whobroke.measure.joining import TableBuilder
@@ -13,9 +15,19 @@ from whobroke.measure.observe import follow_up_values
 from whobroke.measure.table import Ints, Table
 from whobroke.model.settings import Settings
 from whobroke.monitor.baseline import Baseline
+from whobroke.monitor.models import learnt_columns
 from whobroke.signals.declaration import LATER
 from whobroke.store import judged_runs, runs
 from whobroke.store.database import Store
+
+
+class _TableJob(NamedTuple):
+    workflow: str
+    settings: Settings
+    baseline: Baseline | None
+    width: int
+    unready: set[str]
+    """The signals that are left out, since only some runs have been measured for them."""
 
 
 @dataclass
@@ -39,28 +51,51 @@ class StoredHistory:
         return np.array(judged_runs.times(self.store, self.workflow, low, high), np.int64)
 
     def runs(self, strata: Sequence[Stratum], baseline: Baseline | None) -> Table:
-        known = ([norm.metric for norm in baseline.norms], baseline.covariates.labels) if baseline else ()
-        builder, writer = TableBuilder(self.workflow, *known), SheetWriter(self.workflow, self.settings)
         with self.store.reading():
-            unready = set(runs.recomputing(self.store))
-            for record, turn, previous in judged_runs.records(self.store, self.workflow, strata):
-                record.run.conversation_turn = record.run.conversation_turn or turn
-                if previous is not None and record.asked is not None:
-                    record.values |= follow_up_values(previous, record.asked)
-                for key in (
-                    [k for k in record.values if {k[0].removesuffix(LATER), f"{k[0]}:{k[4]}"} & unready]
-                    if unready
-                    else ()
-                ):
-                    del record.values[key]
-                record.asked = None  # The turn before it may not be among these runs.
-                writer.add(record)
-                if len(writer.sheet.ids) * self.width >= RUNS * 100:
-                    builder.add(writer.finish())
-                    writer = SheetWriter(self.workflow, self.settings)
-        if writer.sheet.ids:
-            builder.add(writer.finish())
-        return builder.build()
+            return _table(judged_runs.rows(self.store, self.workflow, strata), self._job(baseline))
+
+    def tables(self, strata: Sequence[Stratum], baseline: Baseline | None) -> Iterator[Table]:
+        """If there are several, a cluster's workers make them."""
+        if not self.settings.cluster or len(strata) < 2:
+            yield from (self.runs([each], baseline) for each in strata)
+            return
+        with self.store.reading(), connected(self.settings.cluster, self.settings) as workers:
+            parts = (list(judged_runs.rows(self.store, self.workflow, [each])) for each in strata)
+            yield from workers.in_order(_table_on_a_worker, parts, (self._job(baseline), workers.method))
 
     def overview(self, sample: Callable[[], Table]) -> Table:
         return sample()
+
+    def _job(self, baseline: Baseline | None) -> _TableJob:
+        return _TableJob(self.workflow, self.settings, baseline, self.width, set(runs.recomputing(self.store)))
+
+
+def _table(rows: Iterable[judged_runs.Row], job: _TableJob) -> Table:
+    workflow, settings, baseline, width, unready = job
+    known = ([norm.metric for norm in baseline.norms], baseline.covariates.labels) if baseline else ()
+    builder, writer = TableBuilder(workflow, *known), SheetWriter(workflow, settings)
+    for record, turn, previous in map(judged_runs.unpacked, rows):
+        record.run.conversation_turn = record.run.conversation_turn or turn
+        if previous is not None and record.asked is not None:
+            record.values |= follow_up_values(previous, record.asked)
+        if unready:
+            names = {key: {key[0].removesuffix(LATER), f"{key[0]}:{key[4]}"} for key in record.values}
+            record.values = {key: value for key, value in record.values.items() if unready.isdisjoint(names[key])}
+        record.asked = None  # The turn before it may not be among these runs.
+        writer.add(record)
+        if len(writer.sheet.ids) * width >= RUNS * 100:
+            builder.add(writer.finish())
+            writer = SheetWriter(workflow, settings)
+    if writer.sheet.ids:
+        builder.add(writer.finish())
+    return builder.build()
+
+
+def _table_on_a_worker(rows: list[judged_runs.Row], order: tuple[_TableJob, str]) -> Table:
+    """It comes with the values of the signals that learn, which are most of the work that is left."""
+    job, method = order
+    insist_on(job.settings, method)
+    table = _table(rows, job)
+    if job.baseline:
+        learnt_columns(table, job.baseline)
+    return table

@@ -5,29 +5,23 @@ from collections.abc import Iterable
 
 from whobroke.batch.decisions import cleaned_decision
 from whobroke.ingest.formats.source import Source
+from whobroke.ingest.objects import storable
 from whobroke.ingest.privacy import CurrentPrivacy, cleaned, redactor_for
 from whobroke.model.change import Decision
 from whobroke.model.errors import InputError
 from whobroke.model.live_settings import PrivacySettings
 from whobroke.model.problem import Gauge
-from whobroke.model.telemetry import Span, Telemetry
+from whobroke.model.telemetry import Telemetry
 from whobroke.model.text import printable
 from whobroke.store import receiving, reported
 from whobroke.store.database import Store
 
-_MAX_ID = 200
-
 
 class Intake:
     def __init__(self, store: Store, privacy: PrivacySettings | None, file: str | None = None) -> None:
-        """With the settings' `file`, later edits to its [privacy] table are followed.
-
-        A store that has been given privacy settings is not written to by someone who merely forgot them.
-        """
+        """With the settings' `file`, later edits to its [privacy] table are followed."""
         self._store, self._current = store, CurrentPrivacy(privacy, file)
-        if privacy is None and store.fact("private"):
-            remedy = "Give the same settings with --config. To go back to the defaults, write an empty [privacy] table."
-            raise InputError(store.path, "was filled under [privacy] settings, and there are none here", remedy)
+        receiving.refuse_forgotten_privacy(store, privacy)
         redactor_for(privacy)
         self._privacy()
 
@@ -41,11 +35,8 @@ class Intake:
         return privacy
 
     def take(self, items: list[Telemetry], source: Source, now: int) -> receiving.Added:
-        usable = [item for item in items if _usable(item)]
-        for _ in range(len(items) - len(usable)):
-            source.skip(f"an id has control characters, or more than {_MAX_ID} characters")
         salt = self._store.fact("salt") if (privacy := self._privacy()) else b""
-        return receiving.add(self._store, cleaned(usable, privacy, salt), now)
+        return receiving.add(self._store, cleaned(storable(items, source), privacy, salt), now)
 
     def decide(self, decisions: Iterable[Decision], known: int | None = None) -> int:
         """How many of them are new. `known` is the count of decisions that these rest on, if that matters."""
@@ -60,10 +51,3 @@ class Intake:
         redact = redactor_for(self._privacy()).text
         with self._store.writing():
             reported.add_gauges(self._store, [each._replace(name=printable(redact(each.name))) for each in gauges])
-
-
-def _usable(item: Telemetry) -> bool:
-    ids = item.trace_id + item.span_id
-    if type(item) is Span and item.links:
-        item.links = [link for link in item.links if link.isprintable() and len(link) <= _MAX_ID]
-    return ids.isprintable() and len(ids) <= 2 * _MAX_ID

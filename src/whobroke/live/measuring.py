@@ -1,31 +1,27 @@
 """Keeps a store's measured runs in step with its telemetry."""
 
 import hashlib
-import logging
 import time
-from collections.abc import Callable
-from typing import Final, TypeVar
+from collections.abc import Iterator
+from typing import Final
 
 import msgspec
 
-from whobroke.ingest.assemble import assemble
+from whobroke.batch.workers import connected
 from whobroke.ingest.files import Progress
+from whobroke.live import on_cluster
+from whobroke.live.run_measuring import measure_runs
 from whobroke.measure.method import method_of
 from whobroke.measure.readings import Reader
-from whobroke.measure.record import Record, RuleReading, RunBrief, record_of
-from whobroke.model.ahead import in_bursts
 from whobroke.model.clock import DAY, LATEST, MINUTE
 from whobroke.model.packing import pack
-from whobroke.model.run import Run
 from whobroke.model.settings import Settings
 from whobroke.signals.own import definitions
-from whobroke.store import runs, traces
+from whobroke.store import bucket_index, runs, traces
 from whobroke.store.database import Store
 
-T = TypeVar("T")
-R = TypeVar("R")
 AT_A_TIME: Final = 256
-_log: Final = logging.getLogger("whobroke")
+_ON_A_CLUSTER: Final = 50_000
 
 
 def look_back(settings: Settings) -> int:
@@ -79,15 +75,16 @@ class Measurer:
 
     def step(self, now: int, due: int) -> int:
         """Measure some of the traces that are due by then, and return how many."""
-        found = traces.due(self._store, due, AT_A_TIME)
-        for groups in traces.groups(self._store, found):
-            assembled = in_bursts((group, self._guarded(group, self._assembled, group)) for group in groups)
-            read = in_bursts(
-                (group, self._guarded(group, self._read, run) if run else None) for group, run in assembled
-            )
-            batch = [(_measured(group, found, now), found) for group, found in read]
-            runs.save(self._store, [each for each, _ in batch])
-            traces.link_twins(self._store, [(each.traces[0], found[0].run.end) for each, found in batch if found])
+        found = traces.due(self._store, due, _ON_A_CLUSTER if self._settings.cluster else AT_A_TIME)
+        left = set(found)
+        for measured, failed in self._measured(found, now):
+            runs.save(self._store, measured)
+            left.difference_update(trace for each in measured for trace in each.traces)
+            if failed:
+                with self._store.writing():
+                    self._store.count("unreadable", failed)
+        if left:
+            runs.pass_over(self._store, list(left))
         if self._store.fact("recomputing") and not runs.backlog(self._store, runs.STALE):
             with self._store.writing():
                 self._store.note("recomputing", None)
@@ -100,28 +97,14 @@ class Measurer:
         while done < 3 * total and (count := self.step(now, LATEST)):  # Senders may be adding more all the while.
             progress("Measuring", done := done + count, total)
 
-    def _assembled(self, group: traces.Group) -> Run | None:
-        return assemble(group.items, self._settings) if group.traces[0].spans else None
-
-    def _read(self, run: Run) -> tuple[Record, dict[str, RuleReading]]:
-        record = record_of(run, self._settings)
-        return record, self._reader.read(run, record.values)
-
-    def _guarded(self, group: traces.Group, work: Callable[[T], R], given: T) -> R | None:
-        """One run must never hold up all those behind it."""
-        try:
-            return work(given)
-        except Exception as error:
-            _log.error("cannot measure the trace %s (%s); its spans are kept", group.traces[0].id, type(error).__name__)
-            with self._store.writing():
-                self._store.count("unreadable")
-            return None
-
-
-def _measured(group: traces.Group, found: tuple[Record, dict[str, RuleReading]] | None, now: int) -> runs.Measured:
-    if found is None:
-        return runs.Measured(group.traces, [])
-    record, readings = found
-    run, whole = record.run, any(trace.rooted for trace in group.traces)
-    brief = RunBrief(run.id, run.workflow_key, run.end, whole, readings)
-    return runs.measured(group, record, brief, now)
+    def _measured(self, due: list[traces.Trace], now: int) -> Iterator[tuple[list[runs.Measured], int]]:
+        """Each batch is to be saved before the next is taken."""
+        store, settings = self._store, self._settings
+        remote = bucket_index.in_a_bucket(store, due) if settings.cluster and due else []
+        skipped = set(remote)
+        for groups in traces.groups(store, (trace for trace in due if trace not in skipped)):
+            yield (batch := measure_runs(groups, settings, self._reader, now))
+            traces.link_twins(store, [(each.traces[0], each.end) for each in batch[0] if each.row])
+        if remote and settings.cluster:
+            with connected(settings.cluster, settings) as workers:
+                yield from on_cluster.measured(workers, store, remote, settings, now)

@@ -42,10 +42,11 @@ def open_source(chosen: SourceSettings, settings: Settings, waiting: Waiting) ->
     """What is wrong with the environment shows at once. The result takes the store, and whether it will be followed."""
     if is_url(chosen.tool):
         url = Url(chosen.tool)
+        if settings.cluster and str(url) != url.address:
+            cause = "has a password or a signature in it, which would be written to the store"
+            raise InputError(url, cause, "Give the credentials in the environment, here and on each worker.")
         with reaching(url):
-            return lambda store, following: BucketPuller(
-                store, Intake(store, settings.privacy, settings.file), url, chosen.share, following, waiting
-            )
+            return lambda store, following: BucketPuller(store, settings, url, chosen.share, following, waiting)
     if chosen.share < 1:
         raise InputError(chosen.tool, "is always pulled whole", "`share` is only for a bucket.")
     tool = _TOOLS[chosen.tool.lower()](os.environ, chosen.project, waiting)

@@ -70,6 +70,8 @@ class Table:
     """Empty in a table that was taken from another."""
     attributes: dict[str, Label] = field(default_factory=dict)
     """Unlike the labels, these include ids and versions, with all their values."""
+    learnt: dict[str, tuple[object, dict[Metric, Column]]] = field(default_factory=dict)
+    """For each signal that learns, the models that were last applied to these runs, and the columns that they gave."""
 
     def __len__(self) -> int:
         return len(self.ids)

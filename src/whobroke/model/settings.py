@@ -145,6 +145,8 @@ class Settings(Struct, frozen=True):
     privacy: PrivacySettings | None = None
     guard: Limits | None = None
     sources: dict[str, SourceSettings] = {}
+    cluster: Annotated[str, Meta(pattern=r"^(tcp|tls)://[^\s/]+$")] | None = None
+    """The Dask scheduler whose workers read and measure the buckets that are pulled."""
     trace_url: Annotated[str, Meta(pattern=r"^https?://[^\s{}/]+/[^\s<>|]*\{trace_id\}[^\s<>|]*$")] | None = None
     file: str | None = None
     """Where these settings were read from, or were looked for. `load_settings` fills it in."""

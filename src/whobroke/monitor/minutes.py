@@ -83,17 +83,27 @@ def is_unbounded(metric: Metric) -> bool:
 
 def rows_of(table: Table, series: Iterable[Series]) -> Rows:
     """Every metric is summed for each version too, and failures also for each value of any other attribute."""
-    minute, groups, parts = -(-table.end // MINUTE), list(groups_in(table)), []
+    minute, parts = -(-table.end // MINUTE), []
+    cells = {name: _cells(group, minute) for name, group in (("", np.full(len(table), WHOLE)), *groups_in(table))}
     for each in (each for each in series if is_watched(each.norm) and len(each.rows)):
         metric = each.norm.metric
         rows, sums = _sums(table, each)
         own = (VERSION, f"{metric.agent} {VERSION}")
         failing = metric.is_presence or (metric.family == "failure" and not metric.later)
-        wanted = (group[rows] for name, group in groups if (name in own if is_version(name) else failing))
-        for place, group in enumerate((np.full(len(rows), WHOLE), *wanted)):
-            found = Rows(np.array([np.full(len(rows), number_of(metric)), group, minute[rows]]), sums)
-            parts.append(found.where(group != WHOLE) if place and not group.all() else found)
-    return merged(joined(parts))
+        for name, (keys, cell) in cells.items():
+            if not name or (name in own if is_version(name) else failing):
+                at = cell[rows]
+                totals = np.array([np.bincount(at, part, keys.shape[1]) for part in sums], np.float64)
+                found = Rows(np.vstack([np.full(keys.shape[1], number_of(metric)), keys]), totals)
+                parts.append(found.where((totals[N] > 0) & ((keys[0] != WHOLE) | (not name))))
+    return joined(parts)
+
+
+def _cells(group: Ints, minute: Ints) -> tuple[Ints, Ints]:
+    """Each pair of a group and a minute that occurs, and for each run the place of its pair."""
+    (groups, codes), (minutes, places) = (np.unique(each, return_inverse=True) for each in (group, minute))
+    pairs, cell = np.unique(codes * len(minutes) + places, return_inverse=True)
+    return np.array([groups[pairs // len(minutes)], minutes[pairs % len(minutes)]]), cell
 
 
 def good_runs(metric: Metric, ends: Ints) -> Rows:

@@ -51,26 +51,37 @@ def _loaded(name: str, packed: tuple[tuple[str, bytes], ...]) -> Learner[Any]:
 
 def learnt_columns(table: Table, baseline: Baseline) -> dict[Metric, Column]:
     """A metric that was learnt anew has no values from before that, since its model does not describe those runs."""
-    found = {}
-    for name, notes in ((name, table.notes[name]) for name in learners() if table.notes.get(name)):
-        learner, rows = learner_in(baseline, name), np.array(list(notes))
-        if not learner.models and any(norm.metric.signal == name for norm in baseline.norms):
-            learner = type(learner)(learner.learn(list(notes.values())))  # A file of format version 1 has no models.
-        rows = rows[np.argsort(table.end[rows], kind="stable")].tolist()
-        # Most runs have the very same values as many others.
-        alike: dict[int, tuple[Mapping[Key, float], list[int]]] = {}
-        for row, values in zip(
-            rows, learner.observe([notes[row] for row in rows], table.end[rows].tolist()), strict=True
-        ):
-            (alike.get(id(values)) or alike.setdefault(id(values), (values, [])))[1].append(row)
-        columns: defaultdict[Key, tuple[list[int], list[float]]] = defaultdict(lambda: ([], []))
-        for values, among in alike.values():
-            for key, value in values.items():
-                columns[key][0].extend(among)
-                columns[key][1].extend([value] * len(among))
-        for key, (among, numbers) in sorted(columns.items()):
-            order = np.argsort(held := np.array(among))
-            found[Metric(*key)] = Column(held[order], np.array(numbers, np.float64)[order])
+    found: dict[Metric, Column] = {}
+    for name in filter(table.notes.get, learners()):
+        learner, models = learner_in(baseline, name), _parts(name, baseline.models)
+        if not models and any(norm.metric.signal == name for norm in baseline.norms):
+            # A file of format version 1 has no models.
+            found |= _observed(table, type(learner)(learner.learn(list(table.notes[name].values()))))
+            continue
+        if name not in table.learnt or table.learnt[name][0] != models:
+            table.learnt[name] = models, _observed(table, learner)
+        found |= table.learnt[name][1]
     for norm in (each for each in baseline.norms if each.appeared and each.metric in found):
         found[norm.metric] = found[norm.metric].where(table.end[found[norm.metric].rows] >= norm.appeared)
+    return found
+
+
+def _observed(table: Table, learner: Learner[Any]) -> dict[Metric, Column]:
+    notes = table.notes[learner.name]
+    rows = np.array(list(notes))
+    ordered = rows[np.argsort(table.end[rows], kind="stable")].tolist()
+    observed = learner.observe([notes[row] for row in ordered], table.end[ordered].tolist())
+    # Most runs have the very same values as many others.
+    alike: dict[int, tuple[Mapping[Key, float], list[int]]] = {}
+    for row, values in zip(ordered, observed, strict=True):
+        (alike.get(id(values)) or alike.setdefault(id(values), (values, [])))[1].append(row)
+    columns: defaultdict[Key, tuple[list[int], list[float]]] = defaultdict(lambda: ([], []))
+    for values, among in alike.values():
+        for key, value in values.items():
+            columns[key][0].extend(among)
+            columns[key][1].extend([value] * len(among))
+    found = {}
+    for key, (among, numbers) in sorted(columns.items()):
+        order = np.argsort(held := np.array(among))
+        found[Metric(*key)] = Column(held[order], np.array(numbers, np.float64)[order])
     return found

@@ -14,6 +14,7 @@ from whobroke.live.reloading import CurrentSettings
 from whobroke.live.tracker import Tracker
 from whobroke.live.watching import watch
 from whobroke.model.clock import HOUR, MINUTE, SECOND, last_whole_hour
+from whobroke.model.errors import InputError
 from whobroke.model.problem import Problem
 from whobroke.model.settings import THRESHOLDS_FILE
 from whobroke.model.text import plural, printable
@@ -110,11 +111,11 @@ class Scheduler:
                 pause = 0 if job(time.time_ns()) else 0.25
                 self._failing.pop(name, None)
             except Exception as error:
-                cause = error.cause if isinstance(error, StoreUnavailableError) else ""
+                cause = f"{error.place}: {error.cause}" if isinstance(error, InputError) else ""
                 if isinstance(error, StoreUnavailableError) and not error.is_busy:
-                    self._alarm.failed(cause, time.time_ns())
+                    self._alarm.failed(error.cause, time.time_ns())
                 if self._failing.get(name) != cause:
-                    log.error("%s waits for the store: %s", name, cause) if cause else log_fault(name, error)
+                    log.error("%s waits for %s", name, printable(cause)) if cause else log_fault(name, error)
                 self._failing[name], pause = cause, 2
 
     def _measure(self, now: int) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import Final
+from typing import Final, TypeAlias
 
 import msgspec
 
@@ -10,6 +10,7 @@ from whobroke.measure.record import LOTS, Record
 from whobroke.model.compression import decompress
 from whobroke.store.database import Store
 
+Row: TypeAlias = tuple[bytes, int, int, bytes | None]
 IDLE, SPARED = LOTS, LOTS + 1
 """The lots of runs that are not judged: those that did no work, and examples that have outlived retention."""
 _MOST_TURNS: Final = 200
@@ -50,10 +51,8 @@ def latest(store: Store, workflow: str, most: int) -> list[Record]:
     return [_record(decompress(data)) for (data,) in rows]
 
 
-def records(
-    store: Store, workflow: str, strata: Sequence[tuple[int, int, int]]
-) -> Iterator[tuple[Record, int, tuple[str, ...] | None]]:
-    """In order of their start, each with its turn in its conversation, and what the turn before it asked.
+def rows(store: Store, workflow: str, strata: Sequence[tuple[int, int, int]]) -> Iterator[Row]:
+    """In order of the runs' start.
 
     A stratum is a period, and the lot below which its runs are taken. Call this within `store.reading()`.
     """
@@ -67,7 +66,12 @@ def records(
                 (SELECT asked {earlier} AND other.workflow = runs.workflow ORDER BY other.start DESC LIMIT 1))
         FROM json_each(?) AS wanted CROSS JOIN runs ON runs.number = wanted.value"""
     while page := list(islice(numbers, 200)):
-        for data, end, before, previous in store.rows(asked, page):
-            run = (record := _record(decompress(data))).run
-            run.start, run.end = run.start + end - run.end, end  # They differ if the sender's clock was wrong.
-            yield record, before + 1, _asked(previous) if previous else None
+        yield from store.rows(asked, page)
+
+
+def unpacked(row: Row) -> tuple[Record, int, tuple[str, ...] | None]:
+    """The run, its turn in its conversation, and what the turn before it asked."""
+    data, end, before, previous = row
+    run = (record := _record(decompress(data))).run
+    run.start, run.end = run.start + end - run.end, end  # They differ if the sender's clock was wrong.
+    return record, before + 1, _asked(previous) if previous else None

@@ -11,6 +11,8 @@ from msgspec import Raw, Struct
 from whobroke.ingest.dialects.scores import read_score, response_id
 from whobroke.ingest.jsontext import as_name
 from whobroke.model.clock import SECOND
+from whobroke.model.errors import InputError
+from whobroke.model.live_settings import PrivacySettings
 from whobroke.model.packing import pack
 from whobroke.model.telemetry import Attributes, Event, Span, Telemetry
 from whobroke.store.blocks import Block
@@ -52,6 +54,13 @@ class _Copy(Struct, gc=False):
     packed: bytes
     first: bool = True
     """False for another state of a known span, such as its second half."""
+
+
+def refuse_forgotten_privacy(store: Store, privacy: PrivacySettings | None) -> None:
+    """A store that has been given privacy settings takes no telemetry from someone who merely forgot them."""
+    if privacy is None and store.fact("private"):
+        remedy = "Give the same settings with --config. To go back to the defaults, write an empty [privacy] table."
+        raise InputError(store.path, "was filled under [privacy] settings, and there are none here", remedy)
 
 
 def add(store: Store, items: list[Telemetry], now: int) -> Added:
@@ -133,19 +142,35 @@ def _write(store: Store, traces: dict[str, list[_Copy]], now: int) -> tuple[int,
             else:
                 remarks += 1
         spans += count
-        rows.append((trace, start or now, count, size, rooted, 0, now + (1 if rooted else 7) * SECOND))
-    store.insert("INTO traces (id, start, spans, bytes, rooted, revision, due)", rows, _UPSERT)
-    store.insert("OR IGNORE INTO links", list(links))
-    numbers = dict(
-        store.rows("SELECT id, number FROM traces WHERE id IN (SELECT value FROM json_each(?))", list(traces))
-    )
-    index = []
+        rows.append((trace, start, count, size, rooted))
+    numbers, index = note_traces(store, rows, list(links), now), []
     for part in _parts(traces):
-        block = store.value("INSERT INTO blocks (data) VALUES (?) RETURNING number", _block(part).packed())
+        block = add_block(store, _block(part))
         index += [(numbers[trace], copy.id, copy.digest, block) for trace, copies in part.items() for copy in copies]
     store.insert("INTO copies", index)
-    store.count("spans", spans)
     return spans, remarks
+
+
+def note_traces(
+    store: Store, grown: list[tuple[str, int, int, int, bool]], links: list[tuple[str, str]], now: int
+) -> dict[str, int]:
+    """Makes these traces due to be measured, and returns their numbers.
+
+    Each comes with the start, the count and the bytes of its new spans, and whether its root is among them.
+    """
+    rows = [
+        (trace, start or now, spans, size, rooted, 0, now + (1 if rooted else 7) * SECOND)
+        for trace, start, spans, size, rooted in grown
+    ]
+    store.insert("INTO traces (id, start, spans, bytes, rooted, revision, due)", rows, _UPSERT)
+    store.insert("OR IGNORE INTO links", links)
+    store.count("spans", sum(row[2] for row in grown))
+    asked = "SELECT id, number FROM traces WHERE id IN (SELECT value FROM json_each(?))"
+    return dict(store.rows(asked, [row[0] for row in grown]))
+
+
+def add_block(store: Store, block: Block) -> int:
+    return int(store.value("INSERT INTO blocks (data) VALUES (?) RETURNING number", block.packed()))
 
 
 def _parts(traces: dict[str, list[_Copy]]) -> Iterator[dict[str, list[_Copy]]]:

@@ -34,6 +34,10 @@ class Measured(NamedTuple):
     row: tuple[Any, ...] | None = None
     """None if the traces are no run."""
 
+    @property
+    def end(self) -> int:
+        return int(self.row[2]) if self.row else 0
+
 
 def measured(group: Group, record: Record, brief: RunBrief, now: int) -> Measured:
     """The run loses its text here, once its words have been taken for the index."""
@@ -72,20 +76,25 @@ def save(store: Store, batch: list[Measured]) -> None:
             places,
         )
         named = [pair for group in groups for pair in group.responses]
-        # A run's conversation is known only now, and its score may have come first.
+        # A run's conversation and model responses may be known only now, and their scores may have come first.
         unseen = """SELECT json_extract(value, '$[0]') AS own FROM json_each(?)
             JOIN traces ON traces.id = json_extract(value, '$[1]')
             WHERE NOT EXISTS (SELECT 1 FROM responses WHERE trace = own AND responses.id = traces.id)"""
-        conversations = [pair for pair in named if pair[1].startswith(CONVERSATION)]
-        store.rows(
-            f"UPDATE traces SET due = {STALE}, revision = revision + 1 WHERE number IN ({unseen})", conversations
-        )
+        store.rows(f"UPDATE traces SET due = {STALE}, revision = revision + 1 WHERE number IN ({unseen})", named)
         store.insert("OR IGNORE INTO responses", named)
         if scored := [trace.id for trace in traces if trace.id.startswith(RESPONSE)]:
             owners = f"SELECT trace FROM responses WHERE id IN {_AMONG}"
             store.rows(f"UPDATE traces SET due = {STALE}, revision = revision + 1 WHERE number IN ({owners})", scored)
         store.count("runs", len(fresh))
         store.count("revision", bool(fresh or old))
+
+
+def pass_over(store: Store, traces: list[Trace]) -> None:
+    """These cannot be measured again, since their spans are gone. What was measured of them before stays."""
+    asked = """UPDATE traces SET due = NULL FROM json_each(?)
+        WHERE number = json_extract(value, '$[0]') AND revision = json_extract(value, '$[1]')"""
+    with store.writing():
+        store.rows(asked, [(trace.number, trace.revision) for trace in traces])
 
 
 def remove(store: Store, numbers: list[int]) -> int:

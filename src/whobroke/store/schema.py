@@ -150,4 +150,7 @@ MIGRATIONS: Final = (
         ON CONFLICT DO UPDATE SET added = added - 1, touched = touched + 1;
     END;
     """,
+    """
+    -- A block may now stand for an object in a bucket: see `bucket_index.py`. No table changes.
+    """,
 )

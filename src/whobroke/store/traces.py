@@ -1,19 +1,23 @@
 """Reads telemetry back, and gathers it into runs as `ingest.grouping` gathers a file's."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from operator import attrgetter
 from typing import Final, NamedTuple
 
 from whobroke.ingest.dialects.scores import response_id
 from whobroke.ingest.dialects.tables import FIELDS
+from whobroke.ingest.objects import traces_in
+from whobroke.ingest.privacy import cleaned, in_force
 from whobroke.ingest.twins import NEAR, links_to_twins, recording_of
 from whobroke.model.clock import LATEST
+from whobroke.model.live_settings import PrivacySettings
+from whobroke.model.places import Entry
 from whobroke.model.telemetry import Remark, Span, Telemetry
-from whobroke.store.blocks import Block, unpacked
+from whobroke.store.blocks import Block, block_of, unpacked
 from whobroke.store.database import Store
-from whobroke.store.receiving import CONVERSATION, RESPONSE
+from whobroke.store.receiving import CONVERSATION, RESPONSE, refuse_forgotten_privacy
 
 _HELD_BYTES: Final = 4 * 2**20
 _LONE_SPANS: Final = 2
@@ -106,19 +110,30 @@ def _load(store: Store, traces: list[Trace], taken: set[str]) -> Iterator[Group]
         joined = families(store, traces, taken)
         blocks = _blocks(store, [trace for family in joined for trace in family])
         any_scored = store.value("SELECT 1 FROM traces WHERE id BETWEEN ?1 AND ?1 || '~'", RESPONSE)
-    for family in joined:
+    for family in (each for each in joined if all(blocks[trace.id] for trace in each)):  # The others are gone.
         items = [item for trace in family for block in blocks[trace.id] for item in block.items(trace.id)]
-        if not items:  # It has been deleted since it was listed.
-            continue
-        calls = {
-            f"{RESPONSE}{response_id(span.attributes)!a}": span
-            for span in items
-            if type(span) is Span and not _RESPONSE_KEYS.isdisjoint(span.attributes)
-        }
-        if any_scored:
-            items += _scores_of(store, calls, family[0])
-        numbers = {trace.id: trace.number for trace in family}
-        yield Group(family, items, [(numbers[span.trace_id], name) for name, span in calls.items()])
+        yield group_of(family, items, _scores_of(store, _calls_in(items), family[0]) if any_scored else {})
+
+
+def group_of(family: list[Trace], items: list[Telemetry], scores: Mapping[str, list[Telemetry]]) -> Group:
+    """Of the `scores`, it gains those that name one of its model responses, or its conversation once it had begun."""
+    calls, first, numbers = _calls_in(items), family[0], {trace.id: trace.number for trace in family}
+    items += [
+        Remark(*((calls[name].trace_id, calls[name].span_id) if name in calls else (first.id, "")), item.event)
+        for name, found in scores.items()
+        for item in found
+        if type(item) is Remark
+        and (name in calls or (name.startswith(CONVERSATION) and not 0 < item.event.time < first.start))
+    ]
+    return Group(family, items, [(numbers[span.trace_id], name) for name, span in calls.items()])
+
+
+def _calls_in(items: list[Telemetry]) -> dict[str, Span]:
+    return {
+        f"{RESPONSE}{response_id(span.attributes)!a}": span
+        for span in items
+        if type(span) is Span and not _RESPONSE_KEYS.isdisjoint(span.attributes)
+    }
 
 
 def link_twins(store: Store, measured: list[tuple[Trace, int]]) -> None:
@@ -152,30 +167,48 @@ def _items(store: Store, ids: set[str]) -> Iterator[Telemetry]:
             yield from block.items(trace)
 
 
-def _scores_of(store: Store, calls: dict[str, Span], first: Trace) -> list[Telemetry]:
-    """Those that name one of a run's model responses, or its conversation once that run had begun."""
+def _scores_of(store: Store, responses: Iterable[str], first: Trace) -> dict[str, list[Telemetry]]:
     with store.reading():
         asked = "SELECT id FROM responses WHERE trace = ?1 AND id BETWEEN ?2 AND ?2 || '~'"
-        conversation = [name for (name,) in store.rows(asked, first.number, CONVERSATION)]
-        blocks = _blocks(store, named(store, [*calls, *conversation]))
-    return [
-        Remark(*((calls[name].trace_id, calls[name].span_id) if name in calls else (first.id, "")), item.event)
-        for name, holders in blocks.items()
-        for block in holders
-        for item in block.items(name)
-        if type(item) is Remark and (name in calls or not 0 < item.event.time < first.start)
-    ]
+        return scores_named(store, [*responses, *(name for (name,) in store.rows(asked, first.number, CONVERSATION))])
 
 
-def _blocks(store: Store, traces: list[Trace]) -> defaultdict[str, list[Block]]:
-    """For each trace, its own part of each block that has some of it. The rest of the block is not held."""
-    found: defaultdict[str, list[Block]] = defaultdict(list)
+def scores_named(store: Store, names: Iterable[str]) -> dict[str, list[Telemetry]]:
+    """Those that are kept under the name of a model response or of a conversation."""
+    blocks = _blocks(store, named(store, names))
+    return {name: [item for block in found for item in block.items(name)] for name, found in blocks.items()}
+
+
+def holders(store: Store, traces: list[Trace]) -> tuple[defaultdict[str, list[Block]], dict[Entry, set[str]]]:
+    """For each trace, its own part of each block that has some of it. Also the traces that each object holds."""
+    found, objects = defaultdict[str, list[Block]](list), dict[Entry, set[str]]()
     wanted = {trace.id for trace in traces}
     for number in blocks_of(store, traces):
         block = unpacked(store.value("SELECT data FROM blocks WHERE number = ?", number))
         for trace in wanted.intersection(block.traces):
-            found[trace].append(Block(block.resources, {trace: block.traces[trace].copy()}))
+            if block.url:
+                objects.setdefault(block.entry, set()).add(trace)
+            else:
+                found[trace].append(Block(block.resources, {trace: block.traces[trace].copy()}))
+    return found, objects
+
+
+def _blocks(store: Store, traces: list[Trace]) -> defaultdict[str, list[Block]]:
+    """What is in a bucket is fetched and redacted. A trace that has lost one of its objects gets no blocks at all."""
+    (found, objects), lost = holders(store, traces), set[str]()
+    if objects:
+        privacy = privacy_of(store)
+        for trace, items in traces_in(objects):
+            lost.add(trace) if items is None else found[trace].append(block_of(trace, cleaned(items, *privacy)))
+    for trace in lost:
+        found.pop(trace, None)
     return found
+
+
+def privacy_of(store: Store) -> tuple[PrivacySettings | None, bytes]:
+    """The settings and the salt with which to redact what is read from a bucket."""
+    refuse_forgotten_privacy(store, privacy := in_force())
+    return privacy, store.fact("salt") or b""
 
 
 def blocks_of(store: Store, traces: list[Trace]) -> list[int]:

@@ -13,7 +13,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from whobroke.batch import decisions
-from whobroke.ingest.privacy import without_secrets
+from whobroke.ingest.privacy import use, without_secrets
 from whobroke.live.evaluate import all_decisions
 from whobroke.live.intake import Intake
 from whobroke.live.rollbacks import rollback_of, run_hook
@@ -39,7 +39,7 @@ from whobroke.verdict.proposals import Proposal, Ruling, rule
 
 def start_fix(path: Path, settings: Settings, decisions: Path, proposal: Proposal) -> Ruling:
     """The fix is in the store if the ruling says that it has started."""
-    judged = verdict_without_writing(store := Store(path), settings, decisions)
+    judged = verdict_without_writing(store := Store(path), use(settings), decisions)
     ruling = rule(judged, proposal, time.time_ns())
     if ruling.started:
         Intake(store, settings.privacy).decide([ruling.fix], judged.decided)
