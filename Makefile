@@ -40,6 +40,7 @@ bench: .venv/.developing .peers/mlflow/.installed
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.service
 	$(BIN)/python -m benchmarks.pages
+	$(BIN)/python -m benchmarks.million
 	$(BIN)/python -m benchmarks.guards
 
 docs: .venv/.developing

@@ -4,12 +4,14 @@ Memory is the peak of the whole tree of processes, sampled ten times a second. I
 """
 
 import argparse
+import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
 from contextlib import suppress
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,7 +22,8 @@ from benchmarks.history import as_exported, write_history
 from benchmarks.service import peak_megabytes
 from benchmarks.simulation.traffic import START, play
 from benchmarks.speed import PLAIN, system, wide
-from whobroke.model.clock import DAY, HOUR
+from whobroke.model.clock import DAY, HOUR, iso
+from whobroke.store.database import DEFAULT_STORE
 
 WHOBROKE = [sys.executable, "-m", "whobroke"]
 
@@ -106,6 +109,25 @@ def on_a_cluster(folder: Path) -> None:
         sys.exit("the reports differ")
 
 
+def day_by_day(folder: Path) -> None:
+    """A cluster reads a bucket for a store. Each day's objects appear, are pulled, and are judged."""
+    write_history(folder / "h.gz", play(system(5, 6000)))
+    with peers.dask(folder, 2) as dask:
+        (folder / "whobroke.toml").write_text(f'cluster = "{dask.address}"\n')
+        workers = [psutil.Process(each.pid) for each in dask.workers]
+        for day, objects in groupby(as_exported(folder / "h.gz"), lambda each: each[0].partition("/hour")[0]):
+            for name, data in objects:
+                (path := folder / "lake" / name).parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(data)
+            before = sum(sum(each.cpu_times()[:2]) for each in workers)
+            pull = cost([*WHOBROKE, "pull", (folder / "lake").as_uri(), "--since", iso(START - DAY)], folder)
+            check = cost([*WHOBROKE, "check", "--json"], folder)
+            theirs = sum(sum(each.cpu_times()[:2]) for each in workers) - before
+            runs, size = json.loads((folder / "out").read_text())["runs"], (folder / DEFAULT_STORE).stat().st_size
+            print(f"{day}: {runs:,} simulated runs in {size / 1e6:.0f} MB; the workers took {theirs:.1f} s of CPU")
+            print(f"  pull                 {pull}\n  check                {check}", flush=True)
+
+
 def to_start() -> None:
     def once(words: list[str]) -> float:
         began = time.perf_counter()
@@ -119,7 +141,7 @@ def to_start() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", nargs="?", choices=["start", "files", "stores", "cluster"])
+    parser.add_argument("part", nargs="?", choices=["start", "files", "stores", "cluster", "days"])
     part = parser.parse_args().part
     with tempfile.TemporaryDirectory() as folder:
         for name, work in (
@@ -127,6 +149,7 @@ def main() -> None:
             ("files", on_files),
             ("stores", on_stores),
             ("cluster", on_a_cluster),
+            ("days", day_by_day),
         ):
             if part in (None, name):
                 work(Path(folder))
