@@ -15,7 +15,8 @@ _contexts: Final = _Contexts()
 
 
 def compress(data: bytes) -> bytes:
-    return _contexts.compressor.compress(data)
+    """The result is copied, since zstandard leaves it in a buffer as large as the data."""
+    return bytes(memoryview(_contexts.compressor.compress(data)))
 
 
 def decompress(data: bytes) -> bytes:

@@ -176,8 +176,11 @@ class Minutes:
             self._changed.discard(hour)
 
     def between(self, low: int, high: int) -> Rows:
-        rows = joined(map(self._hour, range(low // HOUR + 1, -(-high // HOUR) + 1)))
-        return rows.where((rows.keys[2] * MINUTE > low) & (rows.keys[2] * MINUTE <= high))
+        parts = []
+        for rows in map(self._hour, range(low // HOUR + 1, -(-high // HOUR) + 1)):
+            inside = (rows.keys[2] * MINUTE > low) & (rows.keys[2] * MINUTE <= high)
+            parts.append(rows if inside.all() else rows.where(inside))
+        return joined(parts)
 
     @property
     def written(self) -> dict[int, bytes]:

@@ -49,7 +49,8 @@ class Rollup:
         self.first = np.array(firsts, np.int64)[self._column]
         """The hour from which each line is judged. Before it are the runs that its norm was learnt from."""
         self._before: dict[int, Floats] = {}
-        self._within: LRUCache[int, Sums] = LRUCache(max(_WINDOW_DAYS, _HELD_BYTES // (12 * DAY * len(lines) + 1)))
+        days = max(_WINDOW_DAYS, _HELD_BYTES // (12 * DAY * len(lines) + 1))
+        self._within: LRUCache[int, dict[int, Sums]] = LRUCache(days)
         self._seen = len(self._summaries.rewritten)
 
     def since(self, starts: Ints, now: int) -> Floats:
@@ -73,7 +74,7 @@ class Rollup:
         if stop <= start:
             return np.zeros((3, 0))
         segment, column = int(self._segment[line]), int(self._column[line])
-        days = [self._summaries.block(day, segment)[:, :, column] for day in range(start // DAY, -(-stop // DAY))]
+        days = [self._summaries.column(day, segment, column) for day in range(start // DAY, -(-stop // DAY))]
         sums: Floats = np.concatenate(days, axis=1, dtype=np.float64)[:, start % DAY : start % DAY + stop - start]
         if self.lines[line][0].is_score and (late := self._unknown(now, start)):
             mine = (late.segment == segment) & (late.column == column) & (late.hour < stop)
@@ -95,14 +96,21 @@ class Rollup:
                 before[each] = before[each + 1] - self._totals(each)
         if not hour % DAY:
             return before[day]
-        if day not in self._within:
-            self._within[day] = running = np.empty((DAY, 3, len(self.lines)), np.float32)
-            for segment in np.unique(self._segment).tolist():
-                lines = np.flatnonzero(self._segment == segment)
-                running[:, :, lines] = self._summaries.block(day, segment)[:, :, self._column[lines]].swapaxes(0, 1)
-            np.cumsum(running, axis=0, out=running)
-        sums: Floats = before[day] + self._within[day][hour % DAY - 1]
+        if (last := hour % DAY - 1) not in (held := self._within.get(day, {})):
+            # A live tick asks for one or two hours of a day, and all its hours would take much more memory.
+            running = self._running(day)
+            held = {at: running[at].copy() for at in (range(DAY) if held else range(last, min(DAY, last + 2)))}
+            self._within[day] = held
+        sums: Floats = before[day] + held[last]
         return sums
+
+    def _running(self, day: int) -> Sums:
+        """The sums from the start of the day to the end of each of its hours."""
+        running = np.empty((DAY, 3, len(self.lines)), np.float32)
+        for segment in np.unique(self._segment).tolist():
+            lines = np.flatnonzero(self._segment == segment)
+            running[:, :, lines] = self._summaries.block(day, segment)[:, :, self._column[lines]].swapaxes(0, 1)
+        return np.cumsum(running, axis=0, out=running)
 
     def _totals(self, day: int) -> Sums:
         return self._summaries.totals(day)[:, self._segment, self._column]

@@ -68,6 +68,7 @@ def series_in(table: Table, baseline: Baseline, timeline: Timeline, hour: Ints) 
     design = np.asfortranarray(traffic.design(table, baseline.covariates, np.arange(len(table))))
     asked = Asked(table).columns(words) if (words := {word for norm in baseline.norms for word in norm.words}) else {}
     heads = {tail: norm for norm in baseline.norms if norm.tail_from is not None and (tail := norm.metric.tail)}
+    hours: dict[bytes, Ints] = {}  # Most metrics have values in the very same runs as many others.
     for norm in sorted(baseline.norms, key=lambda norm: norm.metric in heads):
         metric = norm.metric
         if head := heads.get(metric):
@@ -87,7 +88,9 @@ def series_in(table: Table, baseline: Baseline, timeline: Timeline, hour: Ints) 
             residuals = values - (design[:, : len(norm.weights)] @ norm.weights)[rows] if any(norm.weights) else values
         for word, weight in norm.words.items():
             residuals = residuals - weight * asked[word][rows]
-        own = arrived = hour[rows]
+        if (key := rows.tobytes()) not in hours:
+            hours[key] = hour[rows]
+        own = arrived = hours[key]
         if norm.since and not timeline.lead_hours:  # It was learnt from the runs before that.
             own = arrived = np.where((own >= 0) & (table.end[rows] <= norm.since), REFERENCE, own)
         if known is not None and not timeline.batch_hours:
@@ -99,4 +102,5 @@ def series_in(table: Table, baseline: Baseline, timeline: Timeline, hour: Ints) 
 def _clipped(values: Floats, norm: Norm) -> Floats:
     if norm.metric.logarithmic:
         return values
-    return values.clip(0.0 if norm.metric.spec.unit == "count" else norm.noise.low, norm.noise.low + norm.noise.span)
+    low, high = 0.0 if norm.metric.spec.unit == "count" else norm.noise.low, norm.noise.low + norm.noise.span
+    return values.clip(low, high) if len(values) and not low <= values.min() <= values.max() <= high else values

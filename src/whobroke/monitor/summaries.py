@@ -102,10 +102,13 @@ class Summaries:
 
     def block(self, day: int, segment: int) -> Sums:
         """The shape is (3, 24 hours, columns)."""
+        return self._aligned(self._head(day), self._part(day, segment), DAY)
+
+    def column(self, day: int, segment: int, column: int) -> Sums:
+        """The shape is (3, 24 hours). The block is held, since its other columns are usually asked for next."""
         if (found := self._blocks.get((day, segment))) is None:
-            head = self._head(day)
-            found = self._blocks[day, segment] = self._aligned(head, self._part(day, segment), DAY)
-        return found
+            found = self._blocks[day, segment] = self.block(day, segment)
+        return found[:, :, column]
 
     def totals(self, day: int) -> Sums:
         """The shape is (3, segments, columns)."""
