@@ -63,4 +63,6 @@ def record_of(run: Run, settings: Settings) -> Record:
     if run.conversation:
         texts = [run.question] if run.question else [text for text in texts_in(run.input) if len(text) > 8]
         asked = tuple(text[:_OPENING_LENGTH] for text in texts[-_OPENING_TEXTS:])
-    return Record(run, values, notes_of(whole, values), asked)
+    notes = notes_of(whole, values)
+    whole.release()
+    return Record(run, values, notes, asked)

@@ -19,6 +19,12 @@ class RunView:
     memo: dict[object, Any] = field(default_factory=dict)
     """For work that several signals share."""
 
+    def release(self) -> None:
+        """The views refer to each other. Without this, they and the run's text would wait for the garbage collector."""
+        for turn in self.turns:
+            turn.sent.clear()
+        self.turns.clear()
+
 
 @dataclass(slots=True)
 class TurnView:
