@@ -67,6 +67,11 @@ def test_a_renamed_agent_keeps_its_baseline():
     ]
 
 
+def test_a_rename_is_seen_in_thin_traffic_too():
+    report = check(events.renamed(play(unscored(days=14, runs_per_day=12)), "finder", "seeker", 8.2))
+    assert [each.summary for each in report.workflows[0].changes] == ["renamed from finder"]
+
+
 def test_a_bad_new_agent_is_held_to_its_siblings_and_the_router_is_not_blamed():
     world = unscored(Fault("cut off", "launched", 0, 1.5), days=8.8, runs_per_day=200, topology="router", labels={})
     (incident,) = check(

@@ -1,7 +1,7 @@
 """Sees that an agent has been renamed, so that it keeps its baseline."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, Final, TypeVar
 
 import numpy as np
 from msgspec.structs import replace
@@ -13,6 +13,8 @@ from whobroke.monitor.baseline import Baseline, Order, Rename
 from whobroke.signals.metric import Metric, metric_for
 
 T = TypeVar("T")
+_FEWEST_LATELY: Final = 60
+"""In thin traffic, half a day has too few runs to show that the old name has gone."""
 
 
 def former_name(agent: str, appeared: int, baseline: Baseline, table: Table) -> str | None:
@@ -20,7 +22,8 @@ def former_name(agent: str, appeared: int, baseline: Baseline, table: Table) -> 
 
     `table` has runs from before `appeared`, and the latest ones.
     """
-    before, lately = table.end < appeared, table.end > max(appeared, int(table.end.max(initial=0)) - 12 * HOUR)
+    ends = np.sort(table.end)[-_FEWEST_LATELY:].tolist() or [0]
+    before, lately = table.end < appeared, table.end > max(appeared, min(ends[0], ends[-1] - 12 * HOUR))
     if (share := _share(table, agent, lately)) * lately.sum() < 10:
         return None
     known = [
