@@ -3,8 +3,8 @@
 import dataclasses
 
 from benchmarks.content import system_with
-from benchmarks.simulation.systems import BASELINE_DAYS
-from tests.worlds import check, culprits
+from benchmarks.simulation.systems import BASELINE_DAYS, Deploy
+from tests.worlds import check, culprits, unscored
 
 
 def judged(kind):
@@ -21,3 +21,9 @@ def test_the_first_step_that_no_longer_fits_is_named_with_real_examples():
 def test_new_words_for_the_same_things_are_only_a_notice():
     _, report = judged("synonyms")
     assert (culprits(report), "new_wording" in {each.kind for each in report.notices}) == ([], True)
+
+
+def test_what_an_outdated_model_flagged_does_not_count_once_the_new_wording_is_learnt():
+    deploys = [Deploy(2, name, extra_field=True) for name in ("planner", "finder")] + [Deploy(6.5, "finder")]
+    world = unscored(payloads="state", deploys=deploys, runs_per_day=60, days=11.5)
+    assert check(dataclasses.replace(world, agents=world.agents[:2]), 6).incidents == []

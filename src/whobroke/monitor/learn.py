@@ -85,7 +85,9 @@ def learn_more(
     if any(norm.metric.is_presence and norm.metric.owner_kind == "agent" for norm in fresh):
         latest = order_of(table)
         order = Order(order.before | latest.before, order.inside | latest.inside)
-    norms = {norm.metric: norm for norm in (*baseline.norms, *fresh)}
+    # What the old model flagged must not count any more, even for a metric of which the new one says too little.
+    outdated = [replace(n, since=now) for n in baseline.norms if parts and marker_of(n.metric, baseline) in firsts]
+    norms = {norm.metric: norm for norm in (*baseline.norms, *outdated, *fresh)}
     return replace(baseline, norms=list(norms.values()), order=order), fresh
 
 
