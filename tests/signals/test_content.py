@@ -110,3 +110,27 @@ def test_a_router_and_its_specialist_are_no_panel(handoffs, voters):
     turns = [Turn(name, at, at + 1, input="Is it covered?", output="yes") for at, name in enumerate("ab")]
     run = Run(id="r", workflow="desk", start=0, end=2, turns=turns, calls=[], handoffs=handoffs, agents=["a", "b"])
     assert sum(site.kind == "vote" for site in sites_in(note_of(run))) == voters
+
+
+def test_a_field_whose_words_an_agent_says_anyway_is_not_expected_of_it():
+    rng, words = random.Random(1), [first + second for first in "bcdfg" for second in ("ala", "ino", "umo", "ero")]
+
+    def note(length):
+        asked = {"request": " ".join(rng.sample(words, 6))}
+        turn = Turn("clerk", 0, 5, input=asked, output=" ".join(words[:length]))
+        return note_of(
+            Run(
+                id="a",
+                workflow="desk",
+                start=0,
+                end=5,
+                turns=[turn],
+                calls=[],
+                handoffs=[],
+                agents=["clerk"],
+                input=asked,
+            )
+        )
+
+    learnt = Content(Content.learn([note(rng.randint(16, 20)) for _ in range(200)]))
+    assert not any(each.flags.get("omission") for _ in range(20) for each in learnt.readings(note(4)))

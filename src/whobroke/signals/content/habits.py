@@ -125,7 +125,7 @@ def learn_site(exchanges: Sequence[Exchange], requests: Sequence[int]) -> list[H
         habits.links = words.links(among := (left_out != fold) & usable)
         habits.routes = routes.links((left_out != fold) & went_on) if routes else _NO_LINKS
         habits.actions = actions.links(among) if actions else _NO_LINKS
-        habits.slots = _slots([each for each in part if not habits.is_blank(each)])
+        habits.slots = _slots([each for each in part if not habits.is_blank(each)], habits)
     _keep_the_reliable(learnt, [(each, learnt[fold]) for each, fold in zip(exchanges[:1000], left_out, strict=False)])
     return learnt
 
@@ -189,12 +189,17 @@ def _vocabulary(exchanges: Sequence[Exchange], among: Flags, counted: _Counted) 
     return habits
 
 
-def _slots(exchanges: Sequence[Exchange]) -> dict[int, Link]:
+def _slots(exchanges: Sequence[Exchange], habits: Habits) -> dict[int, Link]:
+    """A field whose words the site says anyway only seems to be passed on, and would be lost by any shorter output."""
     seen = Counter(chain.from_iterable(each.slots for each in exchanges))
     kept = Counter(mark for each in exchanges for mark, state in each.slots.items() if state == KEPT)
     slots = {mark: Link((), count, kept[mark]) for mark, count in seen.most_common(_MOST_SLOTS) if count >= FEWEST}
+    idle = [] if habits.echoes else [each for each in exchanges if each.known and habits.takes_nothing(each)]
+    by_chance = Counter(mark for each in idle for mark, state in each.slots.items() if state == KEPT)
     return {
-        mark: link for mark, link in slots.items() if link.held >= (0.6 if mark == AGREES else RELIABLE) * link.seen
+        mark: link
+        for mark, link in slots.items()
+        if link.held >= (0.6 if mark == AGREES else RELIABLE) * link.seen and by_chance[mark] < RELIABLE * link.held
     }
 
 
