@@ -95,10 +95,7 @@ def false_pages(seed: int, wide: bool) -> list[tuple[bool, str]]:
     else:
         runs = events.with_launch(system, Agent("launched", system.agents[0].model, None, 800, 100, 0.001, False), day)
     runs = events.renamed(runs, old, "renamed", rng.uniform(16, HEALTHY_DAYS - 10))
-    return [
-        (pages(each), f"{seed}: {each.detected_at} {each.summary} {each.evidence[0].metric}")
-        for each in incidents_of(runs)
-    ]
+    return [(pages(each), f"{seed}: {each.detected_at} {each.summary}") for each in incidents_of(runs)]
 
 
 def _in_words(minutes: float) -> str:

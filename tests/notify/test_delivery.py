@@ -74,6 +74,8 @@ def test_harm_to_users_pages_and_cost_does_not(fault, pages):
     (incident,) = check(system(fault)).incidents
     metrics, time = tuple(each.metric for each in incident.evidence if each.breached), to_datetime(NOW)
     assert incident_problem(incident, Acceptance("", "", "", time, time, metrics, "")).pages == pages
+    incident.causes[0].component, incident.severity = "traffic", "degraded"
+    assert not incident_problem(incident, Acceptance("", "", "", time, time, metrics, "")).pages
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from whobroke.model.change import Acceptance
 from whobroke.model.clock import parse_time
+from whobroke.model.component import TRAFFIC
 from whobroke.model.problem import HistoryEntry, Problem
 from whobroke.model.verdict import Evidence, FixReport, IncidentReport
 from whobroke.report import words
@@ -46,7 +47,12 @@ def incident_problem(incident: IncidentReport, acceptance: Acceptance) -> Proble
 
 
 def pages(incident: IncidentReport) -> bool:
-    """Wrong or failed work pages, and so does taking three times as long. Cost never does."""
+    """Wrong or failed work pages, and so does taking three times as long. Cost never does.
+
+    Harm that comes from new kinds of request can wait for the morning unless it is critical, since nothing has broken.
+    """
+    if incident.causes[0].component == TRAFFIC.name and incident.severity != "critical":
+        return False
     families = {kind.family for each in incident.evidence if each.breached and (kind := signal_in(each.metric))}
     return not families or not families <= set(EXPENSE) or any(map(_far_slower, incident.evidence))
 
