@@ -125,6 +125,15 @@ def test_a_deploy_at_the_onset_adds_confidence_but_is_no_proof():
     assert confidence() < 0.5 < confidence(Deploy(9, "finder")) < 0.9
 
 
+def test_a_specialist_that_does_worse_as_it_is_sent_more_work_points_to_the_router():
+    agents = [dataclasses.replace(each, tool=None) for each in unscored().agents]
+    traits = {"topology": "router", "labels": {}, "scores": "run", "payloads": "none", "runs_per_day": 150}
+    (incident,) = check(
+        system(Fault("misroutes", "planner", 8, 0.5), agents=agents, days=13, seed=2, **traits)
+    ).incidents
+    assert (incident.causes[0].component, incident.causes[0].confidence > 0.5) == ("planner", True)
+
+
 def test_a_labelled_true_route_gives_accuracy_and_a_confusion_matrix():
     runs = list(play(unscored(Fault("misroutes", "planner", 9, 1), topology="router", labels={}, days=12)))
     for number, run in enumerate(run for run in runs if len(run.turns) > 1):

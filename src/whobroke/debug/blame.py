@@ -15,7 +15,7 @@ import numpy as np
 
 from whobroke.debug.harmless import Harmless, harmless
 from whobroke.debug.mediation import Difference, Sample, log_ratio
-from whobroke.debug.priors import CAUSE, CHANGE, LIMITS, PEER
+from whobroke.debug.priors import CAUSE, CHANGE, LIMITS, PEER, ROUTE
 from whobroke.debug.structure import Structure
 from whobroke.debug.timing import Timing
 from whobroke.measure.table import Mask
@@ -225,7 +225,8 @@ class _Inquiry:
     def _through(self, cause: Metric, symptom: Metric, odds: float) -> list[tuple[float, Collection[Suspect]]]:
         """If each route does as well as before and only their mix moved, the users may be what changed."""
         upstream = self.blame(cause).values()
-        if cause.is_route and cause.component and self._watch.first_hour(cause) < 0:
+        of_one_route = symptom.owner_kind == "run" and symptom.agent  # That route does not do as well as before.
+        if cause.is_route and cause.component and self._watch.first_hour(cause) < 0 and not of_one_route:
             shifts = (self._sample.shift(symptom, side) for side in self._sample.sides(cause, self._shift(cause)))
             if all(shift is None or abs(shift.z) < 2.5 for shift in shifts):
                 router = CAUSE.router * self._change_odds(cause.component)
@@ -242,12 +243,19 @@ class _Inquiry:
     def _mediation(self, cause: Metric, symptom: Metric) -> float:
         if abs(self._timing.z[self._timing.line(symptom)]) < 2:
             return 0.0
+        if cause.is_route and symptom.owner_kind == "run" and symptom.agent == cause.detail:
+            return log(ROUTE.sent_more_work) if self._could_be_the_extra_runs(cause, symptom) else 0.0
         carried = self._sample.carried(symptom, *self._sample.sides(cause, self._shift(cause)))
         ratio = log_ratio(carried, 0.85 * self._shift(symptom))
         lowest = LIMITS.least_for_a_shape if cause.family == "shape" else LIMITS.least_mediation
         return _within(
             ratio, lowest if self._sample.is_binary(cause) else LIMITS.least_for_a_size, LIMITS.most_mediation
         )
+
+    def _could_be_the_extra_runs(self, route: Metric, score: Metric) -> bool:
+        """Every run with this score took the route, so none can be compared. The extra ones must be enough, though."""
+        gain, norms = self._shift(route), self._watch.norms
+        return gain > 0 and abs(self._shift(score)) <= norms[score].noise.span * gain / (norms[route].mean[0] + gain)
 
     def _where_it_worked(self, agent: str | None, symptom: Metric) -> float:
         """An agent cannot have harmed the runs that it took no part in."""

@@ -62,6 +62,8 @@ class RoutePriors(NamedTuple):
     model: float = 0.12
     tool: float = 0.08
     traffic: float = 0.03
+    sent_more_work: float = 5.0
+    """A factor for the router, if the agent gets more work than before. That work is likely to be meant for others."""
 
 
 class StepPriors(NamedTuple):
