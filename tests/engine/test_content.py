@@ -3,7 +3,7 @@
 import dataclasses
 
 from benchmarks.content import system_with
-from benchmarks.simulation.systems import BASELINE_DAYS, Deploy
+from benchmarks.simulation.systems import BASELINE_DAYS, Deploy, Fault
 from tests.worlds import check, culprits, unscored
 
 
@@ -27,3 +27,12 @@ def test_what_an_outdated_model_flagged_does_not_count_once_the_new_wording_is_l
     deploys = [Deploy(2, name, extra_field=True) for name in ("planner", "finder")] + [Deploy(6.5, "finder")]
     world = unscored(payloads="state", deploys=deploys, runs_per_day=60, days=11.5)
     assert check(dataclasses.replace(world, agents=world.agents[:2]), 6).incidents == []
+
+
+def test_a_tool_that_finds_nothing_from_the_hour_in_which_its_caller_broke_is_no_second_cause():
+    world = system_with("bad argument", 1)
+    (fault,) = world.faults
+    tool = next(each.tool for each in world.agents if each.name == fault.component)
+    faults = [fault, Fault("nothing in words", tool, fault.onset, 0.35)]
+    world = dataclasses.replace(world, runs_per_day=45, days=BASELINE_DAYS + 7, faults=faults)
+    assert culprits(check(world, BASELINE_DAYS)) == [fault.component]

@@ -15,7 +15,7 @@ import numpy as np
 
 from whobroke.debug.harmless import Harmless, harmless
 from whobroke.debug.mediation import Difference, Sample, log_ratio
-from whobroke.debug.priors import CAUSE, CHANGE, LIMITS, PEER, ROUTE
+from whobroke.debug.priors import CAUSE, CHANGE, LIMITS, PEER, ROUTE, STEP
 from whobroke.debug.structure import Structure
 from whobroke.debug.timing import Timing
 from whobroke.measure.table import Mask
@@ -96,7 +96,7 @@ class Debugger:
                     return diagnosis._replace(borrowed=True)
         return self._walk(own, finding, now, known)
 
-    def _walk(self, timing: Timing, finding: Shift, now: int, known: Collection[Component]) -> Diagnosis:
+    def _walk(self, timing: Timing, finding: Shift, now: int, known: Mapping[Component, Diagnosis]) -> Diagnosis:
         blame = _Inquiry(self, timing, finding.segment, now, known).blame(finding.metric)
         suspects = tuple(sorted(blame.values(), key=lambda suspect: -suspect.share))
         time = self.watch.timeline.time
@@ -118,7 +118,7 @@ class Debugger:
 
 class _Inquiry:
     def __init__(
-        self, debugger: Debugger, timing: Timing, segment: Segment, now: int, known: Collection[Component]
+        self, debugger: Debugger, timing: Timing, segment: Segment, now: int, known: Mapping[Component, Diagnosis]
     ) -> None:
         self._watch, self._structure, self._timing = debugger.watch, debugger.structure, timing
         self._now, self._known = now, known
@@ -150,6 +150,10 @@ class _Inquiry:
         for component, odds in self._structure.unseen(symptom):
             agent = component.name if component.kind == "agent" else None
             found.append(alone(component, odds * self._where_it_worked(agent, symptom)))
+        for component in (each for each in self._structure.askers(symptom) if each in self._known):
+            # A broken caller asks for the wrong things, so its fault counts as a change at that time would.
+            coincidence = min(self._timing.density_at(self._known[component].onset) / CHANGE.per_hour, CHANGE.most)
+            found.append((STEP.caller_of_bad_result * coincidence, [Suspect(component, 1.0, ())]))
         if odds := self._harder_requests(symptom):
             found.append((odds, [Suspect(TRAFFIC, 1.0, ())]))
         for owner, (odds, cause) in self._best_of_each_owner(symptom).items():

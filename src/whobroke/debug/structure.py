@@ -70,6 +70,14 @@ class Structure:
             metric
         ]
 
+    def askers(self, symptom: Metric) -> list[Component]:
+        """For what a tool's results say, the agents that call the tool, and their models."""
+        if not (symptom.owner_kind == "tool" and symptom.spec.learner):
+            return []
+        agents = [each.agent for each in self._in_each_caller(symptom) if each.agent]
+        models = dict.fromkeys(model for agent in agents for model in self.used_by(agent, "model"))
+        return [*(Component("agent", agent) for agent in agents), *models]
+
     def _precedes(self, cause: Metric, symptom: Metric) -> bool:
         if cause.owner_kind == "traffic":
             return True
