@@ -22,7 +22,7 @@ from benchmarks.history import as_exported, write_history
 from benchmarks.service import peak_megabytes
 from benchmarks.simulation.traffic import START, play
 from benchmarks.speed import PLAIN, system, wide
-from whobroke.model.clock import DAY, HOUR, iso
+from whobroke.model.clock import DAY, HOUR
 from whobroke.store.database import DEFAULT_STORE
 
 WHOBROKE = [sys.executable, "-m", "whobroke"]
@@ -120,7 +120,7 @@ def day_by_day(folder: Path) -> None:
                 (path := folder / "lake" / name).parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(data)
             before = sum(sum(each.cpu_times()[:2]) for each in workers)
-            pull = cost([*WHOBROKE, "pull", (folder / "lake").as_uri(), "--since", iso(START - DAY)], folder)
+            pull = cost([*WHOBROKE, "pull", (folder / "lake").as_uri()], folder)
             check = cost([*WHOBROKE, "check", "--json"], folder)
             theirs = sum(sum(each.cpu_times()[:2]) for each in workers) - before
             runs, size = json.loads((folder / "out").read_text())["runs"], (folder / DEFAULT_STORE).stat().st_size
