@@ -6,8 +6,10 @@ import pytest
 
 from benchmarks.simulation.systems import Agent, Deploy, Fault
 from benchmarks.simulation.traffic import play
-from tests.worlds import at, check, culprits, day_of, system, unscored
+from tests.worlds import SETTINGS, at, check, culprits, day_of, histories_of, system, unscored
+from whobroke.engine.baselines import Plan
 from whobroke.model.run import Score
+from whobroke.verdict.check import judge
 
 
 def two_models():
@@ -216,3 +218,13 @@ def test_a_field_that_was_added_later_may_be_taken_out_again():
     deploys = [Deploy(4.5, "finder", extra_field=True), Deploy(21, "finder")]
     report = check(unscored(days=22, runs_per_day=40, deploys=deploys), 4)
     assert (report.incidents, "new_format" in {notice.kind for notice in report.notices}) == ([], True)
+
+
+def test_a_routes_score_is_watched_as_a_whole_and_not_within_each_label():
+    histories = histories_of(unscored(topology="router", scores="run", payloads="none", days=8), SETTINGS)
+    lines = judge(histories, SETTINGS, Plan(at(7))).engines[0].data.detector.rollup.lines
+    assert {(bool(m.agent), bool(segment)) for m, segment in lines if m.is_score} == {
+        (False, False),
+        (False, True),
+        (True, False),
+    }

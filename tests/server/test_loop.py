@@ -3,6 +3,7 @@
 import gzip
 import json
 import random
+import re
 import shutil
 import subprocess
 import sys
@@ -43,7 +44,7 @@ def test_shuffled_spans_give_the_files_verdict_and_one_signed_alert(serve, whobr
     page = service.http.get(alert["link"]).text
     assert incident["summary"] in page
     assert "hands to checker" in service.http.get(f"/runs/{incident['examples']['after'][0]}").text
-    assert incident["summary"] in service.http.get("/").text
+    assert incident["summary"] in re.sub("</?code>", "`", service.http.get("/").text)
     assert service.get(f"incidents/{incident['id']}").items() >= incident.items()
 
     assert whobroke("incident", "ack", incident["id"], "--reason", "on it").returncode == 0

@@ -258,8 +258,8 @@ class _Inquiry:
 
     def _could_be_the_extra_runs(self, route: Metric, score: Metric) -> bool:
         """Every run with this score took the route, so none can be compared. The extra ones must be enough, though."""
-        gain, norms = self._shift(route), self._watch.norms
-        return gain > 0 and abs(self._shift(score)) <= norms[score].noise.span * gain / (norms[route].mean[0] + gain)
+        gain, span = self._shift(route), self._watch.norms[score].noise.span
+        return gain > 0 and abs(self._shift(score)) <= span * gain / (self._timing.usual(route) + gain)
 
     def _where_it_worked(self, agent: str | None, symptom: Metric) -> float:
         """An agent cannot have harmed the runs that it took no part in."""

@@ -59,6 +59,9 @@ class Timing:
     def line(self, metric: Metric) -> int:
         return self._rollup.index[metric, self._segment]
 
+    def usual(self, metric: Metric) -> float:
+        return float(self._rollup.baseline_mean[self.line(metric)])
+
     def density_at(self, time: int) -> float:
         """The probability, per hour, that the symptom began within an hour or so of that time."""
         if (timeline := self._watch.timeline).batch_hours:

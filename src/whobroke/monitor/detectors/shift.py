@@ -8,6 +8,7 @@ import numpy as np
 from whobroke.measure.table import Floats, Ints
 from whobroke.model.clock import HOUR
 from whobroke.monitor import effect_size, threshold_methods
+from whobroke.monitor.baseline import Norm
 from whobroke.monitor.detectors.interface import Reference, Shift
 from whobroke.monitor.rollup import Rollup
 from whobroke.monitor.summaries import RESIDUAL, VALUE, N
@@ -53,6 +54,11 @@ class Levels(NamedTuple):
     """A shift that is taken as noise, however many runs show it."""
 
 
+def _has_segments(norm: Norm) -> bool:
+    """A route's score is a segment already. Within a label, who takes that route changes with the mix of requests."""
+    return norm.limit is None and not (norm.metric.owner_kind == "run" and norm.metric.agent)
+
+
 class ShiftDetector:
     def __init__(self, watch: Watch, false_alarms_per_month: float) -> None:
         self.watch, self.width = watch, watch.timeline.width
@@ -62,7 +68,7 @@ class ShiftDetector:
             if norm.worse and norm.rule.method != "off" and watch.baseline.runs
             for segment, n in zip(watch.segments, norm.n, strict=True)
             if segment is None
-            or (norm.limit is None and TUNING.fewest_in_segment <= n <= TUNING.largest_segment * norm.n[0])
+            or (_has_segments(norm) and TUNING.fewest_in_segment <= n <= TUNING.largest_segment * norm.n[0])
         ]
         self.rollup = Rollup(watch, lines)
         norms = [watch.norms[metric] for metric, _ in lines]
