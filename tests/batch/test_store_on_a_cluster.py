@@ -99,6 +99,7 @@ def test_spans_stay_in_the_bucket_and_are_redacted_when_they_are_fetched(whobrok
     put(tmp_path / "bucket", "c", runs[1][:1])
     whobroke("pull", (tmp_path / "bucket").as_uri())
     assert whobroke("check", "--json").json["runs"] == 1
+    assert "left out 1 trace that the bucket no longer holds" in whobroke("runs").stderr
     assert Store(tmp_path / DEFAULT_STORE).value("SELECT count(*) FROM traces WHERE due IS NOT NULL") == 0
 
     refused = whobroke("pull", "file://me:word@host/traces")

@@ -71,11 +71,13 @@ def test_and_also_when_a_worker_is_killed_midway(whobroke, env, dask, alone, sta
     assert pyarrow.parquet.read_table(f"traces/{stage}/runs", filesystem=peers.s3(env)).num_rows == alone["runs"]
 
 
-def test_the_service_follows_the_bucket_to_the_same_incident(serve, env, alone):
+@pytest.mark.parametrize("on_cluster", [False, True])
+def test_the_service_follows_the_bucket_to_the_same_incident(serve, env, dask, alone, on_cluster):
     s3 = peers.s3(env)
     late = sorted(s3.find(URL))[5]
     s3.mv(late, "traces/aside")
-    service = serve(settings=f'[sources.lake]\ntool = "{URL}"\nevery = 1\n', env=env)
+    cluster = f'cluster = "{dask.address}"\n' * on_cluster
+    service = serve(settings=f'{cluster}[sources.lake]\ntool = "{URL}"\nevery = 1\n', env=env)
     eventually(lambda: "spans and" in service.log)
     before = service.get("stats")["spans"]
     s3.mv("traces/aside", late)

@@ -1,5 +1,6 @@
 """Reads telemetry back, and gathers it into runs as `ingest.grouping` gathers a file's."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
@@ -15,6 +16,7 @@ from whobroke.model.clock import LATEST
 from whobroke.model.live_settings import PrivacySettings
 from whobroke.model.places import Entry
 from whobroke.model.telemetry import Remark, Span, Telemetry
+from whobroke.model.text import plural
 from whobroke.store.blocks import Block, block_of, unpacked
 from whobroke.store.database import Store
 from whobroke.store.receiving import CONVERSATION, RESPONSE, refuse_forgotten_privacy
@@ -200,6 +202,8 @@ def _blocks(store: Store, traces: list[Trace]) -> defaultdict[str, list[Block]]:
         privacy = privacy_of(store)
         for trace, items in traces_in(objects):
             lost.add(trace) if items is None else found[trace].append(block_of(trace, cleaned(items, *privacy)))
+    if lost:
+        logging.getLogger("whobroke").warning("left out %s that the bucket no longer holds", plural(len(lost), "trace"))
     for trace in lost:
         found.pop(trace, None)
     return found
