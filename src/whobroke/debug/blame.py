@@ -229,8 +229,8 @@ class _Inquiry:
     def _through(self, cause: Metric, symptom: Metric, odds: float) -> list[tuple[float, Collection[Suspect]]]:
         """If each route does as well as before and only their mix moved, the users may be what changed."""
         upstream = self.blame(cause).values()
-        of_one_route = symptom.owner_kind == "run" and symptom.agent  # That route does not do as well as before.
-        if cause.is_route and cause.component and self._watch.first_hour(cause) < 0 and not of_one_route:
+        # If the symptom is one route's score, that route does not do as well as before.
+        if cause.is_route and cause.component and self._watch.first_hour(cause) < 0 and not symptom.is_route_score:
             shifts = (self._sample.shift(symptom, side) for side in self._sample.sides(cause, self._shift(cause)))
             if all(shift is None or abs(shift.z) < 2.5 for shift in shifts):
                 router = CAUSE.router * self._change_odds(cause.component)
@@ -247,7 +247,7 @@ class _Inquiry:
     def _mediation(self, cause: Metric, symptom: Metric) -> float:
         if abs(self._timing.z[self._timing.line(symptom)]) < 2:
             return 0.0
-        if cause.is_route and symptom.owner_kind == "run" and symptom.agent == cause.detail:
+        if cause.is_route and symptom.is_route_score and symptom.agent == cause.detail:
             return log(ROUTE.sent_more_work) if self._could_be_the_extra_runs(cause, symptom) else 0.0
         carried = self._sample.carried(symptom, *self._sample.sides(cause, self._shift(cause)))
         ratio = log_ratio(carried, 0.85 * self._shift(symptom))

@@ -82,7 +82,7 @@ class Structure:
         if cause.owner_kind == "traffic":
             return True
         earlier = cause.spec.stage < symptom.spec.stage
-        if cause.owner_kind == "run" and cause.agent:  # A route's share of a score explains only that whole score.
+        if cause.is_route_score:  # A route's share of a score explains only that whole score.
             return symptom == cause._replace(agent="")
         if symptom.owner_kind == "run":
             on_its_route = not (symptom.agent and cause.agent) or self.works_with(cause.agent, symptom.agent)

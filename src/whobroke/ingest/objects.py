@@ -13,6 +13,7 @@ from whobroke.model.ahead import in_order
 from whobroke.model.errors import InputError
 from whobroke.model.places import Entry
 from whobroke.model.telemetry import Span, Telemetry
+from whobroke.model.text import share_of_name
 
 _MAX_ID: Final = 200
 
@@ -25,6 +26,11 @@ def read_object(entry: Entry, data: bytes | None, source: Source) -> Iterator[li
         raise
     except InputError as error:
         source.skipped.add(error.place, error.cause)
+
+
+def in_share(items: list[Telemetry], share: float) -> list[Telemetry]:
+    """Those of this share of the traces, chosen by their ids, and all that name no trace."""
+    return [item for item in items if not item.trace_id or share_of_name(item.trace_id) < share] if share < 1 else items
 
 
 def storable(items: list[Telemetry], source: Source) -> list[Telemetry]:

@@ -89,7 +89,11 @@ def sort_into(held: defaultdict[str, list[Telemetry]], parcels: PackedTraces, it
 
 
 def packed(held: Mapping[str, list[Telemetry]]) -> dict[str, bytes]:
-    return {trace: compress(pack(items)) for trace, items in held.items()}
+    return {trace: pack_items(items) for trace, items in held.items()}
+
+
+def pack_items(items: list[Telemetry]) -> bytes:
+    return compress(pack(items))
 
 
 def unpack_items(parcel: bytes) -> list[Telemetry]:

@@ -12,7 +12,7 @@ from whobroke.ingest import buckets
 from whobroke.ingest.entries import fetched
 from whobroke.ingest.files import Progress
 from whobroke.ingest.formats.source import Source
-from whobroke.ingest.objects import read_object
+from whobroke.ingest.objects import in_share, read_object
 from whobroke.live import on_cluster
 from whobroke.live.following import failed
 from whobroke.live.intake import Intake
@@ -23,7 +23,6 @@ from whobroke.model.places import Entry, Url
 from whobroke.model.pulling import Pulled, SourceState
 from whobroke.model.settings import Settings
 from whobroke.model.telemetry import Telemetry
-from whobroke.model.text import share_of_name
 from whobroke.sources.client import Waiting
 from whobroke.store import bucket_index
 from whobroke.store.database import Store
@@ -106,9 +105,8 @@ class BucketPuller:
                     yield (count := count + len(found.objects))
 
     def _take(self, items: list[Telemetry], read: list[Entry], done: Pulled) -> None:
-        if self.share < 1:
-            items = [item for item in items if not item.trace_id or share_of_name(item.trace_id) < self.share]
-        _count(self._intake.take(items, Source(str(self.url), done.skipped), time.time_ns()), done)
+        source = Source(str(self.url), done.skipped)
+        _count(self._intake.take(in_share(items, self.share), source, time.time_ns()), done)
         self._origin.note_read((self._name(each), each.version, buckets.written_by(each.name)) for each in read)
 
     def note_failure(self, error: InputError) -> SourceState:

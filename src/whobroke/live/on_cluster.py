@@ -10,19 +10,16 @@ from typing import NamedTuple
 from whobroke.batch.workers import Frame, Workers, frame_of, insist_on, rows_in
 from whobroke.ingest.entries import fetched
 from whobroke.ingest.formats.source import Source
-from whobroke.ingest.objects import read_object, storable, traces_in
-from whobroke.ingest.packed_traces import PackedTraces, sort_into, unpack_items
+from whobroke.ingest.objects import in_share, read_object, storable, traces_in
+from whobroke.ingest.packed_traces import PackedTraces, pack_items, sort_into, unpack_items
 from whobroke.ingest.privacy import cleaned
 from whobroke.live.run_measuring import measure_runs
 from whobroke.measure.readings import Reader
-from whobroke.model.compression import compress
 from whobroke.model.errors import Skipped
 from whobroke.model.live_settings import PrivacySettings
-from whobroke.model.packing import pack
 from whobroke.model.places import Entry
 from whobroke.model.settings import Settings
 from whobroke.model.telemetry import Telemetry
-from whobroke.model.text import share_of_name
 from whobroke.store import bucket_index, runs, traces
 from whobroke.store.bucket_index import Part, StoredRun
 from whobroke.store.database import Store
@@ -54,7 +51,7 @@ def _index(entries: list[Entry], share: float) -> Indexed:
         source, held = Source(entry.name, found.skipped), defaultdict[str, list[Telemetry]](list)
         for items in (storable(each, source) for each in read_object(entry, data, source)):
             found.loose.extend(item for item in items if not item.trace_id)
-            kept = [item for item in items if item.trace_id and (share == 1 or share_of_name(item.trace_id) < share)]
+            kept = [item for item in in_share(items, share) if item.trace_id]
             sort_into(held, parcels, kept)
             everything += kept
         found.objects.append((entry, [bucket_index.part_of(*each) for each in held.items()]))
@@ -79,7 +76,7 @@ def measured(
 
 
 def _read(wanted: Mapping[Entry, set[str]], places: Mapping[str, int]) -> Frame:
-    return frame_of((places[trace], (trace, items and compress(pack(items)))) for trace, items in traces_in(wanted))
+    return frame_of((places[trace], (trace, items and pack_items(items))) for trace, items in traces_in(wanted))
 
 
 def _measure(frame: Frame, job: _Job) -> tuple[list[runs.Measured], int]:

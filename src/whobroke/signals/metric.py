@@ -62,6 +62,11 @@ class Metric(NamedTuple):
         return self.role == "presence" and not self.later
 
     @property
+    def is_route_score(self) -> bool:
+        """A score of whole runs, counted only for those in which one agent took part."""
+        return self.owner_kind == "run" and bool(self.agent)
+
+    @property
     def is_route(self) -> bool:
         return self.role == "route"
 

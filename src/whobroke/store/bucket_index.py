@@ -10,12 +10,11 @@ from whobroke.model.places import Entry
 from whobroke.model.telemetry import Span, Telemetry
 from whobroke.store import receiving, traces
 from whobroke.store.blocks import reference_to
-from whobroke.store.database import Store
+from whobroke.store.database import AMONG, Store
 from whobroke.store.traces import Trace
 
 _A_PART: Final = -2
 """In `copies`, the digest of a row that stands for all that one object holds of a trace."""
-_AMONG: Final = "(SELECT value FROM json_each(?))"
 
 
 class Part(NamedTuple):
@@ -51,7 +50,7 @@ def add(
 ) -> receiving.Added:
     """A part that has been written twice counts once."""
     asked = f"""SELECT traces.id, copies.id FROM traces JOIN copies ON trace = number
-        WHERE traces.id IN {_AMONG} AND digest = {_A_PART}"""
+        WHERE traces.id IN {AMONG} AND digest = {_A_PART}"""
     with store.writing():
         known = set(store.rows(asked, list({part.trace for _, parts in objects for part in parts})))
         fresh: list[tuple[Part, int]] = []
@@ -69,14 +68,14 @@ def add(
 
 
 def in_a_bucket(store: Store, among: list[Trace]) -> list[Trace]:
-    asked = f"SELECT DISTINCT trace FROM copies WHERE trace IN {_AMONG} AND digest = {_A_PART}"
+    asked = f"SELECT DISTINCT trace FROM copies WHERE trace IN {AMONG} AND digest = {_A_PART}"
     numbers = {number for (number,) in store.rows(asked, [trace.number for trace in among])}
     return [trace for trace in among if trace.number in numbers]
 
 
 def stored_runs(store: Store, wanted: list[Trace]) -> tuple[list[StoredRun], dict[Entry, set[str]]]:
     """The run of each trace, and the traces to read from each object."""
-    scored = f"SELECT trace, id FROM responses JOIN traces USING (id) WHERE trace IN {_AMONG}"
+    scored = f"SELECT trace, id FROM responses JOIN traces USING (id) WHERE trace IN {AMONG}"
     with store.reading():
         families = traces.families(store, wanted, set())
         members = [trace for family in families for trace in family]

@@ -15,6 +15,8 @@ from whobroke.store.migrations import STEPS
 from whobroke.store.schema import APPLICATION_ID, MIGRATIONS
 
 DEFAULT_STORE: Final = Path(".whobroke/store.db")
+AMONG: Final = "(SELECT value FROM json_each(?))"
+"""Stands after IN, for a list that is given to `rows` as one value."""
 _NOT_OURS: Final = "Give the path of a store, or a new path. Files of traces go to `whobroke import`."
 
 

@@ -9,10 +9,9 @@ import msgspec
 from whobroke.model.clock import LATEST
 from whobroke.model.packing import pack
 from whobroke.model.pulling import SourceState
-from whobroke.store.database import Store
+from whobroke.store.database import AMONG, Store
 
 _standing: Final = msgspec.msgpack.Decoder(SourceState).decode
-_AMONG: Final = "(SELECT value FROM json_each(?))"
 _OURS: Final = "FROM traces INDEXED BY traces_by_start CROSS JOIN origins ON trace = number WHERE source = ?"
 
 
@@ -28,7 +27,7 @@ def forget(store: Store, key: str) -> None:
 def of_traces(store: Store, ids: Iterable[str]) -> dict[str, tuple[str, str]]:
     """For those that were pulled, the form of their source's links and their id there."""
     asked = f"""SELECT traces.id, body, coalesce(foreign_id, traces.id) FROM traces
-        JOIN origins ON trace = traces.number JOIN sources ON source = sources.number WHERE traces.id IN {_AMONG}"""
+        JOIN origins ON trace = traces.number JOIN sources ON source = sources.number WHERE traces.id IN {AMONG}"""
     return {own: (_standing(body).link, foreign) for own, body, foreign in store.rows(asked, list(ids))}
 
 
@@ -76,18 +75,18 @@ class Origin:
                 last = f"{start} {number}"
                 break
         found: dict[str, list[str]] = {trace: [] for trace in chosen.values()}
-        asked = f"SELECT DISTINCT trace, id FROM copies WHERE trace IN {_AMONG} AND digest >= 0"
+        asked = f"SELECT DISTINCT trace, id FROM copies WHERE trace IN {AMONG} AND digest >= 0"
         for number, span in self.store.rows(asked, list(chosen)):
             found[chosen[number]].append(span)
         return found, last
 
     def own_ids(self, foreign: list[str]) -> dict[str, str]:
-        asked = f"SELECT foreign_id, id FROM origins JOIN traces ON trace = number WHERE foreign_id IN {_AMONG}"
+        asked = f"SELECT foreign_id, id FROM origins JOIN traces ON trace = number WHERE foreign_id IN {AMONG}"
         return dict(self.store.rows(f"{asked} AND source = ?", foreign, self.number))
 
     def unread(self, versions: Mapping[str, str]) -> set[str]:
         """Of these objects' names, those that have not been read in this version."""
-        asked = f"SELECT name, version FROM objects WHERE source = ? AND name IN {_AMONG}"
+        asked = f"SELECT name, version FROM objects WHERE source = ? AND name IN {AMONG}"
         known = dict(self.store.rows(asked, self.number, list(versions)))
         return {name for name, version in versions.items() if known.get(name) != version}
 

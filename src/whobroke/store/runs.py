@@ -11,14 +11,13 @@ from whobroke.measure.record import Record, RunBrief, is_judged, lot_of
 from whobroke.model.clock import HOUR, LATEST, MINUTE
 from whobroke.model.compression import compress, decompress
 from whobroke.model.packing import pack
-from whobroke.store.database import Store
+from whobroke.store.database import AMONG, Store
 from whobroke.store.judged_runs import IDLE, SPARED
 from whobroke.store.receiving import CONVERSATION, RESPONSE
 from whobroke.store.traces import Group, Trace
 
 _record: Final = msgspec.msgpack.Decoder(Record).decode
 _brief: Final = msgspec.msgpack.Decoder(RunBrief).decode
-_AMONG: Final = "(SELECT value FROM json_each(?))"
 _NUMBERED: Final = "number IN (SELECT value FROM json_each(?7))"
 _NUMBER_BITS: Final = 35
 _TOGETHER: Final = 10
@@ -53,7 +52,7 @@ def measured(group: Group, record: Record, brief: RunBrief, now: int) -> Measure
 def save(store: Store, batch: list[Measured]) -> None:
     """Those whose traces have changed since they were read are left out. They are still due."""
     with store.writing():
-        asked = f"SELECT number, revision FROM traces WHERE number IN {_AMONG}"
+        asked = f"SELECT number, revision FROM traces WHERE number IN {AMONG}"
         current = dict(store.rows(asked, [trace.number for each in batch for trace in each.traces]))
         groups = [each for each in batch if all(current.get(t.number) == t.revision for t in each.traces)]
         groups.sort(key=lambda each: each.traces[0].start)  # The index of facets is quick only in order.
@@ -62,8 +61,7 @@ def save(store: Store, batch: list[Measured]) -> None:
         number = store.value("SELECT seq FROM sqlite_sequence WHERE name = 'runs'") or 0
         fresh, places = [], []
         kept = {
-            trace
-            for (trace,) in store.rows(f"SELECT trace FROM spared WHERE trace IN {_AMONG}", [t.id for t in traces])
+            trace for (trace,) in store.rows(f"SELECT trace FROM spared WHERE trace IN {AMONG}", [t.id for t in traces])
         }
         for group in groups:
             if row := group.row:
@@ -83,7 +81,7 @@ def save(store: Store, batch: list[Measured]) -> None:
         store.rows(f"UPDATE traces SET due = {STALE}, revision = revision + 1 WHERE number IN ({unseen})", named)
         store.insert("OR IGNORE INTO responses", named)
         if scored := [trace.id for trace in traces if trace.id.startswith(RESPONSE)]:
-            owners = f"SELECT trace FROM responses WHERE id IN {_AMONG}"
+            owners = f"SELECT trace FROM responses WHERE id IN {AMONG}"
             store.rows(f"UPDATE traces SET due = {STALE}, revision = revision + 1 WHERE number IN ({owners})", scored)
         store.count("runs", len(fresh))
         store.count("revision", bool(fresh or old))
@@ -98,7 +96,7 @@ def pass_over(store: Store, traces: list[Trace]) -> None:
 
 
 def remove(store: Store, numbers: list[int]) -> int:
-    gone = len(store.rows(f"DELETE FROM runs WHERE number IN {_AMONG} RETURNING 1", numbers)) if numbers else 0
+    gone = len(store.rows(f"DELETE FROM runs WHERE number IN {AMONG} RETURNING 1", numbers)) if numbers else 0
     if gone:
         store.count("runs", -gone)
     return gone
@@ -190,7 +188,7 @@ def _having(store: Store, terms: Sequence[Sequence[str]], before: int, since: in
 
 
 def numbered(store: Store, numbers: list[int]) -> dict[int, Record]:
-    rows = store.rows(f"SELECT number, record FROM runs WHERE number IN {_AMONG}", numbers)
+    rows = store.rows(f"SELECT number, record FROM runs WHERE number IN {AMONG}", numbers)
     return {number: _record(decompress(data)) for number, data in rows}
 
 

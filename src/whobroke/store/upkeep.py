@@ -13,11 +13,10 @@ from whobroke.model.errors import InputError
 from whobroke.model.live_settings import Retention
 from whobroke.store import problems, runs, traces
 from whobroke.store.blocks import unpacked
-from whobroke.store.database import Store
+from whobroke.store.database import AMONG, Store
 from whobroke.store.judged_runs import SPARED
 from whobroke.store.traces import Trace
 
-_AMONG: Final = "(SELECT value FROM json_each(?))"
 _AT_A_TIME: Final = 100
 
 
@@ -73,12 +72,12 @@ def _retire(store: Store, families: list[list[Trace]], kept: set[str]) -> int:
     store.insert("OR IGNORE INTO spared", [(trace.id,) for family in spared for trace in family])
     store.rows(
         f"""UPDATE baselines SET pinned = 1 WHERE NOT pinned AND EXISTS
-        (SELECT 1 FROM runs WHERE number IN {_AMONG} AND workflow = baselines.workflow AND end >= baselines.start)""",
+        (SELECT 1 FROM runs WHERE number IN {AMONG} AND workflow = baselines.workflow AND end >= baselines.start)""",
         [trace.run for family in families for trace in family],
     )
     # Retention takes nothing out of the summaries, so these runs' hours do not count as changed.
     store.rows(
-        f"UPDATE runs SET lot = {SPARED} WHERE number IN {_AMONG}", [t.run for family in families for t in family]
+        f"UPDATE runs SET lot = {SPARED} WHERE number IN {AMONG}", [t.run for family in families for t in family]
     )
     if doomed:
         _erase(store, [trace for family in doomed for trace in family])
@@ -86,7 +85,7 @@ def _retire(store: Store, families: list[list[Trace]], kept: set[str]) -> int:
 
 
 def _erase(store: Store, doomed: list[Trace]) -> None:
-    scores = store.rows(f"SELECT id FROM responses WHERE trace IN {_AMONG}", [trace.number for trace in doomed])
+    scores = store.rows(f"SELECT id FROM responses WHERE trace IN {AMONG}", [trace.number for trace in doomed])
     doomed = list({*doomed, *traces.named(store, (name for (name,) in scores))})
     ids, numbers = [trace.id for trace in doomed], [trace.number for trace in doomed]
     for number in traces.blocks_of(store, doomed):
@@ -97,9 +96,9 @@ def _erase(store: Store, doomed: list[Trace]) -> None:
             store.rows("DELETE FROM blocks WHERE number = ?", number)
     runs.remove(store, [trace.run for trace in doomed if trace.run])
     for table, column in (("copies", "trace"), ("responses", "trace"), ("origins", "trace"), ("traces", "number")):
-        store.rows(f"DELETE FROM {table} WHERE {column} IN {_AMONG}", numbers)
+        store.rows(f"DELETE FROM {table} WHERE {column} IN {AMONG}", numbers)
     for table in ("links", "spared"):
-        store.rows(f"DELETE FROM {table} WHERE trace IN {_AMONG}", ids)
+        store.rows(f"DELETE FROM {table} WHERE trace IN {AMONG}", ids)
     store.count("spans", -sum(trace.spans for trace in doomed))
     store.count("revision")
 

@@ -56,7 +56,7 @@ class Levels(NamedTuple):
 
 def _has_segments(norm: Norm) -> bool:
     """A route's score is a segment already. Within a label, who takes that route changes with the mix of requests."""
-    return norm.limit is None and not (norm.metric.owner_kind == "run" and norm.metric.agent)
+    return norm.limit is None and not norm.metric.is_route_score
 
 
 class ShiftDetector:
